@@ -1,0 +1,1 @@
+"""Take a robot from simulation to reality."""

@@ -1,0 +1,18 @@
+"""The one error that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Bad input. The message names the file, the place and the fix."""
+
+
+def unknown(what: str, name: str, known: Iterable[str], where: str = "") -> InputError:
+    """The error for a wrong name, which lists the right ones."""
+    known = list(known)
+    close = difflib.get_close_matches(name, known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    choices = ", ".join(known[:40]) + (", ..." if len(known) > 40 else "") or "(there are none)"
+    prefix = f"{where}: " if where else ""
+    return InputError(f"{prefix}unknown {what} {name!r}.{hint} Choose from: {choices}.")

@@ -1,0 +1,50 @@
+"""Atomic writes, hashes and versioned JSON."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from realgap.core.errors import InputError
+
+
+def write_atomic(path: Path, content: str | bytes) -> None:
+    """After a kill, `path` holds either its old content or all of the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_json(path: Path, content: dict[str, Any], version: int) -> None:
+    text = json.dumps({"format_version": version, **content}, indent=1, default=_plain)
+    write_atomic(path, text + "\n")
+
+
+def read_json(path: Path, version: int) -> dict[str, Any]:
+    """What `write_json` stored, provided that its format is no newer than `version`."""
+    try:
+        content = json.loads(path.read_bytes())
+        found = int(content.pop("format_version"))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is missing or damaged ({error}). Restore it, or run its stage again."
+        ) from None
+    if found > version:
+        raise InputError(f"{path} has format {found}, newer than {version}. Upgrade realgap.")
+    return content
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} cannot be stored as JSON")

@@ -1,0 +1,1 @@
+"""Finds wiring faults in logs before anything is fitted."""

@@ -1,0 +1,1 @@
+"""The project folder, and one function a stage."""

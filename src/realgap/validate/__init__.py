@@ -1,0 +1,1 @@
+"""Judges a policy on robots that it was not trained on."""
