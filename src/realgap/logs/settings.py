@@ -1,9 +1,101 @@
 """The `[logs]` table of a project file."""
 
-from pydantic import BaseModel, ConfigDict, Field
+import codecs
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from realgap.logs.units import Target, conversion
 
 
 class LogSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    """How files become channels (`columns`), and corrections to the channels of every log.
 
-    encoding: str = Field("utf-8", description="Of text logs that have no byte-order mark.")
+    Corrections apply in the order rename, quaternion_order, units, signs, zeros.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    encoding: str = Field("utf-8-sig", description='Of text logs; others are "cp1252", "utf-16".')
+    decimal: Literal["auto", ".", ","] = Field("auto", description="The decimal mark of text logs.")
+    rate: float = Field(0.0, ge=0, description="Rows a second, for logs that have no time column.")
+    joints: tuple[str, ...] = Field(
+        (), description='The joints in vectors and numbered columns, in order; "" skips one.'
+    )
+    topics: tuple[str, ...] = Field((), description="The topics to read from bags; [] is all.")
+    align: Literal["auto", "time", "row"] = Field(
+        "auto", description='Whether the files of one run are matched by "time" or by "row".'
+    )
+    unwrap: Literal["auto", "always", "never"] = Field(
+        "auto", description='Remove jumps of a whole turn; "auto" leaves tidy logs as they are.'
+    )
+    columns: dict[str, str] = Field(
+        {}, description='What a column holds, as in enc2 = "knee.position in deg"; "" is nothing.'
+    )
+    rename: dict[str, str] = Field(
+        {}, description='What a joint or channel of the logs really is, as in hip = "knee".'
+    )
+    quaternion_order: dict[str, str] = Field(
+        {}, description='What the channels read as w, x, y, z really hold, as in imu = "xyzw".'
+    )
+    units: dict[str, str | float] = Field(
+        {}, description='The unit of a joint, a channel or time, as in knee = "deg", or a factor.'
+    )
+    signs: dict[str, Literal[-1, 1]] = Field(
+        {}, description='Joints or channels that count the other way, as in "knee.position" = -1.'
+    )
+    zeros: dict[str, float] = Field(
+        {}, description="What a joint or channel reads at the model's zero, in rad or m."
+    )
+
+    @field_validator("columns", "rename", "units", "signs", "zeros", mode="before")
+    @classmethod
+    def _join_dotted_keys(cls, table: Any) -> Any:
+        """TOML reads an unquoted `knee.position = -1` as a table in a table."""
+        if not isinstance(table, Mapping):
+            return table
+        flat = {}
+        for key, value in table.items():
+            if isinstance(value, Mapping):
+                flat |= {f"{key}.{k}": v for k, v in cls._join_dotted_keys(value).items()}
+            else:
+                flat[key] = value
+        return flat
+
+    @field_validator("align", "unwrap", "decimal", mode="before")
+    @classmethod
+    def _any_case(cls, word: Any) -> Any:
+        return word.strip().lower() if isinstance(word, str) else word
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            codecs.lookup(name)
+        except LookupError:
+            raise ValueError(f'{name!r} is not an encoding like "cp1252" or "utf-16"') from None
+        return name
+
+    @field_validator("columns")
+    @classmethod
+    def _valid_targets(cls, columns: dict[str, str]) -> dict[str, str]:
+        for text in columns.values():
+            Target.parse(text)
+        return columns
+
+    @field_validator("units")
+    @classmethod
+    def _valid_units(cls, units: dict[str, str | float]) -> dict[str, str | float]:
+        for unit in units.values():
+            conversion(unit)
+        return units
+
+    @field_validator("quaternion_order")
+    @classmethod
+    def _valid_orders(cls, orders: dict[str, str]) -> dict[str, str]:
+        orders = {thing.lower(): order.lower() for thing, order in orders.items()}
+        for thing, order in orders.items():
+            if thing not in ("imu", "base") or sorted(order) != list("wxyz"):
+                raise ValueError(f'{thing} = "{order}" is not like imu = "xyzw" or base = "xyzw"')
+        return orders
