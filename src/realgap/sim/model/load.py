@@ -1,0 +1,193 @@
+"""From a user's model file to a stored MJCF, and from that to a `Robot`."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+
+from realgap.core.errors import InputError, unknown
+from realgap.core.robot import UNLIMITED, Actuator, Joint, Robot
+from realgap.sim.model import stance
+from realgap.sim.model.actuators import on_joint, rewrite_actuators
+from realgap.sim.model.anatomy import complete_urdf
+from realgap.sim.model.document import read_xml
+from realgap.sim.model.expand import expand_xacro, find_macro
+from realgap.sim.model.inertia import repair_inertias
+from realgap.sim.model.mjcf import blaming, name_everything, read_mjcf, write_mjcf
+from realgap.sim.model.notes import Notes
+from realgap.sim.model.options import RobotOptions
+from realgap.sim.model.urdf import HINGE, SLIDE, SPEED, read_urdf
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    """A model that is valid wherever its files are written together."""
+
+    mjcf: str
+    assets: dict[str, bytes]  # by path, relative to the MJCF file
+    notes: tuple[str, ...]  # everything that was repaired or assumed
+
+
+def import_model(source: Path) -> Imported:
+    """Reads MJCF, URDF or xacro, and repairs what MuJoCo would refuse or get wrong."""
+    notes, root = Notes(), read_xml(source)
+    if ".xacro" in source.name.lower():
+        root = expand_xacro(source)
+    elif macro := find_macro(root):
+        raise macro.error(f"this is xacro, not yet expanded. Rename it to {source.name}.xacro.")
+    with blaming(source):
+        if root.tag == "robot":
+            spec = read_urdf(root, source.absolute().parent, notes)
+            name_everything(spec, notes)
+            repair_inertias(spec, notes)
+            complete_urdf(spec, root, notes)
+            name_everything(spec, notes)
+            for base in spec.worldbody.bodies:
+                if not base.joints:
+                    stance.exclude_base_contacts(spec, base)
+        elif root.tag == "mujoco" and ".xacro" not in source.name.lower():
+            spec = read_mjcf(root, source, notes)
+            repair_inertias(spec, notes)
+        else:
+            raise root.error(
+                f"the top element is <{root.tag}>, not URDF's <robot> or MJCF's <mujoco>. "
+                "Export the model in one of those formats."
+            )
+        return Imported(write_mjcf(spec), dict(spec.assets), notes.lines())
+
+
+def load_robot(path: Path, options: RobotOptions) -> tuple[Robot, tuple[str, ...]]:
+    """The stored MJCF with the options applied, and notes on what that had to assume."""
+    notes, root = Notes(), read_xml(path)
+    if root.tag != "mujoco":
+        raise root.error("the stored model must be MJCF. Import this file with `realgap init`.")
+    with blaming(path):
+        spec = read_mjcf(root, path, notes)
+        repair_inertias(spec, notes)
+        return _build(spec, options, notes), notes.lines()
+
+
+def open_model(source: Path, **options: Any) -> Robot:
+    """Imports and loads in one step, without the notes. The options are `RobotOptions`."""
+    imported = import_model(source)
+    with blaming(source):
+        spec = mujoco.MjSpec.from_string(imported.mjcf, assets=imported.assets)
+        return _build(spec, RobotOptions(**options), Notes())
+
+
+def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
+    spec.compiler.fusestatic = False  # links keep their names and their own masses
+    model = spec.compile()
+    mimics = _mimics(model)
+    scalar = [joint.name for joint in spec.joints if joint.type in (HINGE, SLIDE)]
+    names = [name for name in scalar if name not in mimics]
+    _check_names(options, names, [a.name for a in spec.actuators if a.target not in names])
+    for joint in spec.joints:
+        if joint.type == mujoco.mjtJoint.mjJNT_BALL:
+            notes.add("Ball joints are simulated, but not measured", joint.name)
+        if joint.name in options.continuous:
+            joint.limited, joint.range = mujoco.mjtLimited.mjLIMITED_FALSE, (0, 0)
+    poses = stance.take_poses(spec, model)
+    floating = stance.set_base(spec, model, options, notes)
+
+    model = spec.compile()
+    home = stance.choose_home(model, poses, names, options, notes)
+    _follow(model, mimics, home)
+    if floating:
+        stance.rest_on_floor(model, home, notes)
+    stance.exclude_overlaps(spec, model, home, notes)
+    joints = tuple(_joint(spec, model, name, home) for name in names)
+    actuators = rewrite_actuators(spec, model, joints, home, options, notes)
+
+    keys = {"home": home} | {k: stance.to_qpos(model, p) for k, p in poses.items() if k != "home"}
+    base = stance.find_base(model) if floating else None
+    homes = {joint.name: joint.home for joint in joints}
+    hold = [homes[a.name] if a.mode == "position" else 0.0 for a in actuators]
+    mjcf = _arrange(write_mjcf(spec), model, actuators, base, keys, hold)
+    return Robot(mjcf, joints, actuators, floating, 1 / options.rate, dict(spec.assets))
+
+
+def _check_names(options: RobotOptions, joints: list[str], natives: list[str]) -> None:
+    for key in ("kp", "kd", "max_effort", "continuous", "passive", "home"):
+        known = joints + natives if key == "passive" else joints
+        if isinstance(names := getattr(options, key), dict | list):
+            for name in names:
+                if name not in known:
+                    raise unknown("joint", name, known, key)
+
+
+def _mimics(model: mujoco.MjModel) -> dict[str, tuple[str, np.ndarray]]:
+    """For each joint that only follows another: its leader, and the polynomial between them."""
+    mimics: dict[str, tuple[str, np.ndarray]] = {}
+    for tie in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & model.eq_active0):
+        follower, leader, terms = model.eq_obj1id[tie], model.eq_obj2id[tie], model.eq_data[tie, :5]
+        if leader < 0:
+            continue
+        spoken_for = on_joint(model, follower) or model.joint(follower).name in mimics
+        if spoken_for and terms[1] and not terms[2:].any():
+            follower, leader, terms = leader, follower, np.array([-terms[0], 1]) / terms[1]
+        name, leader_name = model.joint(follower).name, model.joint(leader).name
+        if not on_joint(model, follower) and mimics.get(leader_name, ("",))[0] != name:
+            mimics.setdefault(name, (leader_name, terms.copy()))
+    return mimics
+
+
+def _follow(
+    model: mujoco.MjModel, mimics: dict[str, tuple[str, np.ndarray]], qpos: np.ndarray
+) -> None:
+    for _ in mimics:  # enough passes for a chain in any order
+        for name, (leader, terms) in mimics.items():
+            y, x = model.joint(name).qposadr[0], model.joint(leader).qposadr[0]
+            qpos[y] = model.qpos0[y] + np.polyval(terms[::-1], qpos[x] - model.qpos0[x])
+
+
+def _joint(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str, home: np.ndarray) -> Joint:
+    joint = model.joint(name)
+    speed = float(model.numeric(SPEED + name).data[0]) if spec.numeric(SPEED + name) else 0.0
+    return Joint(
+        name,
+        "rad" if joint.type[0] == HINGE else "m",
+        float(home[joint.qposadr[0]]),
+        (float(joint.range[0]), float(joint.range[1])) if joint.limited[0] else UNLIMITED,
+        speed if speed > 0 else math.inf,
+    )
+
+
+def _arrange(
+    mjcf: str,
+    model: mujoco.MjModel,
+    actuators: tuple[Actuator, ...],
+    base: int | None,
+    keys: dict[str, np.ndarray],
+    hold: list[float],
+) -> str:
+    """Orders the actuators, puts a floating `base` first and adds the keyframes.
+
+    This works on the text, since an MjSpec cannot be reordered.
+    """
+    root = ElementTree.fromstring(mjcf)
+    order = {actuator.name: k for k, actuator in enumerate(actuators)}
+    for section in root.findall("actuator"):
+        section[:] = sorted(section, key=lambda element: order[element.attrib["name"]])
+    columns = np.arange(model.nq)
+    if base is not None:
+        for world in root.findall("worldbody"):
+            name = model.body(base).name
+            world[:] = sorted(
+                world, key=lambda e: name not in (b.get("name") for b in e.iter("body"))
+            )
+        owners = np.repeat(
+            model.body_rootid[model.jnt_bodyid], np.diff([*model.jnt_qposadr, model.nq])
+        )
+        columns = np.argsort(owners != base, kind="stable")
+    section = ElementTree.SubElement(root, "keyframe")
+    for name, qpos in keys.items():
+        values = {"qpos": qpos[columns].tolist(), "ctrl": hold if name == "home" else []}
+        texts = {key: " ".join(map(repr, value)) for key, value in values.items() if value}
+        ElementTree.SubElement(section, "key", {"name": name} | texts)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode") + "\n"

@@ -1,0 +1,57 @@
+"""The `[robot]` table of realgap.toml."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
+
+
+class RobotOptions(BaseModel):
+    """What overrides the model file. Each description is the comment above that setting."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    model: str = Field(
+        default="model/robot.xml",
+        description="The robot's MJCF file, relative to this one. You may edit it.",
+    )
+    control: Literal["torque", "position"] | None = Field(
+        default=None,
+        description='What a joint\'s command is: "torque" or "position". '
+        "Without it, the model's own actuators stand.",
+    )
+    kp: PositiveFloat | dict[str, PositiveFloat] | None = Field(
+        default=None,
+        description="Position gain in N m/rad or N/m: one number, or a table by joint name.",
+    )
+    kd: NonNegativeFloat | dict[str, NonNegativeFloat] | None = Field(
+        default=None,
+        description="Velocity gain in N m s/rad or N s/m: one number, or a table by joint name.",
+    )
+    max_effort: PositiveFloat | dict[str, PositiveFloat] | None = Field(
+        default=None,
+        description="The most torque (N m) or force (N) that a policy may use: "
+        "one number, or a table by joint name.",
+    )
+    rate: float = Field(default=50.0, gt=0, description="How often the policy runs, in Hz.")
+    base: Literal["fixed", "floating"] | None = Field(
+        default=None,
+        description='Whether the base is "fixed" to the world or "floating". '
+        "Without it, the model decides.",
+    )
+    continuous: list[str] = Field(
+        default=[], description="Joints that turn without end, whatever range the model gives."
+    )
+    passive: list[str] = Field(
+        default=[], description="Joints that a policy may not drive. A log still may."
+    )
+    home: dict[str, float] = Field(
+        default={}, description="The resting pose in rad or m, where it differs from the model's."
+    )
+    max_thrust: PositiveFloat | None = Field(
+        default=None, description="Each rotor's thrust at full throttle, in N."
+    )
+    torque_per_thrust: list[float] | None = Field(
+        default=None,
+        description="Each rotor's torque on the body per thrust, in m: "
+        "negative where it spins anticlockwise, seen from above.",
+    )

@@ -1,0 +1,193 @@
+"""How the robot stands: its base, its home pose and the contacts that it has at rest."""
+
+import itertools
+import math
+
+import mujoco
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.sim.model.anatomy import words
+from realgap.sim.model.mjcf import delete_geoms, name_everything
+from realgap.sim.model.notes import Notes
+from realgap.sim.model.options import RobotOptions
+
+FREE = mujoco.mjtJoint.mjJNT_FREE
+OVERLAP = 1e-4  # m; anything shallower is a touch, such as that of closed fingers
+Pose = dict[str, np.ndarray]  # each joint's part of qpos
+
+
+def find_base(model: mujoco.MjModel) -> int:
+    """The robot's topmost body. A scene may also hold furniture and loose objects."""
+    on_site = model.actuator_trntype == mujoco.mjtTrn.mjTRN_SITE
+    on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+    driven = [
+        *model.site_bodyid[model.actuator_trnid[on_site, 0]],
+        *model.jnt_bodyid[model.actuator_trnid[on_joint, 0]],
+    ]
+    jointed = model.jnt_bodyid[model.jnt_type != FREE]
+    bodies = next((list(b) for b in (driven, jointed, model.jnt_bodyid) if len(b)), [1])
+    return max(1, int(np.bincount(model.body_rootid[bodies]).argmax()))
+
+
+def take_poses(spec: mujoco.MjSpec, model: mujoco.MjModel) -> dict[str, Pose]:
+    """Removes the keyframes, whose columns are about to change, and returns them by joint."""
+    names = [model.joint(j).name for j in range(model.njnt)]
+    poses = {
+        model.key(k).name: dict(zip(names, np.split(qpos, model.jnt_qposadr[1:]), strict=False))
+        for k, qpos in enumerate(model.key_qpos.copy())
+        if model.key(k).name
+    }
+    for key in spec.keys:
+        spec.delete(key)
+    spec.nkey = 0
+    return poses
+
+
+def set_base(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, options: RobotOptions, notes: Notes
+) -> bool:
+    """Welds or frees the base as the options say, and returns whether it floats."""
+    index = find_base(model)
+    base = spec.body(model.body(index).name)
+    free = next((joint for joint in base.joints if joint.type == FREE), None)
+    floating = options.base == "floating" if options.base else free is not None
+    if floating or free:
+        ground = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
+        floors = [geom for geom in spec.geoms if geom.type in ground]
+        for floor in floors:
+            notes.add("Removed the floor, since each task brings its own", floor.name)
+        delete_geoms(spec, floors, notes)
+    if free and not floating:
+        spec.delete(free)
+        exclude_base_contacts(spec, base)
+        notes.add(f"The base, {base.name}, is welded to the world")
+    if floating and not free:
+        if base.joints:
+            raise InputError(
+                f"The base cannot float: {base.name} hangs from the world by joint "
+                f"{base.joints[0].name}. Remove `base`, or give the model a base body."
+            )
+        base.add_freejoint()
+        name_everything(spec, notes)
+    if floating and spec.site("imu") is None:
+        _add_imu(base, model, index, notes)
+    return floating
+
+
+def _add_imu(base: mujoco.MjsBody, model: mujoco.MjModel, index: int, notes: Notes) -> None:
+    """At a site or link of the base that is named like an IMU, or else at its origin."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    rigid = (model.body_weldid == model.body_weldid[index]) & (model.body_rootid == index)
+    frames = [data.site(s) for s in range(model.nsite) if rigid[model.site_bodyid[s]]]
+    frames += [data.body(b) for b in np.flatnonzero(rigid)]
+    frame = next((frame for frame in frames if "imu" in words(frame.name)), data.body(index))
+    into_base = data.xmat[index].reshape(3, 3).T
+    site = base.add_site(name="imu", pos=into_base @ (frame.xpos - data.xpos[index]), group=4)
+    site.alt.type, site.fromto[0] = mujoco.mjtOrientation.mjORIENTATION_QUAT, np.nan
+    mujoco.mju_mat2Quat(site.quat, (into_base @ frame.xmat.reshape(3, 3)).ravel())
+    notes.add(f'The IMU is taken to be at {frame.name}; if not, add a site "imu" to the model')
+
+
+def to_qpos(model: mujoco.MjModel, pose: Pose) -> np.ndarray:
+    qpos = model.qpos0.copy()
+    for j, start in enumerate(model.jnt_qposadr):
+        values = pose.get(model.joint(j).name, np.empty(0))
+        qpos[start : start + len(values)] = values
+    return qpos
+
+
+def choose_home(
+    model: mujoco.MjModel,
+    poses: dict[str, Pose],
+    joints: list[str],
+    options: RobotOptions,
+    notes: Notes,
+) -> np.ndarray:
+    """The model's own home with the options on top, and every joint inside its range."""
+    key = next((name for name in poses if name.lower() == "home"), None)
+    key = key or next((name for name in poses if words(name) & {"stand", "standing"}), None)
+    if key not in ("home", None):
+        notes.add(f"The home pose is the keyframe {key!r}")
+    qpos = to_qpos(model, poses[key] if key else {})
+    for name in joints:
+        joint = model.joint(name)
+        low, high = joint.range if joint.limited[0] else (-math.inf, math.inf)
+        value = options.home.get(name, qpos[joint.qposadr[0]])
+        if name in options.home and not low <= value <= high:
+            raise InputError(
+                f"home: {name} = {value:g} is outside its range, {low:g} to {high:g}. "
+                "Give it in rad or m, or list the joint under `continuous`."
+            )
+        if not low <= value <= high:
+            value = np.clip(value, low, high) if key else (low + high) / 2
+            notes.add("Home is moved into the joint's range; set `home`", f"{name} = {value:.3g}")
+        qpos[joint.qposadr[0]] = value
+    return qpos
+
+
+def rest_on_floor(model: mujoco.MjModel, qpos: np.ndarray, notes: Notes) -> None:
+    """Moves a floating base up or down, until the robot's lowest point is at z = 0."""
+    base = find_base(model)
+    data = mujoco.MjData(model)
+    data.qpos = qpos
+    mujoco.mj_kinematics(model, data)
+    own = model.body_rootid == base
+    solid = own[model.geom_bodyid] & ((model.geom_contype | model.geom_conaffinity) > 0)
+    if not solid.any():
+        notes.add("The robot has no collision shapes, so it would fall through a floor; add some")
+    heights = [_lowest(model, data, g) for g in np.flatnonzero(solid)] or data.xpos[own, 2]
+    qpos[model.jnt_qposadr[model.body_jntadr[base]] + 2] -= min(heights)
+
+
+def _lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
+    up, size, kinds = data.geom_xmat[geom, 6:], model.geom_size[geom], mujoco.mjtGeom
+    match kinds(model.geom_type[geom]):
+        case kinds.mjGEOM_SPHERE:
+            depth = size[0]
+        case kinds.mjGEOM_CAPSULE:
+            depth = size[0] + size[1] * abs(up[2])
+        case kinds.mjGEOM_CYLINDER:
+            depth = size[0] * math.hypot(up[0], up[1]) + size[1] * abs(up[2])
+        case kinds.mjGEOM_ELLIPSOID:
+            depth = np.linalg.norm(size * up)
+        case kinds.mjGEOM_MESH | kinds.mjGEOM_SDF:
+            mesh = model.mesh(model.geom_dataid[geom])
+            depth = -(model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]] @ up).min()
+        case _:
+            depth = size @ np.abs(up)
+    return float(data.geom_xpos[geom, 2] - depth)
+
+
+def exclude_overlaps(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, qpos: np.ndarray, notes: Notes
+) -> None:
+    """Keeps the parts of the robot that overlap at home from pushing each other apart."""
+    data = mujoco.MjData(model)
+    data.qpos = qpos
+    mujoco.mj_fwdKinematics(model, data)
+    mujoco.mj_collision(model, data)
+    geoms = data.contact.geom[(data.contact.dist < -OVERLAP) & (data.contact.geom >= 0).all(axis=1)]
+    for first, second in sorted({tuple(sorted(pair)) for pair in model.geom_bodyid[geoms]}):
+        if first and model.body_rootid[first] == model.body_rootid[second]:
+            names = model.body(first).name, model.body(second).name
+            spec.add_exclude(bodyname1=names[0], bodyname2=names[1])
+            notes.add("Bodies that overlap at home never collide", " with ".join(names))
+
+
+def exclude_base_contacts(spec: mujoco.MjSpec, base: mujoco.MjsBody) -> None:
+    """MuJoCo keeps a link from colliding with its parent, unless that is welded to the world."""
+
+    def rigid(body: mujoco.MjsBody) -> list[mujoco.MjsBody]:
+        return [body, *(b for child in body.bodies if not child.joints for b in rigid(child))]
+
+    def solid(bodies: list[mujoco.MjsBody]) -> list[str]:
+        return [b.name for b in bodies if any(g.contype or g.conaffinity for g in b.geoms)]
+
+    fixed = rigid(base)
+    attached = [b for body in fixed for child in body.bodies if child.joints for b in rigid(child)]
+    known = {frozenset((pair.bodyname1, pair.bodyname2)) for pair in spec.excludes}
+    for first, second in itertools.product(solid(fixed), solid(attached)):
+        if frozenset((first, second)) not in known:
+            spec.add_exclude(bodyname1=first, bodyname2=second)
