@@ -1,37 +1,45 @@
 """From paths to logs."""
 
-import csv
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from realgap.core.errors import InputError
 from realgap.core.log import Log
 from realgap.core.robot import Robot
-from realgap.logs.corrections import correct
+from realgap.logs.mapping import agree, guess_mapping
+from realgap.logs.runs import find_runs
 from realgap.logs.settings import LogSettings
+from realgap.logs.tidy import is_tidy, read_tidy
 
 
 def read_logs(
-    paths: Sequence[Path], robot: Robot | None = None, settings: LogSettings | None = None
+    paths: Sequence[str | Path], robot: Robot | None = None, settings: LogSettings | None = None
 ) -> list[Log]:
-    files = [f for p in map(Path, paths) for f in (sorted(p.glob("*.csv")) if p.is_dir() else [p])]
-    return [
-        correct(_read(f), robot, settings or LogSettings(), f"{f}, line 1", True) for f in files
+    """The runs in files and folders. Each log's `notes` say what was assumed or lost.
+
+    With a `robot`, channels take its joints' names; without one they keep the file's.
+    """
+    return read_and_guess(paths, robot, settings)[0]
+
+
+def read_and_guess(
+    paths: Sequence[str | Path], robot: Robot | None = None, settings: LogSettings | None = None
+) -> tuple[list[Log], dict[str, str]]:
+    """The logs, and the lines of `[logs.columns]` that had to be guessed to read them."""
+    settings = settings or LogSettings()
+    runs, skipped = find_runs([Path(path) for path in paths], settings)
+    mappings = {
+        run.name: guess_mapping(run, robot, settings)
+        for run in runs
+        if not is_tidy(run, robot, settings)
+    }
+    lines = agree(list(mappings.values()))
+    logs = [
+        mappings[run.name].log(robot, settings)
+        if run.name in mappings
+        else read_tidy(run, robot, settings)
+        for run in runs
     ]
-
-
-def _read(path: Path) -> Log:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file. Check the path.")
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        rows = list(csv.reader(file))
-    if len(rows) < 2:
-        raise InputError(f"{path}: the log is empty. Record it again, or leave it out.")
-    table = np.array([[float(cell or "nan") for cell in row] for row in rows[1:]])
-    channels = dict(zip(rows[0], table.T.copy(), strict=True))
-    time = channels.pop("time")
-    for row in np.flatnonzero(np.diff(time) < 0)[:1]:
-        raise InputError(f"{path}, line {row + 3}: time runs backwards. Split the file there.")
-    return Log(path.name, time, channels)
+    if skipped:
+        logs[0] = replace(logs[0], notes=(*logs[0].notes, *skipped))
+    return logs, lines

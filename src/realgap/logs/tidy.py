@@ -1,19 +1,89 @@
-"""The tidy log: one CSV file a run."""
+"""The tidy log: one CSV file a run, with `time` and `THING.quantity` columns in SI units."""
 
 import csv
+import difflib
 import io
+import re
 from pathlib import Path
 
 import numpy as np
 
+from realgap.core.errors import unknown
 from realgap.core.files import write_atomic
 from realgap.core.log import Log
+from realgap.core.robot import Robot
+from realgap.logs.clock import check_time
+from realgap.logs.corrections import BODY_CHANNELS, JOINT_QUANTITIES, correct, names_of
+from realgap.logs.links import stated_links
+from realgap.logs.names import ROLES, meaning
+from realgap.logs.runs import Run
+from realgap.logs.settings import LogSettings
+
+BLOCK_ROWS = 10_000
+
+
+def channel_name(column: str, robot: Robot | None) -> str:
+    """The channel that a column is named as, whatever its letter case, or ""."""
+    if column.lower() in BODY_CHANNELS:
+        return column.lower()
+    thing, _, quantity = column.rpartition(".")
+    if not thing or quantity.lower() not in JOINT_QUANTITIES:
+        return ""
+    is_joint = robot is not None and thing in names_of(robot)
+    # "goal.position" and "state.knee.position" are paths into a record.
+    is_path = "." in thing or thing.lower() in ROLES
+    return f"{thing}.{quantity.lower()}" if is_joint or not is_path else ""
+
+
+def is_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> bool:
+    """Whether there is `time`, a channel by its own name, and nothing that needs a mapping."""
+    table = run.tables[0]
+    others = [column for column in table.columns if column.lower() != "time"]
+    if len(run.tables) > 1 or len(others) != len(table.columns) - 1:
+        return False
+    if any(link.column in others for link in stated_links(table, settings)):
+        return False
+    unnamed = [column for column in others if not channel_name(column, robot)]
+    for column in unnamed:
+        means = meaning(column, {})
+        axis = re.fullmatch(r"\w+\.\w+_[wxyz]", column, re.IGNORECASE)
+        if (means.quantity or means.role) and not (axis or means.derived):
+            return False
+    return len(unnamed) < len(others)
+
+
+def read_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> Log:
+    """Every row and column, changed by nothing but the corrections in `settings`."""
+    table = run.tables[0]
+    channels, notes = {}, list(table.notes)
+    for column in table.columns:
+        name = "time" if column.lower() == "time" else channel_name(column, robot)
+        if not name and "." in column:
+            quantity = column.rpartition(".")[2]
+            if difflib.get_close_matches(quantity.lower(), JOINT_QUANTITIES, 1, 0.85):
+                raise unknown("quantity", quantity, JOINT_QUANTITIES, table.where(-1))
+        if not name and (column in table.flaws or column in table.words):
+            notes.append(f"The text in {column!r} is left out.")
+            channels[column] = np.full(table.rows, np.nan)
+        else:
+            channels[column if name in channels else name or column] = table.values(column)
+    time = channels.pop("time")
+    check_time(table, time)
+    log = Log(run.name, time, channels, tuple(notes))
+    return correct(log, robot, settings, table.where(-1), tidy=True)
 
 
 def write_log(log: Log, path: Path) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["time", *log.channels])
-    for row in np.column_stack([log.time, *log.channels.values()]).tolist():
-        writer.writerow(["" if value != value else repr(value) for value in row])
-    write_atomic(path, text.getvalue())
+    """Numbers are written in full, so reading them back gives the same log."""
+    header = io.StringIO()
+    names = ["time", *log.channels]
+    # A spreadsheet would run a name like "=A1" as a formula.
+    csv.writer(header, lineterminator="\n").writerow(re.sub(r"^(?=[-=+@])", "'", n) for n in names)
+    parts = [header.getvalue().encode()]
+    columns = [log.time, *log.channels.values()]
+    for start in range(0, len(log.time), BLOCK_ROWS):
+        block = np.column_stack([column[start : start + BLOCK_ROWS] for column in columns])
+        rows = np.where(np.isfinite(block), block, np.nan).tolist()
+        text = "".join(",".join(map(repr, row)) + "\n" for row in rows)
+        parts.append(text.replace("nan", "").encode())
+    write_atomic(Path(path), b"".join(parts))

@@ -1,0 +1,114 @@
+"""Guesses which columns are the base's pose, the IMU, the rotors and the battery."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from realgap.core.log import VOLTAGE
+from realgap.core.robot import Robot
+from realgap.logs.links import Link, ask
+from realgap.logs.names import meaning, role_of, split_unit, tokens
+from realgap.logs.table import Table
+from realgap.logs.units import Target
+
+_KINDS = {
+    "quat": {"q", "quat", "quaternion", "orientation", "ori", "rotation", "rot", "attitude"},
+    "gyro": {"g", "gyro", "gyr", "gyroscope"},
+    "accel": {"a", "acc", "accel", "accelerometer", "acceleration"},
+    "position": {"p", "pos", "position", "translation"},
+}
+_BASE = {"base", "body", "trunk", "root", "pose", "odom", "world", "mocap", "vicon", "optitrack"}
+_HARMLESS = _BASE | {"imu", "linear", "state", "data", "field", "raw", "observation", "sensor"}
+_ROTOR = {"m", "motor", "motors", "rotor", "rotors", "pwm", "throttle", "esc", "cmd", "command"}
+
+
+def body_links(
+    free: Sequence[Link], places: dict[Table, str], robot: Robot | None, notes: list[str]
+) -> list[Link]:
+    """Ranked links for whole sets of axes among the `free` columns."""
+    sets: dict[tuple[Table, tuple[str, ...]], dict[str, Link]] = defaultdict(dict)
+    links = []
+    for link in free:
+        if link.column in link.table.constants:
+            continue
+        words = tokens(split_unit(link.column)[0])
+        if words and re.fullmatch("[pqag][wxyz]", words[-1]):
+            words[-1:] = words[-1]
+        if words and (words[-1] in list("wxyz") or words[-1].isdecimal()):
+            sets[link.table, tuple(words[:-1])][words[-1]] = link
+        elif (means := meaning(link.column, {})).quantity == "voltage" or means.unit == "V":
+            if not means.derived and means.role in ("", "measured") and "[" not in link.column:
+                rank = 0 if "bat" in f"{link.table.label}{link.column}".lower() else 1
+                links.append(Link(link.table, link.column, Target(VOLTAGE, means.unit), rank))
+    links = links if len(links) == 1 else [link for link in links if link.rank == 0][:1]
+    for (table, name), axes in sets.items():
+        links += _vector(set(name), set(tokens(places[table])), axes, robot, notes)
+    moving = any(not link.target.channel.startswith("battery") for link in links)
+    for (_, name), axes in sets.items():
+        if name and set(name) <= _ROTOR and all(axis.isdecimal() for axis in axes):
+            links += _rotors(name, axes, robot, moving)
+    return links
+
+
+def _vector(
+    words: set[str], place: set[str], axes: dict[str, Link], robot: Robot | None, notes: list[str]
+) -> Iterator[Link]:
+    on_imu = "imu" in words | place
+    if on_imu and {"angular", "velocity"} <= words:
+        words = words - {"angular", "velocity"} | {"gyro"}
+    kind = next((kind for kind, names in _KINDS.items() if names & words), "position")
+    order = "wxyz" if kind == "quat" else "xyz"
+    strange = words - _KINDS[kind] - _HARMLESS
+    if strange or len(axes) != len(order) or role_of(" ".join(place)) in ("command", "wish"):
+        return
+    thing = "imu" if kind in ("gyro", "accel") or (kind == "quat" and on_imu) else "base"
+    if thing == "base" and robot and not robot.floating:
+        return
+    if all(axis.isdecimal() for axis in axes):
+        # Without a further word, q[0] and pos[0] are joints.
+        if not (words & (_BASE | {"imu"}) or {w for w in words & _KINDS[kind] if len(w) > 2}):
+            return
+        if kind == "position" and not words & _BASE:
+            return
+        slots = [axes[axis] for axis in sorted(axes, key=int)]
+        order = _quaternion_order(slots, thing, notes) if kind == "quat" else order
+        axes = dict(zip(order, slots, strict=True))
+    if set(axes) == set(order):
+        rank = len(words - _KINDS[kind]) * 0.1 + 2 * ("odom" in words | place)
+        rank += thing == "imu" and not on_imu
+        for axis in sorted(order):
+            link = axes[axis]
+            target = Target(f"{thing}.{kind}_{axis}", split_unit(link.column)[1])
+            yield Link(link.table, link.column, target, rank)
+
+
+def _quaternion_order(slots: list[Link], thing: str, notes: list[str]) -> str:
+    """A robot that is mostly upright has small x and y, whichever way it faces."""
+    size = [np.sqrt(np.nanmean(link.raw**2)) for link in slots]
+    if size[1] < 0.3 and size[2] < 0.3 and size[0] > 0.4:
+        order = "wxyz"
+    elif size[1] < 0.3 and size[0] < 0.2:
+        order = "xyzw"
+    else:
+        lines = {link.column: f"{thing}.quat_{a}" for link, a in zip(slots, "wxyz", strict=True)}
+        raise ask(slots[0].table, "the quaternion's order is unclear", lines, ", in its true order")
+    notes.append(f"The {thing} quaternion is taken as {order}, which has the robot upright.")
+    return order
+
+
+def _rotors(
+    name: tuple[str, ...], axes: dict[str, Link], robot: Robot | None, moving: bool
+) -> Iterator[Link]:
+    if robot:
+        rotors = [actuator.name for actuator in robot.actuators if actuator.mode == "rotor"]
+    elif moving and len(axes) in (4, 6, 8) and set(name) - {"cmd", "command"}:
+        rotors = [f"rotor{k}" for k in range(len(axes))]
+    else:
+        return
+    if len(rotors) == len(axes):
+        for rotor, axis in zip(rotors, sorted(axes, key=int), strict=True):
+            link = axes[axis]
+            unit = split_unit(link.column)[1]
+            yield Link(link.table, link.column, Target(f"{rotor}.command", unit * (unit == "%")))

@@ -1,0 +1,158 @@
+"""Each table's time, and one clock for all the tables of a run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.logs.links import Link, ask, winners
+from realgap.logs.names import split_unit, time_rank
+from realgap.logs.settings import LogSettings
+from realgap.logs.table import Table, check_size
+from realgap.logs.units import TIME_UNITS, Target
+
+HELD = (".command", ".kp", ".kd", ".enabled")
+
+
+def time_link(
+    table: Table, stated: Sequence[Link], settings: LogSettings, shared: bool, notes: list[str]
+) -> Link | None:
+    """The table's time column, with its unit."""
+    taken = {link.column for link in stated if link.table is table}
+    links = [link for link in stated if link.table is table and link.target.channel == "time"]
+    links += [
+        Link(table, column, Target("time"), 5 - rank - 0.5 * (column in table.clocks))
+        for column in table.columns
+        if column not in taken and (rank := time_rank(column) or int(column in table.clocks))
+    ]
+    if not links:
+        return None
+    (link,) = winners(links, shared)
+    if link.column in table.clocks:
+        link.set_unit("")
+    elif "time" in settings.units:
+        pass
+    elif link.stated:
+        if not 2.5e-5 < (step := _step(link.values)) < 0.9 and step:
+            raise InputError(
+                f"{table.where()}: by its line under [logs.columns] in realgap.toml, {link.column!r} "
+                f"steps by {step:g} s. Correct the unit there (a key may start with the file's "
+                'name, as in "run2/time"); or, if that is right, add time = 1 under [logs.units].'
+            )
+    elif (unit := split_unit(link.column)[1]) in TIME_UNITS:
+        link.set_unit("" if unit == "s" else unit)
+    elif unit := _unit_by_size(link, shared):
+        link.set_unit(unit)
+        notes.append(
+            f"Time is taken to be in {unit}, so {1 / _step(link.values):.4g} rows a second."
+        )
+    return link
+
+
+def _step(time: np.ndarray) -> float:
+    steps = np.diff(time[np.isfinite(time)][:10_000])
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
+
+
+def _unit_by_size(link: Link, shared: bool) -> str:
+    """Robots log at 5 Hz to 1 kHz or a little more, and units are a thousandfold apart."""
+    step, start = _step(link.raw), np.nanmax(link.raw, initial=0)
+    units = {"": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+    for unit, size in units.items():
+        if 1e9 < start * size < 4e9 and 2.5e-5 < step * size < 0.9:  # Unix time
+            return unit
+    for unit, size in units.items():
+        if (9e-4 if unit else 0) <= step * size <= 0.21:
+            return unit
+    unit = min(units, key=lambda unit: abs(np.log(step * units[unit] / 5e-4)))
+    problem = f"{link.column!r} steps by {step:g}, which could be in s, ms, us or ns"
+    raise ask(link.table, problem, {link.key(shared): f"time in {unit or 's'}"}, ", with its unit")
+
+
+def check_time(table: Table, time: np.ndarray) -> None:
+    for row in np.flatnonzero(np.isnan(time))[:1]:
+        raise InputError(f"{table.where(row)}: the time is missing. Fill it in, or delete the row.")
+    for row in np.flatnonzero(time[1:] < time[:-1])[:1]:
+        raise InputError(
+            f"{table.where(row + 1)}: time runs backwards, from {time[row]:.12g} to "
+            f"{time[row + 1]:.12g}. Sort the rows or, if a new run starts there, split the file."
+        )
+
+
+def times_of(
+    clocks: dict[Table, Link | None], settings: LogSettings, notes: list[str]
+) -> dict[Table, np.ndarray]:
+    """Seconds for every row of every table."""
+    times = {table: link.values for table, link in clocks.items() if link}
+    for table, time in times.items():
+        check_time(table, time)
+    for table in [table for table in clocks if table not in times]:
+        if twin := next((other for other in times if other.rows == table.rows), None):
+            times[table] = times[twin]
+        elif settings.rate:
+            times[table] = np.arange(table.rows) / settings.rate
+        else:
+            raise InputError(
+                f"{table.where()}: no column is named as time. Add under [logs] in realgap.toml "
+                'the rows a second, as in rate = 100; or under [logs.columns]: COLUMN = "time".'
+            )
+    if len(times) > 1 and settings.align != "time":
+        _align_rows(times, settings.align == "row", notes)
+    if max(time[0] for time in times.values()) > min(time[-1] for time in times.values()):
+        spans = [f"{table.where()} ({t[0]:.3f} to {t[-1]:.3f} s)" for table, t in times.items()]
+        if max(t[0] for t in times.values()) > sorted(t[-1] for t in times.values())[-2]:
+            raise InputError(
+                f"The times of {' and '.join(spans)} do not overlap. Check their units under "
+                '[logs.columns] in realgap.toml; if their rows belong together, set align = "row".'
+            )
+    return times
+
+
+def _align_rows(times: dict[Table, np.ndarray], forced: bool, notes: list[str]) -> None:
+    """A clock with no jitter, beside a real one with as many rows, is only the loop's plan."""
+    if len({len(time) for time in times.values()}) > 1:
+        if forced:
+            counts = ", ".join(f"{table.where()} has {table.rows}" for table in times)
+            raise InputError(f'align = "row" needs as many rows in each file: {counts}. Remove it.')
+        return
+    jitter = {table: float(np.diff(t).std()) if len(t) > 1 else 0.0 for table, t in times.items()}
+    real = max(jitter, key=jitter.__getitem__)
+    for table, time in times.items():
+        near = np.abs(time - times[real]).max() < 0.01 * np.ptp(times[real])
+        if table is not real and (forced or (near and jitter[table] < 1e-3 * jitter[real])):
+            times[table] = times[real]
+            notes.append(
+                f"{table.label or table.path.name} is matched to {real.label or real.path.name} "
+                'row by row; align = "time" keeps its own times.'
+            )
+
+
+def merge(
+    links: Sequence[Link], times: dict[Table, np.ndarray], notes: list[str]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A row for every instant in any table. Commands are held; nothing is interpolated."""
+    first = next(iter(times.values()))
+    if all(np.array_equal(time, first) for time in times.values()) and np.diff(first).all():
+        return first, {link.target.channel: link.values for link in links}
+    clock = np.unique(np.concatenate(list(times.values())))
+    check_size(links[0].table.path, len(clock), len(links))
+    places = {table: np.searchsorted(clock, time) for table, time in times.items()}
+    channels, lost = {}, 0
+    for link in links:
+        values = link.values
+        present = np.isfinite(values)
+        rows = places[link.table][present]
+        repeats = int((np.diff(rows) == 0).sum())
+        if repeats > len(rows) / 4:
+            problem = "many rows share their time, so the clock is too coarse"
+            raise ask(link.table, problem, {"TIME_COLUMN": ""}, ", and rate = HZ under [logs]")
+        lost = max(lost, repeats)
+        merged = np.full(len(clock), np.nan)
+        merged[rows] = values[present]
+        if len(times) > 1 and link.target.channel.endswith(HELD):
+            latest = np.where(np.isfinite(merged), np.arange(len(clock)), 0)
+            merged = merged[np.maximum.accumulate(latest)]
+        channels[link.target.channel] = merged
+    if lost:
+        notes.append(f"{lost} rows repeat the time of the row above, and replace it.")
+    return clock, channels

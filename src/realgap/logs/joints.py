@@ -1,0 +1,239 @@
+"""Guesses which columns are which joint's position, velocity, effort and command."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from realgap.core.errors import InputError, unknown
+from realgap.core.robot import Robot
+from realgap.logs.corrections import commanded, names_of, renamed
+from realgap.logs.links import Link, ask, keys_of, toml_lines
+from realgap.logs.names import FILLER, Meaning, find_joint, meaning, role_of, spellings, tokens
+from realgap.logs.settings import LogSettings
+from realgap.logs.table import Table
+from realgap.logs.units import Target
+
+SENT = ("command", "wish")
+
+
+@dataclass
+class Column:
+    link: Link  # its channel is "" or, from a line for a whole vector, like "*.position"
+    means: Meaning
+    joint: str = ""
+
+    @property
+    def is_position(self) -> bool:
+        if self.link.stated:
+            return self.link.target.channel == "*.position"
+        return self.means.quantity == "position" and self.means.role not in SENT
+
+
+def joint_links(
+    free: Sequence[Link],
+    settled: Sequence[Link],
+    places: dict[Table, str],
+    robot: Robot | None,
+    settings: LogSettings,
+    notes: list[str],
+) -> list[Link]:
+    """Ranked links for the `free` columns. `places` are names that may say what a table holds."""
+    known = spellings([*(names_of(robot) if robot else settings.joints), *settings.rename])
+    columns = [c for link in free if (c := _column(link, places[link.table], known))]
+    families = defaultdict(list)
+    for column in columns:
+        families[column.link.table, column.means.family].append(column)
+    for family in families.values():
+        _assign(family, robot, settings, notes)
+    measured = {c.joint for c in columns if c.is_position}
+    measured |= {link.target.channel.removesuffix(".position") for link in settled}
+    if robot:
+        _check_strangers(columns, measured, robot, settings, notes)
+    columns = [c for c in columns if c.joint and renamed(f"{c.joint}.position", settings)]
+    if not robot:
+        columns = [c for c in columns if c.joint in measured or c.link.stated]
+    sent = {link.target.channel for link in settled}
+    links = []
+    for joint in dict.fromkeys(column.joint for column in columns):
+        own = [column for column in columns if column.joint == joint]
+        mode = commanded(renamed(f"{joint}.command", settings).removesuffix(".command"), robot)
+        found = [link for column in own if (link := _link(column, mode))]
+        if f"{joint}.command" not in sent:
+            _check_command(found, own, mode, notes)
+        links += found
+    return links
+
+
+def _column(link: Link, place: str, known: dict[str, str]) -> Column | None:
+    """The column with its meaning, filled in from its file or topic; None if it has none."""
+    means = meaning(link.column, known)
+    if link.stated:
+        return Column(link, means, means.joint)
+    joint = means.joint or find_joint(tokens(place), known)[0] * (means.index is None)
+    joint = means.joint if means.name else joint
+    quantity, role = means.quantity, means.role or role_of(place)
+    if not quantity and not means.extra:
+        quantity = meaning(place, known).quantity
+        named = means.joint or means.role or set(tokens(link.column)) & {"joint", "joints", "j"}
+        if not quantity and role not in SENT and named:
+            quantity = "position"
+        elif (
+            not quantity and not means.role and not named and not FILLER & set(tokens(link.column))
+        ):
+            return None
+    if means.derived or quantity == "voltage":
+        return None
+    if not quantity and (role not in SENT or (means.extra and not means.role)):
+        return None
+    if link.column in link.table.constants and quantity not in ("kp", "kd"):
+        return None
+    return Column(link, replace(means, quantity=quantity, role=role), joint)
+
+
+def _assign(
+    family: list[Column], robot: Robot | None, settings: LogSettings, notes: list[str]
+) -> None:
+    """Gives joints to columns that differ only by a number or by a vector's element."""
+    first = family[0].means
+    joints = [joint.name for joint in robot.joints] if robot else []
+    numbered = first.index is not None
+    if all(column.joint for column in family):
+        return
+    if numbered:
+        family = sorted(family, key=lambda column: column.means.index or 0)
+    order: Sequence[str] = ()
+    if len(settings.joints) == len(family) and (numbered or len(family) > 1 or not first.name):
+        order = settings.joints
+    elif robot is None:
+        for column in family:
+            number = "" if column.means.index is None else column.means.index
+            column.joint = column.joint or column.means.name or f"joint{number}"
+    elif numbered:
+        order = _numbered(family, robot, notes)
+    elif len(joints) == 1 and len(family) == 1:
+        order = joints
+    elif _in_model_order(family, joints, settings):
+        order = [c.joint or joint for c, joint in zip(family, joints, strict=True)]
+        pairs = [
+            f"{c.means.name} is {j}" for c, j in zip(family, joints, strict=True) if not c.joint
+        ]
+        notes.append(f"By their order, {', '.join(pairs)}. If not, use [logs.rename].")
+    else:
+        for column in family:  # "elbow" for elbow_flex
+            words = set(tokens(column.means.name)) - FILLER
+            fits = [joint for joint in joints if words and words <= set(tokens(joint))]
+            column.joint = column.joint or (fits[0] if len(fits) == 1 else "")
+    for column, joint in zip(family, order, strict=False):
+        column.joint = joint
+        column.means = replace(column.means, name=column.means.name if joint else "", index=None)
+
+
+def _numbered(family: list[Column], robot: Robot, notes: list[str]) -> Sequence[str]:
+    indices = [column.means.index or 0 for column in family]
+    joints = [joint.name for joint in robot.joints]
+    numbers = [re.findall(r"\d+", joint) for joint in joints]
+    own = {int(n[0]): joint for n, joint in zip(numbers, joints, strict=True) if len(n) == 1}
+    in_vector = family[0].link.column.endswith("[0]")
+    if len(own) == sum(map(bool, numbers)) and set(indices) <= own.keys() and not in_vector:
+        return [own[index] for index in indices]
+    for order in (joints, [actuator.name for actuator in robot.actuators]):
+        if indices == list(range(indices[0], indices[0] + len(order))):
+            if len(order) > 1:
+                notes.append(
+                    f"Numbered columns are taken in the model's order: {', '.join(order)}."
+                )
+            return order
+    return ()
+
+
+def _in_model_order(family: list[Column], joints: list[str], settings: LogSettings) -> bool:
+    """Whether a vector has other names for the same joints. Sorted names say nothing of order."""
+    names = [column.means.name for column in family]
+    return (
+        len(family) == len(joints)
+        and all(names)
+        and names != sorted(names, key=str.casefold)
+        and all(c.joint in ("", j, *settings.rename) for c, j in zip(family, joints, strict=True))
+    )
+
+
+def _check_strangers(
+    columns: list[Column], measured: set[str], robot: Robot, settings: LogSettings, notes: list[str]
+) -> None:
+    """Positions of no known joint are an error while one of the model's is unaccounted for."""
+    found = {renamed(f"{joint}.position", settings) for joint in measured if joint}
+    missing = [joint.name for joint in robot.joints if f"{joint.name}.position" not in found]
+    commands = {column.joint for column in columns if column.means.role in SENT}
+    for column in columns:
+        means, table = column.means, column.link.table
+        unsent = means.role in SENT and not means.extra and not any(commands)
+        if column.joint or not (column.link.stated or (column.is_position and missing) or unsent):
+            continue
+        if means.index is not None and not means.extra:
+            count = sum(c.means.family == means.family and c.link.table is table for c in columns)
+            names = [joint.name for joint in robot.joints]
+            raise InputError(
+                f"{table.where()}: {count} columns are like {column.link.column!r}, but the model "
+                f"has {len(names)} joints. Add under [logs] in realgap.toml a joint for each, in "
+                f'order, with "" to skip one:\n    joints = {[*names, *[""] * count][:count]}'
+            )
+        if means.name and missing and not unsent:
+            raise InputError(
+                f"{unknown('joint', means.name, missing, table.where(-1))} Put its name in the "
+                'model, or "" to leave it out, under [logs.rename] in realgap.toml:\n'
+                + toml_lines({means.name: missing[0]})
+            )
+        if not means.name and means.index is None and not means.joint and not settings.joints:
+            quantity = "command" if means.role in SENT else "position"
+            line = {column.link.column: f"{(missing or ['JOINT'])[0]}.{quantity}"}
+            raise ask(table, f"{column.link.column!r} names no joint", line, ", with its joint")
+
+
+def _link(column: Column, mode: str) -> Link | None:
+    """`mode` is the quantity that the joint's command sets, if the model says."""
+    link, means = column.link, column.means
+    if link.stated:
+        channel = link.target.channel.replace("*", column.joint, 1)
+        return replace(link, target=replace(link.target, channel=channel))
+    quantity, rank = means.quantity, 10.0 * means.extra + (means.role != "measured")
+    if means.role in SENT and quantity not in ("kp", "kd", "enabled"):
+        if mode and quantity != mode and (quantity or (mode, means.role) == ("effort", "wish")):
+            return None
+        idle = not np.nan_to_num(link.table.columns[link.column]).any()
+        rank += (means.role == "wish") + 2 * (not quantity) + 4 * idle
+        rank += 0.5 * (not mode and quantity == "velocity")
+        quantity = "command"
+    return Link(link.table, link.column, Target(f"{column.joint}.{quantity}", means.unit), rank)
+
+
+def _check_command(links: list[Link], own: list[Column], mode: str, notes: list[str]) -> None:
+    """A torque-driven joint can make do with a measured torque; another needs its own command."""
+    channel = f"{own[0].joint}.command"
+    commands = [link for link in links if link.target.channel == channel]
+    efforts = [link for link in links if link.target.channel.endswith(".effort")]
+    others = [c for c in own if c.means.role in SENT and c.means.quantity in ("position", "effort")]
+    others = [c for c in others if np.nan_to_num(c.link.table.columns[c.link.column]).any()]
+    others = [c for c in others if c.means.quantity != mode]
+    if commands:
+        chosen = min(commands, key=lambda link: link.rank)
+        wished = any(c.link.column == chosen.column and c.means.role == "wish" for c in own)
+        if mode == "effort" and others and efforts and wished and not chosen.stated:
+            notes.append(
+                "There are position targets too. If the drive tracked them, its input is the "
+                "measured torque; put under [logs.columns]:\n"
+                + toml_lines({keys_of(efforts[0].table, efforts[0].column)[0]: channel})
+            )
+    elif mode == "effort" and efforts:
+        plain = max(efforts, key=lambda link: (-(link.rank // 10), link.rank))
+        plain.target = replace(plain.target, channel=channel)
+        notes.append(f"No column is named as a command, so {plain.column!r} is taken as one.")
+    elif others:
+        link = others[0].link
+        problem = (
+            f"the model commands {own[0].joint} by {mode}, but {link.column!r} commands its "
+            f"{others[0].means.quantity}. Make the project again with the other --control"
+        )
+        raise ask(link.table, problem, {link.column: channel}, ", if it is the command after all")

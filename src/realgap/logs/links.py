@@ -1,0 +1,96 @@
+"""Links from columns to channels, and the lines of `[logs.columns]` that state them."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.logs.names import split_element
+from realgap.logs.settings import LogSettings
+from realgap.logs.table import Table
+from realgap.logs.units import Target, conversion
+
+
+@dataclass(eq=False)
+class Link:
+    table: Table
+    column: str
+    target: Target
+    rank: float = 0.0  # of rivals for one channel, the lowest wins; a stated link's is negative
+
+    @property
+    def stated(self) -> bool:
+        return self.rank < 0
+
+    @property
+    def raw(self) -> np.ndarray:
+        return self.table.values(self.column)
+
+    @property
+    def values(self) -> np.ndarray:
+        """In SI units."""
+        zero, scale = conversion(self.target.unit or 1.0)
+        scale *= self.target.factor
+        return self.raw if (zero, scale) == (0, 1) else (self.raw - zero) * scale
+
+    def key(self, shared: bool = True) -> str:
+        """What names the column in `[logs.columns]`; `shared` if its run has other tables."""
+        place = self.table.label or self.table.path.stem
+        return f"{place}/{self.column}" if shared else self.column
+
+    def set_unit(self, unit: str) -> None:
+        self.target = replace(self.target, unit=unit)
+
+
+def keys_of(table: Table, column: str) -> list[str]:
+    """From "folder/file/topic/column" down to "column": whichever is longest in the file wins."""
+    places = [table.path.absolute().parent.name, table.path.stem, *table.label.split("/")]
+    places = [place for place in places if place]
+    return ["/".join([*places[k:], column]) for k in range(len(places) + 1)]
+
+
+def stated_links(table: Table, settings: LogSettings) -> Iterator[Link]:
+    """A line for a whole vector stands for its elements: "*.position", or "imu.quat_xyzw"."""
+    lines = {key.casefold().lstrip("/"): text for key, text in settings.columns.items()}
+    for column in [*table.columns, *table.constants] if lines else ():
+        stem, element = split_element(column)
+        keys = [
+            key.casefold().lstrip("/") for name in (stem, column) for key in keys_of(table, name)
+        ]
+        if not (found := sorted((key for key in keys if key in lines), key=len)):
+            continue
+        target = Target.parse(lines[found[-1]])
+        if (axes := re.fullmatch(r"(.+_)([wxyz]{2,4})", target.channel)) and element.isdecimal():
+            axis = axes[2][int(element) : int(element) + 1]
+            target = replace(target, channel=axes[1] + axis if axis else "")
+        yield Link(table, column, target, -len(found[-1].split("/")))
+
+
+def winners(links: Sequence[Link], shared: bool) -> list[Link]:
+    """The best link for each channel. It is an error if two are as good, and differ."""
+    best: dict[str, Link] = {}
+    for link in sorted(links, key=lambda link: link.rank):
+        first = best.setdefault(link.target.channel, link)
+        if first is link or first.rank < link.rank:
+            continue
+        if not np.array_equal(first.raw, link.raw, equal_nan=True):
+            one, other = first.key(shared), link.key(shared)
+            problem = f"{one!r} and {other!r} could each be {link.target.channel}"
+            raise ask(link.table, problem, {one: str(first.target), other: ""}, " (or the reverse)")
+    return [link for link in links if best[link.target.channel] is link]
+
+
+def toml_lines(lines: dict[str, str]) -> str:
+    quoted = [[json.dumps(text, ensure_ascii=False) for text in line] for line in lines.items()]
+    return "\n".join(f"    {key} = {value}" for key, value in quoted)
+
+
+def ask(table: Table, problem: str, lines: dict[str, str], remark: str = "") -> InputError:
+    """The error for what cannot be guessed, with the lines that would settle it."""
+    return InputError(
+        f"{table.where()}: {problem}. Put under [logs.columns] in realgap.toml{remark}:\n"
+        + toml_lines(lines)
+    )
