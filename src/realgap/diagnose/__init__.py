@@ -2,22 +2,67 @@
 
 from collections.abc import Sequence
 
+from threadpoolctl import threadpool_limits
+
 from realgap.core.log import Log
 from realgap.core.robot import Robot
-from realgap.diagnose.finding import Finding
+from realgap.diagnose.attitude import check_attitude
+from realgap.diagnose.balance import Links
+from realgap.diagnose.drawing import check_model
+from realgap.diagnose.finding import Finding, first_of_each
+from realgap.diagnose.forces import check_forces
+from realgap.diagnose.frames import check_gaps, mask_frames
+from realgap.diagnose.limits import check_excitation, check_limits
+from realgap.diagnose.motion import observe
+from realgap.diagnose.readings import check_clock, check_velocities, unwrap
+from realgap.diagnose.search import search
+from realgap.diagnose.tracking import check_lags, check_tracking, small_offsets
 
 __all__ = ["Finding", "clean", "diagnose"]
 
+ROWS = 4000  # of each log that are compared; frames and pushes are looked for in all of them
+
 
 def diagnose(robot: Robot, logs: Sequence[Log]) -> list[Finding]:
-    """Compare the logs with each other and with the model."""
-    return [
-        Finding("unexcited", "note", joint.name, f"No log measures {joint.name}.", "Record it.")
-        for joint in robot.joints
-        if logs and not any(log.has(f"{joint.name}.position") for log in logs)
-    ]
+    """Compare the logs with each other and with the model. Faults come first.
+
+    Each step undoes the faults that it finds, so that one cause is not reported many times.
+    """
+    links = Links(robot)
+    findings = list(check_model(links))
+    if logs:
+        logs, clock = check_clock(robot, [log for log in logs if len(log.time)])
+        gaps = list(check_gaps(logs))
+        logs, frames = mask_frames(logs)
+        logs, wraps = unwrap(robot, logs)
+        with threadpool_limits(1):  # the matrices are small, and threads only wait for each other
+            findings += [*clock, *wraps, *_joints(links, logs), *check_attitude(links, logs)]
+        findings += [*frames, *gaps]
+    return first_of_each(findings)
 
 
 def clean(robot: Robot, log: Log) -> Log:
     """The log with NaN in its measured channels at glitches and frozen frames."""
-    return log
+    return mask_frames([log])[0][0]
+
+
+def _joints(links: Links, logs: Sequence[Log]) -> list[Finding]:
+    robot = links.robot
+    logged = [motion for log in logs if (motion := observe(robot, log, ROWS))]
+    if not logged:
+        return list(check_excitation(robot, []))
+    tracked, findings = check_tracking(links, logged)
+    motions, found = search(links, tracked)
+    findings += found
+    # A range is weak evidence, so a fault that rests on it is shown beside the plain fact.
+    findings += check_limits(
+        robot, tracked if any("range" in f.message for f in found) else motions
+    )
+    findings += check_lags(links, motions)
+    faulty = {finding.subject for finding in findings if finding.severity == "fault"}
+    findings += [f for f in check_velocities(robot, logged) if f.subject not in faulty]
+    findings += check_excitation(robot, motions)
+    findings += small_offsets(links, motions)
+    if not any(finding.severity == "fault" and finding.kind != "limit" for finding in findings):
+        findings += check_forces(links, logs, motions)
+    return findings

@@ -1,0 +1,210 @@
+"""Wiring faults that only gravity, coupling and the joints' ranges can reveal.
+
+Each candidate is undone in turn. It is a fault if that explains the logs far better, ruled out
+if it explains them clearly worse, and undecidable in between.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from realgap.diagnose.balance import Balance, Fit, Links, fit
+from realgap.diagnose.finding import Finding, listing
+from realgap.diagnose.limits import ABSORBED, overshoot, span
+from realgap.diagnose.motion import DELAYS, NOW, Motion
+from realgap.diagnose.wiring import UNITS, Miswiring
+
+# Evidence is the logarithm of the factor by which the joints' misfits fall.
+DECISIVE = math.log(3)
+RULED_OUT = math.log(2)
+TIED = math.log(1.25)
+IN_RANGE = math.log(4)  # for a joint brought back between its stops
+FLOOR = 0.02  # misfits below this are all the same: no real robot is so exactly a model
+EXPLAINED = 0.3  # the most misfit that a true explanation leaves
+ABSORBED_DELAYS = slice(NOW, NOW + 7)
+ROWS = 1500  # of all logs together, on a robot of up to four joints
+WORK = 150  # the most swaps whose dynamics are tried; the rest are undecidable
+
+
+@dataclass(frozen=True)
+class Verdict:
+    guess: Miswiring
+    evidence: float
+    where: tuple[int, ...]  # the logs
+    reason: str  # empty unless the guess may be called a fault
+
+
+class Case:
+    """Some motions, and how well the model explains them."""
+
+    def __init__(self, links: Links, motions: Sequence[Motion]) -> None:
+        self.links, self.motions = links, motions
+        self.everywhere = tuple(range(len(motions)))
+        self.torques = [links.torques(motion) for motion in motions] if links.balanced else []
+        self.products = self._products(motions, self.torques, links.balanced)
+        self.fits = {j: fit(links, j, products) for j, products in self.products.items()}
+        self.outside = self._outside(motions)
+
+    def _products(
+        self, motions: Sequence[Motion], torques: Sequence[np.ndarray], joints: Sequence[int]
+    ) -> dict[int, list[np.ndarray]]:
+        return {
+            j: [
+                Balance.of(self.links, motion, torque, j, delays(self.links, j)).products()
+                for motion, torque in zip(motions, torques, strict=True)
+            ]
+            for j in joints
+        }
+
+    def _outside(self, motions: Sequence[Motion]) -> np.ndarray:
+        """(logs, joints)"""
+        return np.array([overshoot(self.links.robot, motion) > ABSORBED for motion in motions])
+
+    def judge(self, guess: Miswiring, dynamics: bool) -> Verdict:
+        """The evidence for a guess, in all logs or in those where it is strongest."""
+        links, motions = self.links, [guess.undo(motion) for motion in self.motions]
+        outside = self.outside if guess.kind == "offset" else self._outside(motions)
+        touched = links.coupled[list(guess.joints)].any(axis=0)
+        before = {j: old for j, old in self.fits.items() if old and touched[j]}
+        if not dynamics or (outside & ~self.outside).any(axis=1).all():
+            before = {}
+        moved = before and guess.side != "command"
+        torques = [links.torques(motion) for motion in motions] if moved else self.torques
+        products = self._products(motions, torques, list(before))
+
+        def verdict(where: tuple[int, ...]) -> Verdict:
+            inside = np.isin(self.everywhere, where)
+            changes = []
+            for j, old in before.items():
+                mixed = np.where(inside[:, None, None], products[j], self.products[j])
+                changes.append((old.misfit, (fit(links, j, list(mixed)) or old).misfit))
+            gains = [math.log((old + FLOOR) / (new + FLOOR)) for old, new in changes]
+            after = np.where(inside[:, None], outside, self.outside).any(axis=0)
+            returned = int(self.outside.any(axis=0).sum() - after.sum())
+            reason = ""
+            if changes and max(gains) > RULED_OUT:
+                old, new = changes[int(np.argmax(gains))]
+                if new < EXPLAINED:
+                    reason = f"undoing that cuts the unexplained torque from {min(old, 1):.0%}"
+                    reason += f" to {new:.0%}"
+            if returned > 0 and not reason:
+                reason = "undoing that brings the motion inside the model's range"
+            return Verdict(guess, sum(gains) + IN_RANGE * returned, where, reason)
+
+        overall = verdict(self.everywhere)
+        poor = [j for j, old in before.items() if old.misfit > 2 * FLOOR]
+        if len(motions) == 1 or not (poor or self.outside.any()):
+            return overall
+        # Each log alone says whether the guess suits it.
+        liking = IN_RANGE * (self.outside.sum(axis=1) - outside.sum(axis=1))
+        for j in poor:
+            for k, (old_log, new_log) in enumerate(zip(self.products[j], products[j], strict=True)):
+                liking[k] += _gain(fit(links, j, [old_log]), fit(links, j, [new_log]))
+        scopes = {tuple(np.flatnonzero(liking > TIED).tolist()), (int(np.argmax(liking)),)}
+        scopes.add((self.odd_one(poor),))
+        partial = max(map(verdict, sorted(scopes - {()})), key=lambda verdict: verdict.evidence)
+        return partial if partial.evidence > max(overall.evidence + TIED, RULED_OUT) else overall
+
+    def odd_one(self, joints: Sequence[int]) -> int:
+        """The log without which the others agree best."""
+        if not hasattr(self, "_odd"):
+            self._odd = {
+                j: [
+                    _gain(self.fits[j], fit(self.links, j, products[:k] + products[k + 1 :]))
+                    for k in self.everywhere
+                ]
+                for j, products in self.products.items()
+            }
+        return int(np.argmax(np.sum([self._odd[j] for j in joints], axis=0))) if joints else 0
+
+
+def _gain(old: Fit | None, new: Fit | None) -> float:
+    return math.log((old.misfit + FLOOR) / (new.misfit + FLOOR)) if old and new else 0.0
+
+
+def delays(links: Links, j: int) -> slice:
+    """A servo's damping stands in for its delay."""
+    return ABSORBED_DELAYS if links.modes[j] == "torque" else slice(NOW, NOW + 1)
+
+
+def guesses(case: Case) -> Iterator[Miswiring]:
+    """The likeliest of any two that explain the logs equally comes first."""
+    links, joints = case.links, case.links.robot.joints
+    spans = span(case.motions)
+    measured = [j for j in range(len(joints)) if np.isfinite(spans[j])]
+    # A servo's position is compared with its command elsewhere, with no need for the model.
+    direct = [j for j in measured if links.modes[j] not in ("position", "velocity")]
+    poor = [j for j in direct if (old := case.fits.get(j)) and old.misfit > 2 * FLOOR]
+    suspects = [j for j in direct if links.coupled[j, poor].any() or case.outside[:, j].any()]
+    driven = [j for j in suspects if links.modes[j] == "torque"]
+    yield from (Miswiring("sign", (j,), "position") for j in suspects)
+    yield from (Miswiring("swap", pair, "position") for pair in combinations(suspects, 2))
+    yield from (Miswiring("sign", (j,), "both") for j in measured)
+    for i, j in combinations(measured, 2):
+        if (links.modes[i], joints[i].unit) == (links.modes[j], joints[j].unit):
+            yield Miswiring("swap", (i, j), "both")
+    for j in measured:
+        least, most = (0.1, 2 * math.pi) if joints[j].unit == "rad" else (0.005, 2.0)
+        for factor in UNITS[joints[j].unit]:
+            if factor * spans[j] > least and (factor < 1 or factor * spans[j] < most):
+                yield Miswiring("unit", (j,), "position" if j in direct else "both", factor)
+    yield from (Miswiring("sign", (j,), "command") for j in driven)
+    yield from (Miswiring("swap", pair, "command") for pair in combinations(driven, 2))
+    for j in driven:
+        yield from (Miswiring("unit", (j,), "command", factor) for factor in (1e-3, 1e-2, 1e2))
+    for j in suspects:
+        if joints[j].unit == "rad":
+            for turn in (4, 2, -2, 1, -1, 3, -3):
+                yield Miswiring("offset", (j,), "position", turn * math.pi / 4)
+    window = DELAYS[ABSORBED_DELAYS.stop] - DELAYS[ABSORBED_DELAYS.start]
+    for group in {tuple(driven), *((j,) for j in driven)} - {()}:
+        yield from (Miswiring("delay", group, "command", k * window) for k in (1, 2, 3, -1, -2))
+
+
+def search(links: Links, motions: Sequence[Motion]) -> tuple[list[Motion], list[Finding]]:
+    """The motions with their faults undone, those faults, and what stays undecidable."""
+    robot, motions = links.robot, list(motions)
+    rows = max(ROWS * 4 // max(len(robot.joints), 4), 400) // len(motions)
+    findings: list[Finding] = []
+    for _ in range(len(robot.joints) + 1):
+        case = Case(links, [motion.sample(max(rows, 100)) for motion in motions])
+        verdicts = [
+            case.judge(guess, guess.kind != "swap" or k < WORK)
+            for k, guess in enumerate(guesses(case))
+        ]
+        faults = [v for v in verdicts if v.reason and v.evidence > DECISIVE]
+        if not faults:
+            break
+        # A delay of half a period looks like a flip, and is the rarer of the two.
+        best = max(v.evidence - TIED * (v.guess.kind == "delay") for v in faults)
+        chosen, *rivals = [v for v in faults if v.evidence > best - TIED]
+        findings += chosen.guess.findings(robot, motions, chosen.where, chosen.reason)
+        for rival in rivals:
+            doubt = "whether that or another fault named here is the cause is undecidable"
+            found = rival.guess.findings(robot, motions, rival.where, doubt)
+            findings += (replace(finding, severity="note") for finding in found)
+        for k in chosen.where:
+            motions[k] = chosen.guess.undo(motions[k])
+    return motions, [*findings, *_undecidable(links, verdicts)]
+
+
+def _undecidable(links: Links, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
+    names = [joint.name for joint in links.robot.joints]
+    open_cases: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for verdict in verdicts:
+        guess = verdict.guess
+        if verdict.evidence > -RULED_OUT and (guess.side == "both" or guess.kind == "unit"):
+            for j in guess.joints * (guess.side != "command"):
+                open_cases[guess.kind, j] += [names[k] for k in guess.joints if k != j]
+    for (kind, j), others in open_cases.items():
+        doubt, fix = {
+            "sign": ("counts the other way", "Move the joint: it should turn as the model's does."),
+            "swap": (f"is swapped with {listing(others, 2)}", "Move it alone and see which moves."),
+            "unit": ("is in another unit", "Move the joint by a known amount and read it."),
+        }[kind]
+        message = f"Undecidable from these logs: whether {names[j]} {doubt} in all its channels."
+        yield Finding(kind, "note", names[j], message, fix)

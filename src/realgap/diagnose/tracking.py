@@ -1,0 +1,244 @@
+"""Whether each servo follows its own command.
+
+Nothing here trusts the model's gains: a real servo can be so soft that it covers a quarter of
+the way, or can swing against a command that is faster than its resonance.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment, nnls
+
+from realgap.diagnose.balance import FEWEST, Links
+from realgap.diagnose.finding import Finding
+from realgap.diagnose.limits import ABSORBED, RADIANS, overshoot
+from realgap.diagnose.motion import DELAYS, NOW, Motion
+from realgap.diagnose.wiring import Miswiring, nearest_unit
+
+SLOWEST_RESONANCE = 3.0  # rad/s
+LAGS = slice(NOW, NOW + 11, 2)  # those of a sound servo: up to 0.2 s
+CLEAR = 0.03  # rad; errors that differ by less prove nothing
+
+
+def servos(links: Links) -> list[int]:
+    return [j for j, mode in enumerate(links.modes) if mode in ("position", "velocity")]
+
+
+def check_tracking(links: Links, motions: Sequence[Motion]) -> tuple[list[Motion], list[Finding]]:
+    """The motions with their faults undone, and those faults."""
+    motions, findings = list(motions), []
+    for suspect, evidence in (
+        (_swaps, "each follows the other's command"),
+        (_units, "position and command have the same shape, but not the same size"),
+        (_signs, "the joint moves against its command"),
+        (_offsets, "it stays that far from its command, and gravity does not explain it"),
+    ):
+        # A log in which the joint is still cannot show the fault, but may well have it.
+        named: set[int] = set()
+        for guess, shown in [(g, k) for k, m in enumerate(motions) for g in suspect(links, m)]:
+            if named.isdisjoint(guess.joints):
+                named.update(guess.joints)
+                where = [k for k, m in enumerate(motions) if k == shown or _suits(links, guess, m)]
+                guess = _refine_unit(links, guess, [motions[k] for k in where])
+                findings += guess.findings(links.robot, motions, where, evidence)
+                for k in where:
+                    motions[k] = guess.undo(motions[k])
+    return motions, findings
+
+
+def _pair(
+    links: Links, motion: Motion, j: int, of: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows where both are known, what joint `j` did, and what joint `of` was told."""
+    done = (motion.velocity if links.modes[j] == "velocity" else motion.position)[:, j]
+    told = motion.command[:, of]
+    rows = np.isfinite(motion.acceleration[:, j] + told[:, 0] + told[:, -1])
+    rows &= motion.gain[:, of] > 0
+    return rows, done[rows], told[rows]
+
+
+def _error(links: Links, motion: Motion, j: int, of: int) -> float:
+    """The root mean square distance in rad, at the lag that suits it best."""
+    _, done, told = _pair(links, motion, j, of)
+    if len(done) < FEWEST:
+        return math.nan
+    error = np.sqrt(np.mean((told[:, LAGS] - done[:, None]) ** 2, axis=0).min())
+    return float(error * RADIANS[links.robot.joints[j].unit])
+
+
+def _suits(links: Links, guess: Miswiring, motion: Motion) -> bool:
+    undone = guess.undo(motion)
+    if guess.kind == "unit":  # a soft servo's error hardly grows when its position shrinks
+        old, new = (_ratio(links, m, guess.joints[0])[0] for m in (motion, undone))
+        if math.isfinite(old):
+            return abs(math.log(new)) < abs(math.log(old))
+    old, new = (sum(_error(links, m, j, j) for j in guess.joints) for m in (motion, undone))
+    return not new > old + CLEAR
+
+
+def _swaps(links: Links, motion: Motion) -> Iterator[Miswiring]:
+    joints = [j for j in servos(links) if math.isfinite(_error(links, motion, j, j))]
+    if len(joints) < 2:
+        return
+    errors = np.array([[_error(links, motion, j, of) for of in joints] for j in joints])
+    own = np.diag(errors)
+    costs = np.where(errors < 0.6 * own[:, None] - CLEAR / 2, errors + CLEAR, np.inf)
+    np.fill_diagonal(costs, own)
+    successors = dict(enumerate(linear_sum_assignment(costs)[1].tolist()))
+    while successors:
+        cycle = [next(iter(successors))]
+        while (following := successors.pop(cycle[-1])) != cycle[0]:
+            cycle.append(following)
+        if len(cycle) > 1:
+            yield Miswiring("swap", tuple(joints[k] for k in cycle), "position")
+
+
+def _ratio(links: Links, motion: Motion, j: int) -> tuple[float, float]:
+    """The size of the motion over that of the command, and how alike their shapes are."""
+    _, done, told = _pair(links, motion, j, j)
+    if len(done) < FEWEST or motion.moving[:, j].sum() < FEWEST / 2 or np.ptp(done) == 0:
+        return math.nan, 0.0
+    told = told[:, LAGS]
+    if told.std(axis=0).min() <= 1e-6 * np.abs(told).max():
+        return math.nan, 0.0
+    likeness = np.corrcoef(done, told.T)[0, 1:]
+    # Far above its resonance a servo makes a small mirror image of its command.
+    ratio = float(done.std() / told[:, 0].std())
+    return ratio, float(likeness.max() if ratio < 1 else np.abs(likeness).max())
+
+
+def _units(links: Links, motion: Motion) -> Iterator[Miswiring]:
+    for j in servos(links):
+        ratio, likeness = _ratio(links, motion, j)
+        exact = likeness > 0.98 and not 1 / 5.5 < ratio < 5.5
+        if exact or (likeness > 0.8 and not 1 / 20 < ratio < 10):
+            # Whichever of the two is not of a joint's usual size is the wrong one.
+            _, done, told = _pair(links, motion, j, j)
+            usual = 0.5 / RADIANS[links.robot.joints[j].unit]
+            odd = [abs(math.log(values.std() / usual)) for values in (done, told[:, NOW])]
+            if odd[0] + 1 > odd[1] or overshoot(links.robot, motion)[j] > ABSORBED:
+                yield Miswiring("unit", (j,), "position", 1 / ratio)
+            else:
+                yield Miswiring("unit", (j,), "command", ratio)
+
+
+def _refine_unit(links: Links, guess: Miswiring, motions: Sequence[Motion]) -> Miswiring:
+    """The log in which the servo follows best shows the factor best."""
+    if guess.kind != "unit":
+        return guess
+    (j,) = guess.joints
+    ratios = [_ratio(links, motion, j) for motion in motions]
+    ratio = max(ratio for ratio, likeness in ratios if likeness > 0.8)
+    factor = nearest_unit(links.robot.joints[j], 1 / ratio if guess.side == "position" else ratio)
+    return Miswiring("unit", (j,), guess.side, factor)
+
+
+def response(motion: Motion, j: int, rows: np.ndarray) -> np.ndarray:
+    """Terms of which any servo's command is a mix with no negative weight."""
+    position, velocity = motion.position[rows, j], motion.velocity[rows, j]
+    ringing = position + motion.acceleration[rows, j] / SLOWEST_RESONANCE**2
+    friction = np.sign(velocity) * motion.moving[rows, j]
+    return np.column_stack([position, friction, velocity, ringing])
+
+
+def unexplained(terms: np.ndarray, commands: np.ndarray) -> np.ndarray:
+    """The share of each column's variance that no mix of the terms and a constant explains."""
+    basis, triangle = np.linalg.qr(terms - terms.mean(axis=0))
+    commands = commands - commands.mean(axis=0)
+    inside, total = basis.T @ commands, np.sum(commands**2, axis=0) + 1e-12
+    missed = np.array([nnls(triangle, column)[1] ** 2 for column in inside.T])
+    return (total - np.sum(inside**2, axis=0) + missed) / total
+
+
+def _signs(links: Links, motion: Motion) -> Iterator[Miswiring]:
+    for j in servos(links):
+        rows, done, told = _pair(links, motion, j, j)
+        if len(done) < FEWEST:
+            continue
+        guess = Miswiring("sign", (j,), "position")
+        error, mirrored = (_error(links, m, j, j) for m in (motion, guess.undo(motion)))
+        if error < 2 * CLEAR:
+            continue
+        if links.modes[j] == "velocity" or math.isnan(_ratio(links, motion, j)[0]):
+            if mirrored < 0.2 * error and error > 0.5:  # more than a servo sags
+                yield guess
+            continue
+        terms, told = response(motion, j, rows), told[:, NOW : NOW + 6]
+        kept, flipped = (unexplained(sign * terms, told).min() for sign in (1, -1))
+        against = flipped < 0.4 and kept > 2 * flipped + 0.1
+        if against or (mirrored < 0.3 * error and flipped < kept + 0.02):
+            yield guess
+
+
+def _zero(links: Links, motion: Motion, j: int, gravity: np.ndarray) -> tuple[float, bool]:
+    """The offset of a position servo, and whether sag, lag and friction cannot stand in for it."""
+    rows, done, told = _pair(links, motion, j, j)
+    rows[rows] = keep = motion.moving[rows, j]
+    if links.modes[j] != "position" or keep.sum() < FEWEST:
+        return 0.0, False
+    error, velocity = told[keep, NOW] - done[keep], motion.velocity[rows, j]
+    loads = (gravity[rows, j], velocity, np.sign(velocity), motion.acceleration[rows, j])
+    terms = np.column_stack(loads)
+    weights, left = nnls(terms - terms.mean(axis=0), error - error.mean())
+    offset = float(np.mean(terms @ weights - error))
+    clear = nnls(terms, error)[1] > 1.5 * left and abs(offset) > 2 * left / math.sqrt(len(error))
+    # The sag was worked out at the offset position, which overstates the offset.
+    softness = np.cov(weights[0] * terms[:, 0], done[keep])[0, 1] / (done[keep].var() + 1e-12)
+    return offset / (1 + max(softness, 0.0)), bool(clear)
+
+
+def _offsets(links: Links, motion: Motion, least: float = ABSORBED) -> Iterator[Miswiring]:
+    suspects = [j for j in servos(links) if _error(links, motion, j, j) > least]
+    if suspects and not links.robot.floating:  # the ground loads a leg in ways unknown here
+        motion = motion.sample(600)
+        gravity = links.gravity(motion)
+        for j in suspects:
+            offset, clear = _zero(links, motion, j, gravity)
+            if clear and abs(offset) * RADIANS[links.robot.joints[j].unit] > least:
+                yield Miswiring("offset", (j,), "position", offset)
+
+
+def small_offsets(links: Links, motions: Sequence[Motion]) -> Iterator[Finding]:
+    for motion in motions:
+        for guess in _offsets(links, motion, least=0.04):
+            joint = links.robot.joints[guess.joints[0]]
+            message = (
+                f"{joint.name} reads about {guess.amount:+.2f} {joint.unit} from its command in "
+                f"{motion.name}, beyond what gravity and friction explain."
+            )
+            yield Finding("offset", "note", joint.name, message, "None: the fit finds the zero.")
+
+
+def check_lags(links: Links, motions: Sequence[Motion]) -> Iterator[Finding]:
+    """A servo's own slowness is a note. A long wait before it even starts is a fault."""
+    lags: dict[int, float] = {}
+    for j in servos(links):
+        for k, motion in enumerate(motions):
+            rows, _, told = _pair(links, motion, j, j)
+            if links.modes[j] != "position" or math.isnan(_ratio(links, motion, j)[0]):
+                continue
+            rate = (told[:, NOW] - told[:, NOW + 1]) / (DELAYS[1] - DELAYS[0])
+            if rate.std() < told[:, NOW].std():  # under 1 rad/s, friction passes for a lag
+                continue
+            terms = response(motion, j, rows)
+            left = unexplained(terms, told)
+            if left.min() < 0.1 and left[NOW - 1 : NOW + 8].min() > 4 * left.min() + 0.1:
+                guess = Miswiring("delay", (j,), "command", float(DELAYS[left.argmin()]))
+                evidence = "no servo's response fits with a usual delay"
+                yield from guess.findings(links.robot, motions, [k], evidence)
+            left = unexplained(terms[:, :2], told)
+            if left.min() < 0.2 and left[NOW] > 1.2 * left.min() + 0.002:
+                lag = float(DELAYS[left.argmin()])
+                lags[j] = max(lags.get(j, 0.0), lag, key=abs)
+    # Joints that lag alike share a note.
+    usual = float(np.median(list(lags.values()))) if len(lags) > 2 else math.inf
+    named = {links.robot.joints[j].name: lag for j, lag in lags.items() if abs(lag - usual) > 0.03}
+    for name, lag in (named | ({"": usual} if len(lags) > 2 else {})).items():
+        who, fix = name or "Each joint", "None up to about 0.1 s: the fit finds the delay."
+        if lag > 0.03:
+            message = f"{who} trails its command by about {lag:.2f} s, its own slowness included."
+            yield Finding("delay", "note", name, message, fix)
+        elif lag < -0.03:
+            message = f"{who} seems to move {-lag:.2f} s before its command."
+            yield Finding("delay", "note", name, message, "Check that both use the same clock.")
