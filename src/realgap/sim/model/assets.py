@@ -3,9 +3,11 @@
 import io
 import os
 import re
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -15,7 +17,16 @@ from realgap.sim.model.document import read_bytes, read_xml
 MAX_ASSET_BYTES = 256 * 2**20
 MAX_STL_FACES = 200_000  # MuJoCo's limit
 MESH_FORMATS = ("stl", "obj", "dae", "ply", "off", "glb")
+DECORATION = r"(library|instance|bind)_(material|effect|image|light|camera|animation)"
 NEARBY = 3  # folders above the model in which a misplaced file is sought
+
+_CORNERS = np.eye(4, 3, dtype="<f4")
+_FACES = np.array([[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]])
+TETRAHEDRON = {  # the smallest mesh, by file type
+    ".stl": struct.pack("<80xI", 4)
+    + b"".join(bytes(12) + _CORNERS[f].tobytes() + bytes(2) for f in _FACES),
+    ".obj": b"v 1 0 0\nv 0 1 0\nv 0 0 1\nv 0 0 0\nf 1 2 3\nf 1 4 2\nf 2 4 3\nf 3 4 1\n",
+}
 
 
 def find_package(name: str, start: Path) -> Path | None:
@@ -46,12 +57,12 @@ def find_file(address: str, folder: Path) -> tuple[Path | None, bool]:
 
 
 def _places(address: str, folder: Path) -> Iterator[tuple[Path, str, bool]]:
+    address = address.removeprefix("file://")
     if match := re.fullmatch(r"(?:(?:package|model)://|\$\(find )([^/)]*)\)?/(.*)", address):
         name, address = match.groups()
         if name and (package := find_package(name, folder)):
             yield package, address, True
     else:
-        address = address.removeprefix("file://")
         yield folder, address, True
         yield folder, unquote(address), True
     # A package that was renamed, or a path on its author's machine: try ever shorter endings.
@@ -78,11 +89,11 @@ def _existing(base: Path, relative: str) -> Path | None:
 
 def store(assets: dict[str, bytes], name: str, content: bytes) -> str:
     """Adds a file under a key that is safe and distinct on any file system, and returns the key."""
-    stem, suffix = os.path.splitext(re.sub(r"[^a-z0-9_.-]", "_", name.lower()))  # noqa: PTH122
-    key, copy = f"assets/{stem}{suffix}", 1
+    safe = Path(re.sub(r"[^a-z0-9_.-]", "_", name.lower()))
+    key, copy = f"assets/{safe}", 1
     while assets.setdefault(key, content) != content:
         copy += 1
-        key = f"assets/{stem}_{copy}{suffix}"
+        key = f"assets/{safe.stem}_{copy}{safe.suffix}"
     return key
 
 
@@ -103,7 +114,7 @@ def convert_mesh(path: Path, hull: bool) -> tuple[str, bytes]:
         # Read from memory, so that a mesh cannot pull in other files.
         vertices, faces = _collada(content) if kind == "dae" else _triangles(content, kind)
         mesh = trimesh.Trimesh(vertices, faces)
-        spread = np.linalg.svd(mesh.vertices - mesh.vertices.mean(axis=0), compute_uv=False)
+        spread = np.linalg.svd(mesh.vertices - mesh.vertices[0], compute_uv=False)
         flat = len(mesh.vertices) < 4 or spread[2] < 1e-6 * spread[0]
     except Exception as error:  # each format's parser has errors of its own
         raise ValueError("it is damaged or empty") from error
@@ -128,7 +139,12 @@ def _collada(content: bytes) -> tuple[np.ndarray, np.ndarray]:
     """As ROS shows COLLADA: the file's unit is applied, and its up axis is not."""
     import collada
 
-    document = collada.Collada(io.BytesIO(content), ignore=[collada.DaeError])
+    # Only shapes are wanted, and pycollada drops a shape whose material is broken.
+    root = ElementTree.fromstring(content)
+    for node in list(root.iter()):
+        node[:] = [child for child in node if not re.search(DECORATION, child.tag)]
+    stripped = io.BytesIO(ElementTree.tostring(root))
+    document = collada.Collada(stripped, ignore=[collada.common.DaeUnsupportedError])
     corners = []
     for geometry in document.scene.objects("geometry"):
         for part in geometry.primitives():

@@ -11,9 +11,23 @@ TOKEN_ARMATURE = 1e-3  # kg m² or kg; a joint with nothing to move would accele
 
 
 def repair_inertias(spec: mujoco.MjSpec, notes: Notes) -> None:
-    for body in spec.bodies[1:]:
-        if body.explicitinertial:
-            _repair(body, notes)
+    """A stated inertia of NaN means that only the mass is known."""
+    stated = [body for body in spec.bodies[1:] if body.explicitinertial]
+    unknown = [body for body in stated if body.mass and np.isnan(body.inertia).any()]
+    for body in stated:
+        _repair(body, notes)
+    if not spec.compiler.boundmass:
+        _weigh_empty_links(spec, notes)
+    if not unknown:
+        return
+    model = spec.compile()
+    for body in unknown:
+        sides = _extent(model, model.body(body.name).id)
+        body.inertia = np.maximum(body.mass / 12 * (sides @ sides - sides**2), body.inertia)
+        notes.add("No inertia is stated, so it is that of a box around the shapes", body.name)
+
+
+def _weigh_empty_links(spec: mujoco.MjSpec, notes: Notes) -> None:
     empty = [body for body in spec.bodies[1:] if body.joints and not _has_mass(body, rigid=True)]
     for body in empty:
         if not _has_mass(body, rigid=False):
@@ -52,9 +66,7 @@ def _repair(body: mujoco.MjsBody, notes: Notes) -> None:
             notes.add("Links with no mass lose their inertia too", body.name)
         body.inertia = np.zeros(3)
     elif np.isnan(moments).any():
-        sides = _extent(body)
-        body.inertia = np.maximum(body.mass / 12 * (sides @ sides - sides**2), ball)
-        notes.add("No inertia is stated, so it is that of a box around the shapes", body.name)
+        body.inertia = ball
     elif moments.max() < 1e-14:
         body.inertia = ball
         notes.add(f"The inertia is zero, so it is that of a ball of radius {POINT} m", body.name)
@@ -70,13 +82,12 @@ def _repair(body: mujoco.MjsBody, notes: Notes) -> None:
             )
 
 
-def _extent(body: mujoco.MjsBody) -> np.ndarray:
-    """The sides, in m, of the box in the body's frame that holds its primitive shapes."""
-    corners, turn = [body.ipos], np.empty(9)
-    for geom in body.geoms:
-        radius, half = geom.size[:2]
-        size = geom.size if geom.size[2] else np.array([radius, radius, half or radius])
-        mujoco.mju_quat2Mat(turn, geom.quat)
-        reach = np.abs(turn.reshape(3, 3)) @ size
-        corners += [geom.pos - reach, geom.pos + reach]
+def _extent(model: mujoco.MjModel, body: int) -> np.ndarray:
+    """The sides, in m, of the box in the body's frame that holds its shapes."""
+    corners, turn = [model.body_ipos[body]], np.empty((3, 3))
+    for geom in np.flatnonzero(model.geom_bodyid == body):
+        mujoco.mju_quat2Mat(turn.ravel(), model.geom_quat[geom])
+        centre = model.geom_pos[geom] + turn @ model.geom_aabb[geom, :3]
+        reach = np.abs(turn) @ model.geom_aabb[geom, 3:]
+        corners += [centre - reach, centre + reach]
     return np.ptp(corners, axis=0)

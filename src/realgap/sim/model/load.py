@@ -9,17 +9,20 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from realgap.core.errors import InputError, unknown
+from realgap.core.errors import unknown
 from realgap.core.robot import UNLIMITED, Actuator, Joint, Robot
 from realgap.sim.model import stance
-from realgap.sim.model.actuators import on_joint, rewrite_actuators
+from realgap.sim.model.actuators import rewrite_actuators
 from realgap.sim.model.anatomy import complete_urdf
 from realgap.sim.model.document import read_xml
+from realgap.sim.model.drives import on_joint
 from realgap.sim.model.expand import expand_xacro, find_macro
+from realgap.sim.model.flatten import Source
 from realgap.sim.model.inertia import repair_inertias
-from realgap.sim.model.mjcf import blaming, name_everything, read_mjcf, write_mjcf
+from realgap.sim.model.mjcf import lighten, name_everything, read_mjcf, write_mjcf
 from realgap.sim.model.notes import Notes
 from realgap.sim.model.options import RobotOptions
+from realgap.sim.model.rotors import place_rotors
 from realgap.sim.model.urdf import HINGE, SLIDE, SPEED, read_urdf
 
 
@@ -34,12 +37,16 @@ class Imported:
 
 def import_model(source: Path) -> Imported:
     """Reads MJCF, URDF or xacro, and repairs what MuJoCo would refuse or get wrong."""
-    notes, root = Notes(), read_xml(source)
+    notes, root, files = Notes(), read_xml(source), Source(source)
     if ".xacro" in source.name.lower():
         root = expand_xacro(source)
-    elif macro := find_macro(root):
+        if root.tag == "mujoco":
+            raise root.error(
+                "xacro may only make URDF. Expand it with `xacro`, and name the result."
+            )
+    elif (macro := find_macro(root)) is not None:
         raise macro.error(f"this is xacro, not yet expanded. Rename it to {source.name}.xacro.")
-    with blaming(source):
+    with files.blamed():
         if root.tag == "robot":
             spec = read_urdf(root, source.absolute().parent, notes)
             name_everything(spec, notes)
@@ -49,8 +56,8 @@ def import_model(source: Path) -> Imported:
             for base in spec.worldbody.bodies:
                 if not base.joints:
                     stance.exclude_base_contacts(spec, base)
-        elif root.tag == "mujoco" and ".xacro" not in source.name.lower():
-            spec = read_mjcf(root, source, notes)
+        elif root.tag == "mujoco":
+            spec = read_mjcf(root, files, notes)
             repair_inertias(spec, notes)
         else:
             raise root.error(
@@ -62,25 +69,25 @@ def import_model(source: Path) -> Imported:
 
 def load_robot(path: Path, options: RobotOptions) -> tuple[Robot, tuple[str, ...]]:
     """The stored MJCF with the options applied, and notes on what that had to assume."""
-    notes, root = Notes(), read_xml(path)
+    notes, root, files = Notes(), read_xml(path), Source(path)
     if root.tag != "mujoco":
         raise root.error("the stored model must be MJCF. Import this file with `realgap init`.")
-    with blaming(path):
-        spec = read_mjcf(root, path, notes)
+    with files.blamed():
+        spec = read_mjcf(root, files, notes)
         repair_inertias(spec, notes)
         return _build(spec, options, notes), notes.lines()
 
 
 def open_model(source: Path, **options: Any) -> Robot:
     """Imports and loads in one step, without the notes. The options are `RobotOptions`."""
-    imported = import_model(source)
-    with blaming(source):
+    settings, imported = RobotOptions(**options), import_model(source)
+    with Source(source).blamed():
         spec = mujoco.MjSpec.from_string(imported.mjcf, assets=imported.assets)
-        return _build(spec, RobotOptions(**options), Notes())
+        return _build(spec, settings, Notes())
 
 
 def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
-    spec.compiler.fusestatic = False  # links keep their names and their own masses
+    assets = lighten(spec)
     model = spec.compile()
     mimics = _mimics(model)
     scalar = [joint.name for joint in spec.joints if joint.type in (HINGE, SLIDE)]
@@ -91,7 +98,12 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
             notes.add("Ball joints are simulated, but not measured", joint.name)
         if joint.name in options.continuous:
             joint.limited, joint.range = mujoco.mjtLimited.mjLIMITED_FALSE, (0, 0)
+    for actuator in spec.actuators:
+        if actuator.target in options.continuous:
+            actuator.inheritrange = 0
     poses = stance.take_poses(spec, model)
+    if options.rotors:
+        place_rotors(spec, model, stance.find_base(model), options, notes)
     floating = stance.set_base(spec, model, options, notes)
 
     model = spec.compile()
@@ -108,7 +120,7 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
     homes = {joint.name: joint.home for joint in joints}
     hold = [homes[a.name] if a.mode == "position" else 0.0 for a in actuators]
     mjcf = _arrange(write_mjcf(spec), model, actuators, base, keys, hold)
-    return Robot(mjcf, joints, actuators, floating, 1 / options.rate, dict(spec.assets))
+    return Robot(mjcf, joints, actuators, floating, 1 / options.rate, assets)
 
 
 def _check_names(options: RobotOptions, joints: list[str], natives: list[str]) -> None:

@@ -1,48 +1,67 @@
 """Reading MJCF into a model that needs no other file, and writing it without loss."""
 
 import math
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
 from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from realgap.core.errors import InputError
-from realgap.sim.model.assets import MAX_ASSET_BYTES, convert_mesh, find_file, store
-from realgap.sim.model.document import Node, read_bytes, read_xml
+from realgap.sim.model.assets import MAX_ASSET_BYTES, TETRAHEDRON, convert_mesh, find_file, store
+from realgap.sim.model.document import Node, read_bytes
+from realgap.sim.model.flatten import Source
 from realgap.sim.model.notes import Notes
 
-MAX_INCLUDES = 1000
-MAX_COPIES = 10_000  # of any one element, through nested <replicate>
 STAND_IN = 0.02  # m, the radius of the ball that keeps the mass of a missing mesh
 
 
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Reports MuJoCo's refusals as faults of that file."""
-    try:
-        yield
-    except (ValueError, mujoco.FatalError) as error:
-        cause = "; ".join(re.sub(r"(XML )?Error: ", "", str(error)).strip().splitlines())
-        raise InputError(f"{path}: MuJoCo refuses the model: {cause}. Correct that.") from None
-
-
-def read_mjcf(root: Node, path: Path, notes: Notes) -> mujoco.MjSpec:
-    _check(root, path.parent, path.parent, (path.resolve(),), [])
-    spec = mujoco.MjSpec.from_file(str(path))
+def read_mjcf(root: Node, source: Source, notes: Notes) -> mujoco.MjSpec:
+    spec = source.parse(root)
     if len(spec.bodies) == 1:
         raise root.error("there is no <body>. If this file is only a part, name the main one.")
+    spec.compiler.fusestatic = spec.compiler.discardvisual = False  # every part keeps its name
     name_everything(spec, notes)
-    _gather_assets(spec, path.parent.absolute(), notes)
+    _gather_assets(spec, source.path.absolute().parent, notes)
     return spec
 
 
 def write_mjcf(spec: mujoco.MjSpec) -> str:
     spec.compiler.savecompiled = False  # compiled values are rounded to six digits
     return str(spec.to_xml())
+
+
+def add_site(body: mujoco.MjsBody, name: str, pos: np.ndarray, quat: np.ndarray) -> None:
+    """A hidden site with exactly that pose, whatever the model's defaults say."""
+    site = body.add_site(name=name, pos=pos, quat=quat, group=4)
+    site.alt.type, site.fromto[0] = mujoco.mjtOrientation.mjORIENTATION_QUAT, np.nan
+
+
+def lighten(spec: mujoco.MjSpec) -> dict[str, bytes]:
+    """Swaps each mesh that is only for show for a tetrahedron, and returns the true assets.
+
+    Such meshes take nearly all of the compiler's time, and change no result.
+    """
+    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    physical = {
+        geom.meshname
+        for geom in spec.geoms
+        if geom.contype or geom.conaffinity or geom.name in paired or _weighs(spec, geom)
+    }
+    assets = dict(spec.assets)
+    kept = {mesh.file for mesh in spec.meshes if mesh.name in physical}
+    spec.assets = {
+        key: content if key in kept else TETRAHEDRON.get(Path(key).suffix, content)
+        for key, content in assets.items()
+    }
+    return assets
+
+
+def _weighs(spec: mujoco.MjSpec, geom: mujoco.MjsGeom) -> bool:
+    """Whether the geom adds to its body's mass."""
+    forced = spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
+    counted = geom.parent.name != "world" and (forced or not geom.parent.explicitinertial)
+    return bool(counted and (geom.density if math.isnan(geom.mass) else geom.mass) > 0)
 
 
 def name_everything(spec: mujoco.MjSpec, notes: Notes) -> None:
@@ -87,46 +106,19 @@ def delete_geoms(spec: mujoco.MjSpec, geoms: list[mujoco.MjsGeom], notes: Notes)
         spec.delete(geom)
 
 
-def _check(
-    node: Node, main: Path, here: Path, chain: tuple[Path, ...], seen: list[Path], copies: float = 1
-) -> None:
-    """Refuses what MuJoCo would accept with only a warning, or take for ever over."""
-    for key, value in node.attrib.items():
-        words = value.lower().split()
-        numeric = all(re.fullmatch(r"[-+]?(nan|inf(inity)?|[\d.]+(e[-+]?\d+)?)", w) for w in words)
-        if numeric and key != "name" and (bad := re.search("nan|inf", value.lower())):
-            if bad[0] == "nan" or not key.endswith("range"):
-                raise node.error(f'<{node.tag} {key}="{value[:80]}"> is not finite. Correct it.')
-    if node.tag == "replicate" and (copies := copies * node.number("count", "1")) > MAX_COPIES:
-        raise node.error(f"this makes more than {MAX_COPIES} copies. Simplify the model.")
-    if node.tag in ("include", "model") and node.get("file", "").endswith((".xml", ".mjcf")):
-        options = [(folder / node.word("file")).resolve() for folder in (main, here)]
-        path = next((option for option in options if option.is_file()), None)
-        if path is None:
-            raise node.error(f"{options[-1]} does not exist. Restore it, or remove this line.")
-        if path in chain:
-            raise node.error(f"{path.name} includes itself. Remove this line.")
-        if len(chain) > 20 or len(seen) > MAX_INCLUDES:
-            raise node.error("files include too many others. Flatten the model.")
-        seen.append(path)
-        main = main if node.tag == "include" else path.parent
-        _check(read_xml(path), main, path.parent, (*chain, path), seen, copies)
-    for child in node.all("*"):
-        _check(child, main, here, chain, seen, copies)
-
-
 def _gather_assets(spec: mujoco.MjSpec, folder: Path, notes: Notes) -> None:
     """Moves every file into `spec.assets`, and drops what depends on a missing one."""
     assets: dict[str, bytes] = {}
 
-    def fetch(asset: Any, file: str, directory: str) -> str | None:
+    def fetch(asset: Any, file: str) -> str | None:
         asset.name = asset.name or Path(file).stem  # MuJoCo's default, before the file is renamed
-        address = Path(file).name if spec.strippath else file
-        path, stated = find_file(str(Path(directory, address)), folder)
+        path, stated = find_file(file, folder)
         if path is None:
             return None
         if not stated:
-            notes.add("Files were not at their stated paths, but in", str(path.parent))
+            notes.add(
+                "Files were not at their stated paths, but in", os.path.relpath(path.parent, folder)
+            )
         content = read_bytes(path, MAX_ASSET_BYTES)
         if isinstance(asset, mujoco.MjsMesh) and not _native(path, content):
             try:
@@ -139,10 +131,8 @@ def _gather_assets(spec: mujoco.MjSpec, folder: Path, notes: Notes) -> None:
     lost: dict[type, set[str]] = {}
     for asset in (*spec.meshes, *spec.hfields, *spec.skins, *spec.textures):
         texture = isinstance(asset, mujoco.MjsTexture)
-        compiler = getattr(asset, "compiler", spec.compiler)  # an attached model has its own
-        directory = compiler.texturedir if texture else compiler.meshdir
         files = [asset.file, *(asset.cubefiles if texture else [])]
-        keys = [file and fetch(asset, file, directory) for file in files]
+        keys = [file and fetch(asset, file) for file in files]
         if None in keys:
             notes.add("Dropped files that were not found", Path(files[keys.index(None)]).name)
             lost.setdefault(type(asset), set()).add(asset.name)
@@ -151,10 +141,7 @@ def _gather_assets(spec: mujoco.MjSpec, folder: Path, notes: Notes) -> None:
         asset.file = keys[0]
         if texture:
             asset.cubefiles = keys[1:]
-    for asset in (spec, *spec.meshes, *spec.hfields, *spec.skins, *spec.textures):
-        compiler = getattr(asset, "compiler", spec.compiler)
-        compiler.meshdir = compiler.texturedir = ""
-    spec.strippath, spec.assets = False, assets
+    spec.assets = assets
 
     for material in spec.materials:
         gone = lost.get(mujoco.MjsTexture, ())
@@ -173,10 +160,8 @@ def _native(path: Path, content: bytes) -> bool:
 
 def _drop_shapes(spec: mujoco.MjSpec, geoms: list[mujoco.MjsGeom], notes: Notes) -> None:
     gone = []
-    forced = spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
     for geom in geoms:
-        body = geom.parent
-        weighs = body.name != "world" and (forced or not body.explicitinertial)
+        body, weighs = geom.parent, _weighs(spec, geom)
         if geom.contype or geom.conaffinity:
             notes.add("Collision shapes went with their meshes, on", body.name)
         if weighs and geom.mass > 0:
@@ -184,7 +169,7 @@ def _drop_shapes(spec: mujoco.MjSpec, geoms: list[mujoco.MjsGeom], notes: Notes)
             geom.meshname, geom.contype, geom.conaffinity = "", 0, 0
             notes.add(f"A ball of radius {STAND_IN} m keeps a missing mesh's mass, on", body.name)
             continue
-        if weighs and math.isnan(geom.mass) and geom.density > 0:
+        if weighs:
             notes.add(
                 "Mass that came from a missing mesh is LOST; restore it or add an <inertial> to",
                 body.name,

@@ -1,6 +1,6 @@
 """The `[robot]` table of realgap.toml."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
 
@@ -46,6 +46,11 @@ class RobotOptions(BaseModel):
     )
     home: dict[str, float] = Field(
         default={}, description="The resting pose in rad or m, where it differs from the model's."
+    )
+    rotors: list[Annotated[list[float], Field(min_length=3, max_length=3)]] | None = Field(
+        default=None,
+        min_length=2,
+        description="For a model that has none: each rotor's [x, y, z] on the base, in m.",
     )
     max_thrust: PositiveFloat | None = Field(
         default=None, description="Each rotor's thrust at full throttle, in N."

@@ -1,5 +1,6 @@
 """A URDF's collision and visual shapes as MuJoCo geoms."""
 
+import os
 from pathlib import Path
 
 import mujoco
@@ -26,13 +27,14 @@ class Shapes:
 
     def __init__(self, spec: mujoco.MjSpec, robot: Node, folder: Path, notes: Notes) -> None:
         self.spec, self.folder, self.notes = spec, folder, notes
+        self.weighed = any(mass.number("value") for mass in robot.all("link/inertial/mass"))
         self.colours = {m.get("name"): m for m in robot.all(".//material[color]") if m.get("name")}
         self.assets: dict[str, bytes] = {}
         self.files: dict[tuple[str, bool], str | None] = {}
         self.meshes: dict[tuple[str, tuple[float, ...]], str] = {}
 
-    def add(self, body: mujoco.MjsBody, link: Node, weighed: bool) -> None:
-        """Unless the link is `weighed`, its solid shapes (or else its visual ones) give it mass."""
+    def add(self, body: mujoco.MjsBody, link: Node) -> None:
+        """Unless the file states masses, they come from solid shapes, or else visual ones."""
         solid = [geom for node in link.all("collision") if (geom := self._geom(body, node))]
         seen = [geom for node in link.all("visual") if (geom := self._geom(body, node))]
         if link.all("collision") and not solid:
@@ -41,7 +43,7 @@ class Shapes:
             geom.group = COLLISION if seen else 0
         for geom in seen:
             geom.group, geom.contype, geom.conaffinity = VISUAL, 0, 0
-            if solid or weighed:
+            if solid or self.weighed:
                 geom.density = 0
 
     def _geom(self, body: mujoco.MjsBody, node: Node) -> mujoco.MjsGeom | None:
@@ -86,8 +88,11 @@ class Shapes:
         if (key, scale) not in self.meshes:
             name = self.meshes[key, scale] = f"{Path(key).stem}_{len(self.meshes)}"
             mesh = self.spec.add_mesh(name=name, file=key, scale=scale)
-            if not hull:  # seldom closed, so it may have no volume
-                mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
+            if not hull:  # seldom closed, so it may have no volume of its own
+                kinds = mujoco.mjtMeshInertia
+                mesh.inertia = (
+                    kinds.mjMESH_INERTIA_SHELL if self.weighed else kinds.mjMESH_INERTIA_CONVEX
+                )
         return self.meshes[key, scale]
 
     def _convert(self, address: str, hull: bool) -> str | None:
@@ -97,7 +102,8 @@ class Shapes:
             self.notes.add("Dropped meshes that were not found; stated inertias are kept", name)
             return None
         if not stated:
-            self.notes.add("Meshes were not at their stated paths, but in", str(path.parent))
+            found = os.path.relpath(path.parent, self.folder)
+            self.notes.add("Meshes were not at their stated paths, but in", found)
         try:
             return store(self.assets, *convert_mesh(path, hull))
         except ValueError as cause:

@@ -8,7 +8,7 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.sim.model.anatomy import words
-from realgap.sim.model.mjcf import delete_geoms, name_everything
+from realgap.sim.model.mjcf import add_site, delete_geoms, name_everything
 from realgap.sim.model.notes import Notes
 from realgap.sim.model.options import RobotOptions
 
@@ -51,7 +51,7 @@ def set_base(
     index = find_base(model)
     base = spec.body(model.body(index).name)
     free = next((joint for joint in base.joints if joint.type == FREE), None)
-    floating = options.base == "floating" if options.base else free is not None
+    floating = options.base == "floating" if options.base else bool(free or options.rotors)
     if floating or free:
         ground = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
         floors = [geom for geom in spec.geoms if geom.type in ground]
@@ -61,7 +61,7 @@ def set_base(
     if free and not floating:
         spec.delete(free)
         exclude_base_contacts(spec, base)
-        notes.add(f"The base, {base.name}, is welded to the world")
+        notes.add("The base is welded to the world", base.name)
     if floating and not free:
         if base.joints:
             raise InputError(
@@ -84,9 +84,9 @@ def _add_imu(base: mujoco.MjsBody, model: mujoco.MjModel, index: int, notes: Not
     frames += [data.body(b) for b in np.flatnonzero(rigid)]
     frame = next((frame for frame in frames if "imu" in words(frame.name)), data.body(index))
     into_base = data.xmat[index].reshape(3, 3).T
-    site = base.add_site(name="imu", pos=into_base @ (frame.xpos - data.xpos[index]), group=4)
-    site.alt.type, site.fromto[0] = mujoco.mjtOrientation.mjORIENTATION_QUAT, np.nan
-    mujoco.mju_mat2Quat(site.quat, (into_base @ frame.xmat.reshape(3, 3)).ravel())
+    quat = np.empty(4)
+    mujoco.mju_mat2Quat(quat, (into_base @ frame.xmat.reshape(3, 3)).ravel())
+    add_site(base, "imu", into_base @ (frame.xpos - data.xpos[index]), quat)
     notes.add(f'The IMU is taken to be at {frame.name}; if not, add a site "imu" to the model')
 
 
@@ -111,6 +111,7 @@ def choose_home(
     if key not in ("home", None):
         notes.add(f"The home pose is the keyframe {key!r}")
     qpos = to_qpos(model, poses[key] if key else {})
+    bent = []
     for name in joints:
         joint = model.joint(name)
         low, high = joint.range if joint.limited[0] else (-math.inf, math.inf)
@@ -123,8 +124,36 @@ def choose_home(
         if not low <= value <= high:
             value = np.clip(value, low, high) if key else (low + high) / 2
             notes.add("Home is moved into the joint's range; set `home`", f"{name} = {value:.3g}")
+            bent.append(joint.id)
         qpos[joint.qposadr[0]] = value
+    if not key:
+        _crouch(model, qpos, bent, options, notes)
     return qpos
+
+
+def _crouch(
+    model: mujoco.MjModel, qpos: np.ndarray, knees: list[int], options: RobotOptions, notes: Notes
+) -> None:
+    """Where a floating robot's knee cannot be straight, turns the hip to keep the foot under it."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    for knee in knees:
+        shin = model.jnt_bodyid[knee]
+        thigh = model.body_weldid[model.body_parentid[shin]]
+        if model.body_dofnum[model.body_rootid[shin]] != 6 or model.body_dofnum[thigh] != 1:
+            continue
+        hip = model.joint(model.body_jntadr[thigh])
+        along, down = (
+            data.xaxis[hip.id] @ data.xaxis[knee],
+            data.xanchor[hip.id] - data.xanchor[knee],
+        )
+        angle = -np.sign(along) * qpos[model.jnt_qposadr[knee]] / 2
+        hinges = hip.type[0] == model.jnt_type[knee] == mujoco.mjtJoint.mjJNT_HINGE
+        upright = abs(along) > 0.99 and down[2] > 0.9 * np.linalg.norm(down)
+        allowed = not hip.limited[0] or hip.range[0] <= angle <= hip.range[1]
+        if hinges and upright and allowed and hip.name not in options.home:
+            qpos[hip.qposadr[0]] = angle
+            notes.add("Hips are turned to keep the feet under them", f"{hip.name} = {angle:.3g}")
 
 
 def rest_on_floor(model: mujoco.MjModel, qpos: np.ndarray, notes: Notes) -> None:
@@ -137,7 +166,7 @@ def rest_on_floor(model: mujoco.MjModel, qpos: np.ndarray, notes: Notes) -> None
     solid = own[model.geom_bodyid] & ((model.geom_contype | model.geom_conaffinity) > 0)
     if not solid.any():
         notes.add("The robot has no collision shapes, so it would fall through a floor; add some")
-    heights = [_lowest(model, data, g) for g in np.flatnonzero(solid)] or data.xpos[own, 2]
+    heights = [_lowest(model, data, g) for g in np.flatnonzero(solid).tolist()] or data.xpos[own, 2]
     qpos[model.jnt_qposadr[model.body_jntadr[base]] + 2] -= min(heights)
 
 

@@ -47,7 +47,7 @@ def read_urdf(robot: Node, folder: Path, notes: Notes) -> mujoco.MjSpec:
     _check_spelling(robot, notes)
     links, joints = _by_name(robot, "link"), _by_name(robot, "joint")
     if not links:
-        raise robot.error("there is no <link>. If this file only defines macros, name its user.")
+        raise robot.error("there is no <link>. If this file is only a part, name the main one.")
     if len(links) > MAX_LINKS:
         raise robot.error(f"there are more than {MAX_LINKS} links. Simplify the model.")
     root, children = _tree(robot, links, joints)
@@ -59,8 +59,7 @@ def read_urdf(robot: Node, folder: Path, notes: Notes) -> mujoco.MjSpec:
     spec.compiler.degree = False
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST  # stable with any kd
     shapes = Shapes(spec, robot, folder, notes)
-    weighed = any(mass.number("value") for mass in robot.all("link/inertial/mass"))
-    if not weighed:
+    if not shapes.weighed:
         notes.add("No link has a mass, so masses come from the shapes, at the density of water")
 
     def grow(parent: mujoco.MjsBody, name: str, joint: Node | None, depth: int) -> None:
@@ -69,9 +68,9 @@ def read_urdf(robot: Node, folder: Path, notes: Notes) -> mujoco.MjSpec:
         link, body = links.get(name, Node("link")), parent
         if name != "world" or joint is not None or len(link):
             body = parent.add_body(name="world_link" if name == "world" else name)
-            if weighed:
+            if shapes.weighed:
                 _weigh(body, link)
-            shapes.add(body, link, weighed)
+            shapes.add(body, link)
         if joint is not None:
             body.pos, body.quat = pose(joint)
             _add_joint(spec, body, joint, notes)
@@ -87,7 +86,7 @@ def read_urdf(robot: Node, folder: Path, notes: Notes) -> mujoco.MjSpec:
 def _check_spelling(node: Node, notes: Notes) -> None:
     known = VOCABULARY[node.tag]
     used = [*node.attrib, *(child.tag for child in node)]
-    for word in set(used) - set(known):
+    for word in sorted(set(used) - set(known)):
         close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.8)
         if close and (close[0] not in used or close[0] == word.lower()):
             culprit = next((child for child in node.all("*") if child.tag == word), node)
