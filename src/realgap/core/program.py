@@ -1,0 +1,71 @@
+"""Computations as data, so that training, NumPy, ONNX and C all run the same one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from realgap.core import rotation
+
+# Each takes float32 arrays of shape (batch, size), then its constants by name.
+KINDS: dict[str, Callable[..., np.ndarray]] = {
+    "select": lambda x, columns: x[:, columns],
+    "concat": lambda *parts: np.concatenate(parts, axis=1),
+    "affine": lambda x, scale, offset: x * scale + offset,
+    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "add": np.add,
+    "multiply": np.multiply,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "fraction": lambda x: x - np.floor(x),
+    "unrotate": rotation.unrotate,
+    "dense": lambda x, weight, bias: x @ weight + bias,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One named value, computed from earlier ones."""
+
+    kind: str
+    inputs: tuple[str, ...]
+    output: str
+    constants: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "constants": dict(self.constants)}
+
+    @staticmethod
+    def from_dict(content: dict[str, Any]) -> "Op":
+        return op(content["kind"], content["inputs"], content["output"], **content["constants"])
+
+
+def op(kind: str, inputs: Sequence[str], output: str, **constants: Any) -> Op:
+    arrays = {
+        name: np.array(value, np.int64 if name == "columns" else np.float32)
+        for name, value in constants.items()
+    }
+    return Op(kind, tuple(inputs), output, arrays)
+
+
+def run(ops: Sequence[Op], values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Add the output of each operation to `values`, and return it."""
+    for step in ops:
+        inputs = [values[name] for name in step.inputs]
+        values[step.output] = KINDS[step.kind](*inputs, **step.constants)
+    return values
+
+
+def network(
+    layers: Sequence[tuple[np.ndarray, np.ndarray]], source: str, output: str
+) -> tuple[Op, ...]:
+    """A perceptron with tanh between its (weight, bias) layers."""
+    ops = []
+    for k, (weight, bias) in enumerate(layers[:-1]):
+        ops.append(op("dense", [source], f"{output}/sum{k}", weight=weight, bias=bias))
+        source = f"{output}/layer{k}"
+        ops.append(op("tanh", [f"{output}/sum{k}"], source))
+    weight, bias = layers[-1]
+    return (*ops, op("dense", [source], output, weight=weight, bias=bias))
