@@ -1,0 +1,162 @@
+"""Every parameter that the simulator has: its name, unit, plain value and bounds."""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from realgap.core import inertia
+from realgap.core.errors import unknown
+from realgap.core.parameters import Parameters
+
+LONGEST_DELAY = 0.15  # s
+
+
+class Kind(NamedTuple):
+    unit: str  # rad and N m stand for m and N on a slide
+    meaning: str
+    plain: float = 0.0  # unless the model gives a value
+    low: float = 0.0
+    high: float = inf
+
+
+def _signed(unit: str, meaning: str) -> Kind:
+    return Kind(unit, meaning, low=-inf)
+
+
+KINDS = {
+    **{
+        f"body/{quantity}": _signed(unit, "inertia about the body's origin, with welded parts")
+        for quantity, unit in zip(inertia.QUANTITIES, inertia.UNITS, strict=True)
+    },
+    "body/mass": Kind("kg", "mass, with welded parts", low=1e-9),
+    **{f"body/shift_{a}": _signed("m", "displacement of the centre of mass") for a in "xyz"},
+    "body/length": Kind("1", "scale on the distance from the parent body", 1.0, 0.1),
+    "joint/armature": Kind("kg m²", "rotor inertia, seen at the joint"),
+    "joint/friction": Kind("N m", "dry friction"),
+    "joint/damping": Kind("N m s/rad", "viscous friction"),
+    "joint/motor_friction": Kind("1", "dry friction per unit of motor torque", high=0.95),
+    "joint/load_friction": Kind("1", "dry friction per unit of gravity torque", high=2.0),
+    "joint/stiction": Kind("N m", "further dry friction at rest"),
+    "joint/stribeck_speed": Kind("rad/s", "speed over which stiction fades", 0.1, 1e-3),
+    "joint/cogging_sin": _signed("N m", "torque ripple, sine part"),
+    "joint/cogging_cos": _signed("N m", "torque ripple, cosine part"),
+    "joint/cogging_cycles": Kind("1/rad", "ripples a turn", 1.0),
+    "joint/backlash": Kind("rad", "free play between motor and link, end to end"),
+    "joint/compliance": Kind("rad/(N m)", "twist of the gearbox under load", 1e-3, 1e-5),
+    "joint/twist_damping": Kind("N m s/rad", "viscous friction between motor and link"),
+    "joint/output_encoder": Kind("1", "1 if the encoder is on the link, 0 on the motor", high=1),
+    "joint/overtravel": Kind("rad", "how far the real stops lie past the model's range"),
+    "motor/gain": Kind("1", "scale on the torque, thrust or position gain", 1.0, 1e-3),
+    "motor/kd_scale": Kind("1", "scale on the velocity gain", 1.0),
+    "motor/offset": _signed("command", "added to the command"),
+    "motor/delay": Kind("s", "dead time before a command acts", high=LONGEST_DELAY),
+    "motor/lag": Kind("s", "time constant with which a command takes effect", high=0.5),
+    "motor/winding_lag": Kind("s", "time constant inside a servo's own loop", high=0.1),
+    "motor/rate_limit": Kind("command/s", "fastest change of the command", inf, 1e-3),
+    "motor/dead_band": Kind("command", "position error, or torque command, that does nothing"),
+    "motor/max_effort": Kind("N m", "where the motor saturates", inf, 1e-6),
+    "motor/back_emf": Kind("N m s/rad", "torque lost to speed while the motor is on"),
+    "motor/droop": Kind("s/rad", "share of `max_effort` lost per unit of speed"),
+    "motor/noise": Kind("N m", "standard deviation of a torque drawn each control step"),
+    "motor/heat_loss": Kind("1/(N m)²", "weakening per unit of recent mean square torque"),
+    "motor/heat_time": Kind("s", "time constant of heating", 30.0, 0.1),
+    "motor/curve": Kind("1", "a rotor's thrust is linear in throttle at 0, square at 1", high=1),
+    "motor/yaw_scale": Kind("1", "scale on a rotor's torque about its axis", 1.0),
+    "battery/voltage": Kind("V", "voltage now"),
+    "battery/reference": Kind("V", "voltage at which the motors have their stated strength"),
+    "battery/sensitivity": Kind("1/V", "strength gained per volt"),
+    "battery/sag": Kind("1/(N m)", "strength lost per unit of all motors' effort"),
+    **{f"base/drag_{a}": Kind("N s/m", "air drag along an axis of the base") for a in "xyz"},
+    "base/spin_drag": Kind("N m s/rad", "air drag against turning"),
+    "base/payload": Kind("kg", "carried at the centre of mass of the base, or of the last link"),
+    "base/push": Kind("m/s", "largest sudden change of velocity, every few seconds"),
+    "world/gravity": Kind("m/s²", "strength of gravity", 9.81),
+    "world/wind": Kind("m/s", "strongest gust"),
+    "floor/friction": Kind("1", "sliding friction of the ground", 1.0, 0.01),
+    "floor/softness": Kind("s", "time constant of a contact; stiffer is shorter", 0.02, 0.005),
+    "floor/restitution": Kind("1", "share of speed that a bounce keeps", high=0.9),
+    "floor/roughness": Kind("m", "height of the ground's bumps"),
+    "sensor/zero": _signed("reading", "added to the true value"),
+    "sensor/step": Kind("reading", "resolution"),
+    "sensor/noise": Kind("reading", "standard deviation"),
+    "sensor/tails": Kind("1", "1 / degrees of freedom of Student's t noise", high=0.4),
+    "sensor/drift": Kind("reading", "standard deviation of a wandering bias"),
+    "sensor/drift_time": Kind("s", "correlation time of that bias", 100.0, 0.01),
+    "sensor/warm_up": _signed("reading", "bias that builds up as the sensor warms"),
+    "sensor/delay": Kind("s", "age of a reading", high=LONGEST_DELAY),
+    "sensor/jitter": Kind("s", "largest further age, drawn each step", high=0.05),
+    "sensor/period": Kind("s", "time between fresh readings"),
+    "sensor/dropout": Kind("1", "chance that a reading repeats the last", high=1),
+    **{f"imu/tilt_{a}": _signed("rad", "misalignment of the IMU") for a in "xyz"},
+    "lidar/divergence": Kind("rad", "full width of a beam"),
+    "lidar/loss": Kind("1", "chance of no return from a black surface at full range", high=1),
+    "lidar/phantoms": Kind("1", "chance of a return from nothing", high=1),
+    "odometry/scale": Kind("1", "scale on the distance travelled", 1.0, 0.1),
+    "odometry/turn_drift": _signed("rad/m", "heading error per distance travelled"),
+}
+
+
+class Catalog:
+    """The parameters of one robot, named `GROUP/MEMBER/quantity` or `GROUP/quantity`."""
+
+    def __init__(
+        self, members: Mapping[str, Sequence[str]], stated: Mapping[str, np.ndarray]
+    ) -> None:
+        self.members = members
+        self.nominal: dict[str, np.ndarray] = {}  # by kind, one value a member
+        self.places: dict[str, tuple[str, int]] = {}  # by name: the kind and the member
+        for kind, about in KINDS.items():
+            group, quantity = kind.split("/")
+            names = [f"{group}/{m}/{quantity}" for m in members[group]] if group in members else []
+            names = names if group in members else [kind]
+            self.nominal[kind] = np.broadcast_to(stated.get(kind, about.plain), len(names))
+            self.places |= {name: (kind, k) for k, name in enumerate(names)}
+
+    def place(self, name: str) -> tuple[str, int]:
+        if name not in self.places:
+            raise unknown("parameter", name, self.places)
+        return self.places[name]
+
+    def value(self, name: str) -> float:
+        kind, member = self.place(name)
+        return float(self.nominal[kind][member])
+
+    def parameters(self, names: Sequence[str]) -> Parameters:
+        """These quantities as the model states them, with no uncertainty."""
+        kinds = [KINDS[self.place(name)[0]] for name in names]
+        return Parameters(
+            tuple(names),
+            tuple(kind.unit for kind in kinds),
+            np.array([self.value(name) for name in names]),
+            np.zeros((len(names), len(names))),
+            np.array([kind.low for kind in kinds]),
+            np.array([kind.high for kind in kinds]),
+        )
+
+
+class Values:
+    """The parameters of many simulations: for each kind, (simulations, members)."""
+
+    def __init__(self, catalog: Catalog, names: Sequence[str], count: int) -> None:
+        self._catalog, self._count = catalog, count
+        self._arrays: dict[str, np.ndarray] = {}
+        pairs: dict[str, list[tuple[int, int]]] = {}
+        for column, name in enumerate(names):
+            kind, member = catalog.place(name)
+            pairs.setdefault(kind, []).append((column, member))
+        self._columns = {kind: np.array(found).T for kind, found in pairs.items()}
+
+    def __getitem__(self, kind: str) -> np.ndarray:
+        if kind not in self._arrays:
+            self._arrays[kind] = np.tile(self._catalog.nominal[kind], (self._count, 1))
+        return self._arrays[kind]
+
+    def has(self, *kinds: str) -> bool:
+        """Whether a name of any of these kinds was given. An effect with none costs nothing."""
+        return any(kind in self._columns for kind in kinds)
+
+    def write(self, rows: np.ndarray, ids: np.ndarray) -> None:
+        for kind, (columns, members) in self._columns.items():
+            self[kind][ids[:, None], members] = rows[:, columns]

@@ -1,0 +1,133 @@
+"""Many copies of a robot, each with its own parameters, stepped on all cores."""
+
+import contextlib
+import copy
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch, SimulationError
+
+from realgap.core import inertia, rotation
+from realgap.core.program import Op
+from realgap.sim.catalog import Values
+from realgap.sim.drive import Drive
+from realgap.sim.rig import Rig, inertial_fields
+
+INERTIAL = tuple(f"body/{quantity}" for quantity in inertia.QUANTITIES)
+SHIFT = tuple(f"body/shift_{axis}" for axis in "xyz")
+DRAG = tuple(f"base/drag_{axis}" for axis in "xyz")
+RUNAWAY = 1e3  # rad/s or m/s: no robot, only a diverged simulation, moves this fast
+
+# A diverged copy is found and counted here. MuJoCo would also print it, and litter a log file.
+_logging = mujoco.MjLogConfig.get()
+_logging.logto_console = _logging.logto_file = False
+_logging.set()
+
+
+class Physics:
+    """True state and parameters. Fitting and training both advance it the same way.
+
+    `names` are the parameters that will be set. The rest keep the model's values.
+    """
+
+    def __init__(
+        self, rig: Rig, names: Sequence[str], count: int, residual: Sequence[Op] = ()
+    ) -> None:
+        self.rig = rig = rig.with_gaps(names)
+        self.count, self.everyone = count, np.arange(count)
+        self.values = Values(rig.catalog, names, count)
+        model = copy.copy(rig.model)
+        model.actuator_gainprm[: len(rig.dofs), 0] = 1  # The drive scales the command itself.
+        model.actuator_forcelimited[: len(rig.dofs)] = True
+        self.batch = Batch(model, count)
+        self.qpos, self.qvel = self.batch.qpos, self.batch.qvel
+        self.drive = Drive(rig, self.batch, self.values, residual)
+        self.force = np.zeros(self.qvel.shape)  # from outside, on each degree of freedom
+        self.wind = np.zeros((count, 3))  # m/s
+        self.drive.configure(self.everyone)
+
+    def set_parameters(self, rows: np.ndarray, ids: np.ndarray | None = None) -> None:
+        """Give each simulation its row of absolute values, one column a name. `ids` rise."""
+        ids = self.everyone if ids is None else ids
+        values, rig, field = self.values, self.rig, self.batch.expand
+        values.write(rows, ids)
+        each = ids[:, None]
+        if values.has(*INERTIAL, *SHIFT, "base/payload"):
+            body = np.stack([values[kind][ids] for kind in INERTIAL], axis=-1)
+            mass, centre, tensor = inertia.unpack(body)
+            centre += np.stack([values[kind][ids] for kind in SHIFT], axis=-1)
+            mass[:, 0 if rig.robot.floating else -1] += values["base/payload"][ids, 0]
+            for name, value in inertial_fields(mass, centre, tensor).items():
+                field(name)[each, rig.bodies] = value
+        if values.has("body/length"):
+            stated = rig.model.body_pos[rig.bodies]
+            field("body_pos")[each, rig.bodies] = stated * values["body/length"][ids, :, None]
+        if values.has("joint/armature"):
+            field("dof_armature")[each, rig.dofs] = values["joint/armature"][ids]
+        field("dof_frictionloss")[each, rig.dofs] = values["joint/friction"][ids]
+        if values.has("joint/overtravel"):
+            further = values["joint/overtravel"][ids, :, None] * [-1, 1]
+            field("jnt_range")[each, rig.joint_ids] = rig.model.jnt_range[rig.joint_ids] + further
+        if values.has("world/gravity"):
+            down = rig.model.opt.gravity / max(rig.catalog.value("world/gravity"), 1e-9)
+            field("opt.gravity")[ids] = down * values["world/gravity"][ids]
+        if values.has("base/spin_drag") and rig.robot.floating:
+            field("dof_damping")[ids, 3:6] = values["base/spin_drag"][ids]
+        self.drive.configure(ids)
+        if values.has(*INERTIAL, *SHIFT, "base/payload", "body/length", "joint/armature"):
+            with contextlib.suppress(SimulationError):  # `diverged` finds that copy later.
+                self.batch.set_const(ids)
+
+    def place(
+        self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, command: np.ndarray
+    ) -> None:
+        """Start these simulations afresh, as if `command` had been held for a long time."""
+        self.rig.follow(qpos, qvel)
+        self.batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        self.qpos[ids], self.qvel[ids], self.force[ids] = qpos, qvel, 0
+        self.drive.reset(ids, command)
+        with contextlib.suppress(SimulationError):
+            self.batch.forward(ids, stage=mujoco.mjtStage.mjSTAGE_VEL)
+
+    def advance(self, commands: Sequence[np.ndarray]) -> None:
+        """One substep for each (simulations, actuators) array of commands."""
+        drive, batch = self.drive, self.batch
+        force = self.force + self._drag() if self.values.has(*DRAG) else self.force
+        batch.qfrc_applied = force
+        if len(commands) > 1 and not drive.reactive:
+            control = np.stack([drive.control(drive.aim(c)) for c in commands], axis=1)
+            with contextlib.suppress(SimulationError):
+                batch.rollout(len(commands), control, record=())
+            return
+        for command in commands:
+            target = drive.aim(command)
+            if drive.reactive:
+                batch.ctrl, further = drive.react(target)
+                batch.qfrc_applied = force + further
+            else:
+                batch.ctrl = drive.control(target)
+            with contextlib.suppress(SimulationError):
+                batch.step()
+
+    @property
+    def position(self) -> np.ndarray:
+        """(simulations, joints): the true position of each encoder's shaft."""
+        position = self.qpos[:, self.rig.qpos]
+        return position + self.drive.twist() if self.rig.loose else position
+
+    @property
+    def velocity(self) -> np.ndarray:
+        return self.qvel[:, self.rig.dofs]
+
+    def diverged(self) -> np.ndarray:
+        """Which simulations have blown up since they were placed."""
+        warned = self.batch.warning.reshape(self.count, -1).any(axis=1) | (self.batch.status != 0)
+        return warned | ~np.all(np.abs(self.qvel) < RUNAWAY, axis=1)
+
+    def _drag(self) -> np.ndarray:
+        force, quat = np.zeros(self.qvel.shape), self.qpos[:, 3:7]
+        airspeed = rotation.unrotate(quat, self.qvel[:, :3] - self.wind)
+        drag = np.concatenate([self.values[kind] for kind in DRAG], axis=1)
+        force[:, :3] = rotation.rotate(quat, -drag * airspeed)
+        return force

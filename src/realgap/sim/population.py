@@ -1,0 +1,85 @@
+"""The robots to train or test on: what the logs left unknown, and what really varies."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from realgap.core import inertia
+from realgap.core.errors import unknown
+from realgap.core.parameters import NOTHING, Parameters
+from realgap.sim.catalog import Catalog
+from realgap.sim.variation import Spread
+
+POOL = 512  # draws from a fit are made this many at a time
+
+
+class Population:
+    """Draws rows of values for `names`.
+
+    Each row is a draw from `fitted`, changed by spreads whose keys are patterns of names. The
+    `assumed` ones stand in for what the fit lacks. The `varied` ones apply on top of it. The
+    user's `chosen` ones replace both, and must match something.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        fitted: Parameters = NOTHING,
+        assumed: Mapping[str, Spread] = {},
+        varied: Mapping[str, Spread] = {},
+        chosen: Mapping[str, Spread] = {},
+    ) -> None:
+        def matches(pattern: str) -> list[str]:
+            return [name for name in catalog.places if fnmatchcase(name, pattern)]
+
+        rule = {n: (p, s) for p, s in varied.items() for n in matches(p)}
+        for pattern, spread in assumed.items():
+            rule |= {n: (pattern, spread) for n in matches(pattern) if n not in fitted.names}
+        for pattern, spread in chosen.items():
+            if not matches(pattern):
+                raise unknown("parameter", pattern, catalog.places, "[vary] in realgap.toml")
+            rule |= dict.fromkeys(matches(pattern), (pattern, spread))
+        bodies = [name.removesuffix("mass") for name in rule if name.endswith("/mass")]
+        whole = [stem + quantity for stem in bodies for quantity in inertia.QUANTITIES]
+        extra = [name for name in dict.fromkeys([*whole, *rule]) if name not in fitted.names]
+        self.fitted, self.stated = fitted, fitted + catalog.parameters(extra)
+        self.names = self.stated.names
+        groups: dict[tuple[str, Spread], list[int]] = {}
+        for name, key in rule.items():
+            groups.setdefault(key, []).append(self.names.index(name))
+        self.patterns = [pattern for pattern, _ in groups]
+        self.spreads = [spread for _, spread in groups]
+        self._columns = [np.array(columns) for columns in groups.values()]
+        self.widths = np.ones(len(groups))  # of each spread, as a share of what was asked
+        self._pool = np.zeros((0, len(fitted)))
+        self._pool_rng: np.random.Generator | None = None
+
+    def sample(
+        self, rng: np.random.Generator, count: int, edge: np.ndarray | None = None
+    ) -> np.ndarray:
+        """(count, names). Row `i` takes spread number `edge[i]` at one of its two ends."""
+        rows = np.tile(self.stated.mean, (count, 1))
+        rows[:, : len(self.fitted)] = self._from_fit(rng, count)
+        bodies = self.stated.bodies
+        mass = rows[:, bodies[:, 0]]
+        for k, (spread, columns) in enumerate(zip(self.spreads, self._columns, strict=True)):
+            shape = (count, 1 if spread.shared else len(columns))
+            place = rng.standard_normal(shape) if spread.normal else rng.uniform(-1, 1, shape)
+            if edge is not None:
+                place[edge == k] = np.sign(place[edge == k]) * (2 if spread.normal else 1)
+            draw = spread.at(place * self.widths[k])
+            before = {"set": 0, "add": rows[:, columns]}.get(spread.how)
+            rows[:, columns] = rows[:, columns] * draw if before is None else before + draw
+        rows = np.clip(rows, self.stated.low, self.stated.high)
+        # A heavier body is a denser one: it keeps its centre of mass and its shape.
+        rows[:, bodies[:, 1:]] *= (rows[:, bodies[:, 0]] / mass)[..., None]
+        return rows
+
+    def _from_fit(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        if not len(self.fitted):
+            return np.zeros((count, 0))
+        if rng is not self._pool_rng or len(self._pool) < count:
+            self._pool, self._pool_rng = self.fitted.sample(rng, max(POOL, count)), rng
+        rows, self._pool = self._pool[:count], self._pool[count:]
+        return rows

@@ -1,0 +1,187 @@
+"""A robot compiled for simulation, and where each of its parts is in MuJoCo's arrays."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import mujoco
+import numpy as np
+
+from realgap.core import inertia
+from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT
+from realgap.core.robot import Robot
+from realgap.sim.catalog import Catalog
+
+Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
+ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
+GAP_KINDS = ("/backlash", "/compliance")
+
+
+def default_timestep(robot: Robot) -> float:
+    """s. Under pure torque nothing pulls an error back, so those robots get finer steps."""
+    swings = not robot.floating and any(a.mode == "torque" for a in robot.driven or robot.actuators)
+    return robot.period / math.ceil(robot.period / (0.0025 if swings else 0.005) - 1e-9)
+
+
+class Rig:
+    """The compiled model. A joint in `loose` gets a second hinge, for backlash and twist.
+
+    Without a scene nothing collides: logs are taken to be recorded in free space.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        timestep: float | None = None,
+        scene: Scene | None = None,
+        loose: Sequence[str] = (),
+    ) -> None:
+        self.robot, self.scene, self.loose = robot, scene, tuple(loose)
+        self.timestep = timestep or default_timestep(robot)
+        self.spec = mujoco.MjSpec.from_string(robot.mjcf, assets=dict(robot.assets))
+        drawn = self.spec.compile()
+        self._prepare(drawn)
+        self.model = model = self.spec.compile()
+        for frames in (model.body_sameframe, model.geom_sameframe, model.site_sameframe):
+            frames[:] = 0  # These shortcuts would ignore a changed centre of mass.
+
+        joints = [model.joint(joint.name) for joint in robot.joints]
+        self.joint_ids = np.array([joint.id for joint in joints], int)
+        self.qpos, self.dofs = model.jnt_qposadr[self.joint_ids], model.jnt_dofadr[self.joint_ids]
+        gaps = np.array([model.joint(f"{name}/gap").id for name in loose], int)
+        self.gap_qpos, self.gap_dofs = model.jnt_qposadr[gaps], model.jnt_dofadr[gaps]
+        self.gap_joints = np.array([joints.index(model.joint(name)) for name in loose], int)
+        self.home = model.qpos0.copy()
+        for k in range(drawn.njnt):
+            start, own = drawn.jnt_qposadr[k], model.joint(drawn.joint(k).name)
+            pose = drawn.key("home").qpos[start : start + len(own.qpos0)]
+            self.home[own.qposadr[0] :][: len(pose)] = pose
+        self.bodies = np.flatnonzero(model.body_jntnum > 0)
+        self._body_inertias = self._lump()
+
+    def with_gaps(self, names: Sequence[str]) -> "Rig":
+        """A rig that can simulate these parameters."""
+        stems = {name.rpartition("/")[0] for name in names if name.endswith(GAP_KINDS)}
+        loose = tuple(j.name for j in self.robot.joints if f"joint/{j.name}" in stems)
+        return self if loose == self.loose else Rig(self.robot, self.timestep, self.scene, loose)
+
+    def mode(self, *modes: str) -> np.ndarray:
+        """Which actuators have one of these modes."""
+        return np.array([actuator.mode in modes for actuator in self.robot.actuators], bool)
+
+    @cached_property
+    def channels(self) -> tuple[str, ...]:
+        """Everything that the simulator can measure. "lidar" stands for all its beams."""
+        joints = [f"{j.name}.{q}" for q in ("position", "velocity") for j in self.robot.joints]
+        base = (*GYRO, *ACCEL, *IMU_QUAT, *BASE_POSITION, *BASE_QUAT, *ODOMETRY, "lidar")
+        return (*joints, *(base if self.robot.floating else ()))
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        model, robot = self.model, self.robot
+        members = {
+            "body": [model.body(body).name for body in self.bodies],
+            "joint": [joint.name for joint in robot.joints],
+            "motor": [actuator.name for actuator in robot.actuators],
+            "sensor": self.channels,
+        }
+        efforts = np.array([actuator.max_effort for actuator in robot.actuators])
+        stated = {
+            **{f"body/{q}": self._body_inertias[:, k] for k, q in enumerate(inertia.QUANTITIES)},
+            "joint/armature": model.dof_armature[self.dofs],
+            "joint/friction": model.dof_frictionloss[self.dofs],
+            "joint/damping": model.dof_damping[self.dofs],
+            # A torque command is limited by the policy, and a logged one is applied as logged.
+            "motor/max_effort": np.where(self.mode("position", "velocity"), efforts, np.inf),
+            "world/gravity": np.linalg.norm(model.opt.gravity),
+        }
+        return Catalog(members, stated)
+
+    @cached_property
+    def inertias(self) -> np.ndarray:
+        """The diagonal of the mass matrix at home, one entry a degree of freedom."""
+        data = mujoco.MjData(self.model)
+        data.qpos = self.home
+        mujoco.mj_forward(self.model, data)
+        return data.M[self.model.M_rowadr + self.model.M_rownnz - 1]
+
+    def follow(self, qpos: np.ndarray, qvel: np.ndarray) -> None:
+        """Put mimic joints where their leaders say, in (rows, nq) and (rows, nv)."""
+        model = self.model
+        for k in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & model.eq_active0):
+            if model.eq_obj2id[k] >= 0:
+                pair = [model.eq_obj1id[k], model.eq_obj2id[k]]
+                (own, leader), (own_dof, leader_dof) = (
+                    model.jnt_qposadr[pair],
+                    model.jnt_dofadr[pair],
+                )
+                curve = np.polynomial.Polynomial(model.eq_data[k, :5])
+                travel = qpos[:, leader] - model.qpos0[leader]
+                qpos[:, own] = model.qpos0[own] + curve(travel)
+                qvel[:, own_dof] = curve.deriv()(travel) * qvel[:, leader_dof]
+
+    def _prepare(self, drawn: mujoco.MjModel) -> None:
+        spec, off = self.spec, mujoco.mjtDisableBit
+        spec.option.timestep = self.timestep
+        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        spec.option.disableflags |= off.mjDSBL_ISLAND | off.mjDSBL_SENSOR
+        for leftover in [*spec.keys, *spec.sensors]:
+            spec.delete(leftover)
+        for name in self.loose:
+            joint, dof = spec.joint(name), drawn.joint(name).dofadr[0]
+            gap = joint.parent.add_joint(name=f"{name}/gap", type=joint.type, axis=joint.axis)
+            gap.pos, gap.limited = joint.pos, mujoco.mjtLimited.mjLIMITED_FALSE
+            gap.frictionloss, gap.damping[:], gap.stiffness[:] = 0, 0, 0
+            gap.armature = 0.01 * drawn.dof_M0[dof]  # keeps two hinges on one axis distinct
+        for joint in spec.joints:
+            # With MuJoCo's default softness, dry friction creeps instead of holding.
+            joint.solref_friction = [2 * self.timestep, 1]
+            joint.solimp_friction = [0.999, 0.999, 0.001, 0.5, 2]
+        for body in spec.bodies[1:]:
+            body.simple = False
+        if self.scene:
+            self.scene(spec)
+        else:
+            spec.option.disableflags |= off.mjDSBL_CONTACT
+        spec.compiler.fusestatic = True
+
+    def _lump(self) -> np.ndarray:
+        """Move the inertia of welded parts into the body that carries them: (bodies, 10)."""
+        model, data = self.model, mujoco.MjData(self.model)
+        mujoco.mj_kinematics(model, data)
+        lumps = np.zeros((len(self.bodies), 10))
+        for row, body in enumerate(self.bodies):
+            frame = data.xmat[body].reshape(3, 3)
+            for part in np.flatnonzero(model.body_weldid == body):
+                axes = frame.T @ data.ximat[part].reshape(3, 3)
+                centre = frame.T @ (data.xipos[part] - data.xpos[body])
+                tensor = axes @ np.diag(model.body_inertia[part]) @ axes.T
+                lumps[row] += inertia.pack(model.body_mass[part], centre, tensor)
+                model.body_mass[part], model.body_inertia[part] = 0, 0
+        lumps[:, 0] = np.maximum(lumps[:, 0], 1e-9)
+        for field, value in inertial_fields(*inertia.unpack(lumps)).items():
+            getattr(model, field)[self.bodies] = value
+        mujoco.mj_setConst(model, data)
+        return lumps
+
+
+def inertial_fields(
+    mass: np.ndarray, centre: np.ndarray, tensor: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The fields of a MuJoCo model that hold these masses, centres and inertias about them."""
+    moments, axes = np.linalg.eigh(tensor)
+    axes *= np.sign(np.linalg.det(axes))[..., None, None]
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = np.moveaxis(axes, (-2, -1), (0, 1))
+    # Each row is the quaternion times one of its own elements. The longest is the most exact.
+    rows = np.array(
+        [
+            [1 + xx + yy + zz, zy - yz, xz - zx, yx - xy],
+            [zy - yz, 1 + xx - yy - zz, xy + yx, xz + zx],
+            [xz - zx, xy + yx, 1 - xx + yy - zz, yz + zy],
+            [yx - xy, xz + zx, yz + zy, 1 - xx - yy + zz],
+        ]
+    )
+    longest = np.argmax(np.sum(rows**2, axis=1), axis=0)
+    quat = np.moveaxis(np.take_along_axis(rows, longest[None, None], axis=0)[0], 0, -1)
+    quat = quat / np.linalg.norm(quat, axis=-1, keepdims=True)
+    return {"body_mass": mass, "body_ipos": centre, "body_inertia": moments, "body_iquat": quat}

@@ -1,0 +1,111 @@
+"""A batch of robots as a policy meets them: commands in, noisy readings out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from realgap.core import rotation
+from realgap.core.errors import InputError, unknown
+from realgap.core.program import Op
+from realgap.sim.physics import Physics
+from realgap.sim.rig import Rig
+from realgap.sim.sensors import Sensors
+
+
+class Simulator(Physics):
+    """A `Plant` that also has true state and parameters."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        names: Sequence[str],
+        count: int,
+        channels: Sequence[str],
+        seed: int | np.random.Generator = 0,
+        residual: Sequence[Op] = (),
+    ) -> None:
+        super().__init__(rig, names, count, residual)
+        rig, robot = self.rig, rig.robot
+        self.rng = np.random.default_rng(seed)
+        self.channels = tuple(channels)
+        self.commands = tuple(f"{actuator.name}.command" for actuator in robot.driven)
+        self.substeps = round(robot.period / rig.timestep)
+        if abs(self.substeps * rig.timestep - robot.period) > 1e-9:
+            raise InputError(
+                f"The control period, {robot.period:g} s, is no whole number of time steps of "
+                f"{rig.timestep:g} s. Change `rate` or `timestep` in realgap.toml."
+            )
+        for channel in set(channels).difference(rig.channels):
+            raise unknown("channel", channel, rig.channels)
+        self._columns = [rig.channels.index(channel) for channel in channels]
+        self.sensors = Sensors(self.values, self._columns, count, robot.period)
+        self.driven = np.array([not actuator.passive for actuator in robot.actuators], bool)
+        self.drive.enabled[:] = self.driven
+        self.drive.tune()
+        self._command = np.zeros((count, len(robot.actuators)))
+        self._base_speed, self._felt = np.zeros((2, count, 3))
+        self._odometry = np.zeros((count, 3))
+
+    def reset(self) -> None:
+        """Every robot at rest at home."""
+        self.start(self.everyone, np.tile(self.rig.home, (self.count, 1)), 0 * self.qvel)
+
+    def start(
+        self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, command: np.ndarray | None = None
+    ) -> None:
+        """Put these robots in a state. Until told otherwise, servos hold it and the rest are off."""
+        held = np.zeros((len(ids), len(self.driven)))
+        held[:, self.drive.joints] = qpos[:, self.rig.qpos]
+        held *= self.drive.servo
+        if command is not None:
+            held[:, self.driven] = command
+        self._command[ids] = held
+        self.place(ids, qpos, qvel, held)
+        if self.rig.robot.floating:
+            self._base_speed[ids], self._felt[ids], self._odometry[ids] = qvel[:, :3], 0, 0
+        self.sensors.reset(ids, self._truth(ids), self.rng)
+
+    def apply(self, command: np.ndarray) -> None:
+        self._command[:, self.driven] = command
+        if self.values.has("motor/noise"):
+            size = (self.values["motor/noise"] * self.driven)[:, self.drive.joints]
+            self.force[:, self.rig.dofs] = size * self.rng.standard_normal(size.shape)
+        self.advance([self._command] * self.substeps)
+        if self.rig.robot.floating:
+            self._follow_base()
+        self.sensors.update(self._truth(slice(None)), self.rng)
+
+    def read(self) -> np.ndarray:
+        return self.sensors.readings
+
+    def close(self) -> None:
+        """Nothing needs letting go."""
+
+    def _follow_base(self) -> None:
+        period, speed = self.rig.robot.period, self.qvel[:, :3].copy()
+        self._felt, self._base_speed = (speed - self._base_speed) / period, speed
+        if any(channel.startswith("odometry") for channel in self.channels):
+            forward = rotation.unrotate(self.qpos[:, 3:7], speed)[:, 0] * period
+            forward *= self.values["odometry/scale"][:, 0]
+            turn = self.qvel[:, 5] * period + self.values["odometry/turn_drift"][:, 0] * abs(
+                forward
+            )
+            heading = self._odometry[:, 2] + turn / 2
+            self._odometry += np.stack(
+                [forward * np.cos(heading), forward * np.sin(heading), turn], 1
+            )
+
+    def _truth(self, ids: np.ndarray | slice) -> np.ndarray:
+        parts = [self.position[ids], self.velocity[ids]]
+        if self.rig.robot.floating:
+            qpos, values = self.qpos[ids], self.values
+            spin, quat = self.qvel[ids, 3:6], qpos[:, 3:7]
+            if values.has(*(f"imu/tilt_{axis}" for axis in "xyz")):
+                tilt = np.concatenate([values[f"imu/tilt_{axis}"][ids] for axis in "xyz"], axis=1)
+                mount = rotation.from_vector(tilt)
+                spin, quat = rotation.unrotate(mount, spin), rotation.multiply(quat, mount)
+            felt = self._felt[ids] + values["world/gravity"][ids] * [0, 0, 1]
+            if "imu.accel_x" in self.channels:
+                felt = rotation.unrotate(quat, felt)
+            parts += [spin, felt, quat, qpos[:, :3], quat, self._odometry[ids]]
+        return np.concatenate(parts, axis=1)[:, self._columns]
