@@ -1,0 +1,68 @@
+"""What identification found, and its stored form."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from realgap.core.files import read_json, write_json
+from realgap.core.parameters import Parameters
+from realgap.core.program import Op
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What one effect bought: mean absolute errors on the data set aside, in rad or m."""
+
+    effect: str
+    before: float
+    after: float
+    kept: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A distribution over robots that explain the logs."""
+
+    parameters: Parameters  # best values and their uncertainty
+    prior: Parameters  # the same quantities before the logs were used
+    training: Parameters  # widened until it covers the data set aside
+    widening: float  # by how many times, where the prior leaves room
+    coverage: float  # the share of the samples set aside that `training` covers
+    residual: tuple[Op, ...]  # from "state" to "force"; empty unless it helped
+    observer: dict[str, float]
+    timestep: float  # s; the fitted values suit this step
+    channels: tuple[str, ...]  # that the logs measure
+    # Mean absolute errors on the data set aside, in rad or m: "model", "fit" and "black_box".
+    errors: dict[str, float]
+    trials: tuple[Trial, ...]
+    # A 90% band reaches `band_scale` times (the spread of `training` + `band_floor`).
+    band_scale: float
+    band_floor: np.ndarray  # (samples, freedoms)
+    at_bound: tuple[str, ...]
+    inseparable: tuple[dict[str, float], ...]  # each a change that the logs would not show
+    examples: dict[str, Any] = field(default_factory=dict)  # windows set aside, for the report
+
+    def save(self, path: Path) -> None:
+        content = vars(self) | {
+            **{name: getattr(self, name).to_dict() for name in _DISTRIBUTIONS},
+            "residual": [step.to_dict() for step in self.residual],
+            "trials": [vars(trial) for trial in self.trials],
+        }
+        write_json(path, content, FORMAT_VERSION)
+
+    @staticmethod
+    def load(path: Path) -> "Fit":
+        content = read_json(Path(path), FORMAT_VERSION)
+        content |= {name: Parameters.from_dict(content[name]) for name in _DISTRIBUTIONS}
+        content |= {name: tuple(content[name]) for name in ("channels", "at_bound", "inseparable")}
+        content["residual"] = tuple(map(Op.from_dict, content["residual"]))
+        content["trials"] = tuple(Trial(**trial) for trial in content["trials"])
+        content["band_floor"] = np.array(content["band_floor"])
+        return Fit(**content)
+
+
+_DISTRIBUTIONS = ("parameters", "prior", "training")

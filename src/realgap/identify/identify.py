@@ -1,0 +1,225 @@
+"""From logs to a fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from realgap.core.log import Log
+from realgap.core.parameters import Parameters
+from realgap.core.progress import Progress, silent
+from realgap.core.robot import Robot
+from realgap.identify import residual, uncertainty
+from realgap.identify.black_box import black_box_error
+from realgap.identify.effects import EFFECTS, Priors
+from realgap.identify.fit import Fit
+from realgap.identify.replay import OBSERVER, Replay
+from realgap.identify.selection import Selection, mean_error
+from realgap.identify.sensing import sensor_values
+from realgap.identify.settings import Effect, IdentifySettings
+from realgap.identify.slopes import Slopes
+from realgap.identify.solver import Solver
+from realgap.identify.windows import SPACING, Windows, pose_channels, tile
+from realgap.sim.rig import Rig
+
+MOST_WINDOWS = 1000  # cut from the logs, however long they are
+DRAFT_TIMESTEP = 0.005  # s: effects are chosen at this step, then refitted at the true one
+DRAWS = 19  # The lowest and highest of 19 draws bound 90% of further ones.
+
+
+@threadpool_limits.wrap(limits=1)  # The algebra is small, and its threads would fight MuJoCo's.
+def identify(
+    robot: Robot,
+    logs: Sequence[Log],
+    settings: IdentifySettings | None = None,
+    timestep: float | None = None,
+    progress: Progress = silent,
+) -> Fit:
+    """Fit the simulator to the logs. A quarter of them is set aside to choose and to calibrate."""
+    settings = settings or IdentifySettings()
+    rig = Rig(robot, timestep)
+    draft = Rig(robot, DRAFT_TIMESTEP) if not timestep and rig.timestep < DRAFT_TIMESTEP else rig
+    progress("identify", 0.0, "global start")
+    windows = tile(draft, logs, MOST_WINDOWS)
+    priors = Priors(draft, windows)
+    fitted, aside = _split(windows, settings.windows)
+    selection = Selection(draft, priors.rigid_body(), fitted, aside, settings)
+    progress("identify", 0.1, "rigid bodies")
+    selection.refine(fitted.at_most(30), rounds=10, enough=0.01)
+    selection.refine(fitted, rounds=6)
+    wanted = get_args(Effect) if settings.effects is None else settings.effects
+    _choose_effects(selection, priors, wanted, progress)
+    black_box = black_box_error(*_split(windows, MOST_WINDOWS, dense=True), robot.floating)
+
+    progress("identify", 0.8, "uncertainty")
+    if draft is not rig:
+        windows = tile(rig, logs, MOST_WINDOWS)
+        fitted, aside = _split(windows, settings.windows)
+        selection.rig, selection.fitted, selection.aside = rig, fitted, aside
+    solver = selection.refine(fitted, rounds=2)
+    observer = _choose_observer(selection, priors, "slow_force" in wanted)
+    so_far = uncertainty.posterior(solver, selection.estimate.values, selection.rivals)
+    best = _physical(so_far)
+    replay = Replay(rig, (*best.names, *observer), selection.residual)
+    rates, rng = list(observer.values()), np.random.default_rng(settings.seed)
+
+    def errors_of(rows: np.ndarray) -> np.ndarray:
+        return replay.errors(np.column_stack([rows, np.tile(rates, (len(rows), 1))]), aside)
+
+    def errors_of_draws(widening: float) -> np.ndarray:
+        return errors_of(_training(so_far, solver.prior, widening).sample(rng, DRAWS))
+
+    errors = errors_of(best.mean[None])[0]
+    unfitted = Replay(rig, ()).errors(np.zeros((1, 0)), aside)[0]
+    widening, coverage, band_scale, band_floor = uncertainty.calibrate(errors_of_draws, errors)
+
+    progress("identify", 0.9, "all the data")
+    solver = selection.refine(windows.at_most(settings.windows * 3 // 2), rounds=3)
+    final = uncertainty.posterior(solver, selection.estimate.values, selection.rivals)
+    parameters, prior = _physical(final), _physical(solver.prior)
+    sensors = sensor_values(robot, logs)
+    measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
+    training = _training(final, solver.prior, widening) + measured
+    if "battery/reference" in parameters.names:
+        volts = rig.catalog.parameters(["battery/voltage"])
+        mean, variance = np.nanmean(windows.voltage), np.nanvar(windows.voltage)
+        training += replace(volts, mean=np.array([mean]), covariance=np.array([[variance]]))
+    progress("identify", 1.0, f"{1000 * np.nanmean(np.abs(errors)):.1f} mrad")
+    return Fit(
+        parameters=parameters + measured,
+        prior=prior + measured,
+        training=training,
+        widening=widening,
+        coverage=coverage,
+        residual=selection.residual,
+        observer=observer,
+        timestep=rig.timestep,
+        channels=tuple(c for c in rig.channels if any(log.has(c) for log in logs)),
+        errors={
+            "model": float(np.nanmean(np.abs(unfitted))),
+            "fit": float(np.nanmean(np.abs(errors))),
+            "black_box": black_box,
+        },
+        trials=tuple(selection.trials),
+        band_scale=band_scale,
+        band_floor=band_floor,
+        at_bound=uncertainty.at_bound(parameters),
+        inseparable=uncertainty.inseparable(parameters, prior),
+        examples=_examples(robot, logs, aside, unfitted, errors),
+    )
+
+
+def _split(windows: Windows, most: int, dense: bool = False) -> tuple[Windows, Windows]:
+    """Those to fit, and those set aside: one block of every four, in no fixed rhythm."""
+    _, block = np.unique(windows.block, return_inverse=True)
+    if block.max() < 3:
+        block = np.arange(len(windows)) * 4 // len(windows)
+    aside = block % 4 == (block // 4 * 0.618 % 1 * 4 + 2).astype(int) % 4
+    if dense:
+        return windows[~aside], windows[aside].at_most(most)
+    return windows[~aside].at_most(most), windows[aside].at_most(most)
+
+
+def _choose_effects(
+    selection: Selection, priors: Priors, wanted: Sequence[str], progress: Progress
+) -> None:
+    names = [name for name in EFFECTS if name in wanted]
+    errors: dict[str, float] = {}  # of the model to which each rejected effect was added
+    for k, name in enumerate(names):
+        progress("identify", 0.2 + 0.45 * k / len(names), name.replace("_", " "))
+        if not selection.attempt(name, EFFECTS[name](priors, selection.estimate.parameters)):
+            errors[name] = selection.error
+    for name, error in errors.items():  # A large error can hide a small effect.
+        if selection.error < 0.7 * error:
+            selection.attempt(name, EFFECTS[name](priors, selection.estimate.parameters))
+
+    if not priors.seen.any() or not {"cogging", "residual_network"}.intersection(wanted):
+        return
+    progress("identify", 0.7, "cogging and residual network")
+
+    def respond() -> residual.Response:
+        values = selection.estimate.values
+        return residual.Response.of(selection.replay, values, selection.fitted, priors.torque)
+
+    response, robot = respond(), selection.rig.robot
+    hinges = priors.seen & [joint.unit == "rad" for joint in robot.joints]
+    if "cogging" in wanted:
+        cycles = residual.cogging_cycles(response, hinges)
+        if selection.attempt("cogging", priors.cogging(cycles)):
+            response = respond()
+    if "residual_network" in wanted:
+        servo = selection.rig.mode("position")[: len(hinges)]
+        torque = priors.torque * priors.seen
+        networks = residual.learn_forces(response, torque, servo, selection.settings.seed)
+        replays = [replace(selection.replay, residual=network) for network in networks]
+        scores = [mean_error(r, selection.estimate.values, selection.aside) for r in replays]
+        # A network extrapolates worse than physics does, so it must buy more.
+        if selection.judge("residual_network", min(scores), doubt=3):
+            selection.residual = networks[int(np.argmin(scores))]
+
+
+def _choose_observer(selection: Selection, priors: Priors, slow_force: bool) -> dict[str, float]:
+    """The observer's rates for a new run, whose own zeros are not known."""
+    found = selection.estimate.parameters
+    usual = found.only([name for name in found.names if name in OBSERVER])
+    rates = dict(zip(usual.names, usual.mean.tolist(), strict=True))
+    if not slow_force:
+        return rates
+    physical = _physical(found)
+    frozen = replace(physical, covariance=0 * physical.covariance) + usual
+    before = mean_error(replace(selection.replay, names=frozen.names), frozen.mean, selection.aside)
+    prior = frozen + priors.slow_force(found)
+    replay = replace(selection.replay, names=prior.names)
+    solver = Solver(Slopes.plain(replay, prior), selection.fitted, prior)
+    values = solver.improve(prior.mean, rounds=5)
+    if selection.judge("slow_force", mean_error(replay, values, selection.aside), before):
+        return dict(
+            zip(prior.names[len(physical) :], values[len(physical) :].tolist(), strict=True)
+        )
+    return rates
+
+
+def _physical(parameters: Parameters) -> Parameters:
+    return parameters.only([n for n in parameters.names if not n.startswith(("run/", "observer/"))])
+
+
+def _training(fit: Parameters, prior: Parameters, widening: float) -> Parameters:
+    """What the logs left unknown, widened, and what was seen to differ between runs."""
+    wide = _physical(uncertainty.widened(fit, prior, widening))
+    for k, name in enumerate(wide.names):
+        shifts = [fit[n] for n in fit.names if n.startswith("run/") and n.split("/", 2)[2] == name]
+        wide.covariance[k, k] += np.mean(np.square(shifts or [0]))
+    return wide
+
+
+def _examples(
+    robot: Robot, logs: Sequence[Log], aside: Windows, before: np.ndarray, after: np.ndarray
+) -> dict[str, Any]:
+    """Windows with a typical, a large and the largest error, in the channels that move most."""
+    joints = np.arange(len(robot.joints))
+    base = np.arange(3 * robot.floating)
+    poses, freedoms = (np.concatenate([base, joints + skip * robot.floating]) for skip in (7, 6))
+    measured = aside.future[..., poses]
+    motion = np.nansum(np.abs(np.diff(measured, axis=1)), axis=1)
+    shown = np.sort(np.argsort(-motion.sum(axis=0))[: min(4, np.sum(motion.sum(axis=0) > 0))])
+    lively = np.flatnonzero(motion.sum(axis=1) >= np.median(motion.sum(axis=1)))
+    ranked = lively[np.argsort(np.nansum(np.abs(after[lively]), axis=(1, 2)))]
+    picks = ranked[(np.array([0.25, 0.5, 0.75, 1.0]) * (len(ranked) - 1)).astype(int)]
+
+    def listed(offset: np.ndarray) -> list:
+        curves = (measured + offset[..., freedoms])[picks][..., shown].round(5)
+        return np.where(np.isfinite(curves), curves, None).tolist()  # type: ignore[call-overload]
+
+    return {
+        "titles": [
+            f"{logs[aside.run[w]].name}, {aside.cut[w] - logs[aside.run[w]].time[0]:.1f} s"
+            for w in picks
+        ],
+        "channels": [pose_channels(robot)[k] for k in poses[shown]],
+        "spacing": SPACING,
+        "measured": listed(0 * after),
+        "model": listed(before),
+        "fit": listed(after),
+    }

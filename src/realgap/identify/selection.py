@@ -1,0 +1,90 @@
+"""Grow a model one effect at a time, keeping only what helps on data set aside."""
+
+import numpy as np
+
+from realgap.core.parameters import Parameters
+from realgap.core.program import Op
+from realgap.identify import start
+from realgap.identify.effects import tied
+from realgap.identify.fit import Trial
+from realgap.identify.replay import Replay
+from realgap.identify.settings import IdentifySettings
+from realgap.identify.slopes import Slopes
+from realgap.identify.solver import Estimate, Solver, recentred
+from realgap.identify.windows import Windows
+from realgap.sim.rig import Rig
+
+SCALES = (0.3, 0.55, 1.0, 3.0)  # on an effect's starting values, since its slope may mislead
+
+
+class Selection:
+    """The best model so far. It sees `aside` only to score."""
+
+    def __init__(
+        self,
+        rig: Rig,
+        prior: Parameters,
+        fitted: Windows,
+        aside: Windows,
+        settings: IdentifySettings,
+    ) -> None:
+        self.rig, self.fitted, self.aside, self.settings = rig, fitted, aside, settings
+        self.trials: list[Trial] = []
+        self.rivals: list[np.ndarray] = []  # how rejected effects moved the other parameters
+        self.residual: tuple[Op, ...] = ()
+        prior = self._tied(prior)
+        replay, few = Replay(rig, prior.names), fitted.at_most(12)
+        values = start.search(replay, prior, few, settings.seed)
+        scales = ("/gain", "/kd_scale", "/max_effort")
+        self.estimate = recentred(Estimate(prior, values), scales, prior.std >= prior.mean / 2)
+        self.slopes = Slopes.of(replay, self.estimate.prior, values, few)
+
+    @property
+    def replay(self) -> Replay:
+        return Replay(self.rig, self.estimate.prior.names, self.residual)
+
+    def refine(self, windows: Windows, rounds: int, enough: float = 0.004) -> Solver:
+        self.slopes.replay = self.replay
+        solver = Solver(self.slopes, windows, self.estimate.prior)
+        values = solver.improve(self.estimate.values, rounds, enough=enough)
+        self.estimate = Estimate(self.estimate.prior, values)
+        self.error = mean_error(self.replay, values, self.aside)
+        return solver
+
+    def attempt(self, name: str, effect: Parameters) -> bool:
+        """Fit the model with `effect` added, and keep it if it helps."""
+        if not len(effect):
+            return False
+        known, trial = len(self.estimate.prior), self.estimate.plus(self._tied(effect))
+        replay = Replay(self.rig, trial.prior.names, self.residual)
+        slopes = self.slopes.extended(replay, trial.prior)
+        solver, values = Solver(slopes, self.fitted, trial.prior), trial.values
+        if np.any(effect.mean * effect.std) and name != "cogging":
+            rows = np.tile(values, (len(SCALES), 1))
+            rows[:, known:] *= np.where(effect.std > 0, np.array(SCALES)[:, None], 1)
+            values = solver.best(np.clip(rows, trial.prior.low, trial.prior.high))
+        values = solver.improve(values, rounds=3, fresh_from=known, enough=0.01)
+        error = mean_error(replay, values, self.aside)
+        if not self.judge(name, error):
+            if error < 1.02 * self.error:
+                self.rivals.append(values[:known] - self.estimate.values)
+            return False
+        self.estimate, self.slopes = Estimate(trial.prior, values), slopes
+        self.refine(self.fitted, rounds=4, enough=0.01)
+        self.trials[-1] = Trial(name, self.trials[-1].before, self.error, True)
+        return True
+
+    def judge(self, name: str, error: float, before: float = 0.0, doubt: float = 1.0) -> bool:
+        """Record a trial. `doubt` multiplies the gain that it must bring."""
+        before = before or self.error
+        kept = error < (1 - doubt * self.settings.least_gain) * before
+        self.trials = [trial for trial in self.trials if trial.effect != name]
+        self.trials.append(Trial(name, before, error, kept))
+        return kept
+
+    def _tied(self, prior: Parameters) -> Parameters:
+        return tied(prior, self.settings.tie, [joint.name for joint in self.rig.robot.joints])
+
+
+def mean_error(replay: Replay, values: np.ndarray, windows: Windows) -> float:
+    return float(np.nanmean(np.abs(replay.errors(values[None], windows))))

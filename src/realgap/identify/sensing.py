@@ -1,0 +1,67 @@
+"""A sensor's resolution, noise and lag, read straight from its samples."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from realgap.core.log import ACCEL, BASE_POSITION, GYRO, Log
+from realgap.core.robot import Robot
+
+MOST_SAMPLES = 50_000  # of each log; more would not change a median
+
+
+def sensor_values(robot: Robot, logs: Sequence[Log]) -> dict[str, float]:
+    """Values for the simulator's `sensor/...` parameters, where the logs show them."""
+    positions = [f"{joint.name}.position" for joint in robot.joints]
+    values = {}
+    for channel in positions + ([*GYRO, *ACCEL, *BASE_POSITION] if robot.floating else []):
+        series = [log.samples(channel)[1][:MOST_SAMPLES] for log in logs if log.has(channel)]
+        if series := [samples for samples in series if len(samples) > 20]:
+            step = _resolution(np.concatenate([np.diff(samples) for samples in series]))
+            # A fourth difference all but removes smooth motion, and scales noise by √70.
+            rough = np.concatenate([np.diff(samples, 4) for samples in series]) / math.sqrt(70)
+            values[f"sensor/{channel}/step"] = step
+            values[f"sensor/{channel}/noise"] = math.sqrt(
+                max(_spread(rough) ** 2 - step**2 / 12, 0)
+            )
+    for joint in robot.joints:
+        stem = f"sensor/{joint.name}.velocity"
+        pairs = [_against_position(log, joint.name) for log in logs]
+        if pairs := [pair for pair in pairs if pair.size]:
+            surplus, acceleration, rough = np.concatenate(pairs, axis=1)
+            lateness = -surplus @ acceleration / (acceleration @ acceleration + 1e-9)
+            values[f"{stem}/delay"] = float(np.clip(lateness, 0, 0.1))
+            values[f"{stem}/noise"] = _spread(rough)
+    return values
+
+
+def _against_position(log: Log, joint: str) -> np.ndarray:
+    """Rows of the velocity's surplus over the position's slope, its own slope, and its noise."""
+    table = log.table([f"{joint}.position", f"{joint}.velocity"])
+    rows = np.flatnonzero(np.isfinite(table).all(axis=1))[:MOST_SAMPLES]
+    time, (position, velocity) = log.time[rows], table[rows].T
+    if len(rows) < 40 or time[-1] - time[0] < 0.5:
+        return np.zeros((3, 0))
+    span = int(np.clip(0.04 / max(np.median(np.diff(time)), 1e-6), 2, len(rows) // 4))
+    travel = np.append(0, np.cumsum((velocity[1:] + velocity[:-1]) / 2 * np.diff(time)))
+    elapsed = np.maximum(time[span:] - time[:-span], 1e-6)
+    surplus, change = ((x[span:] - x[:-span]) / elapsed for x in (travel - position, velocity))
+    rough = np.resize(np.diff(velocity, 3) / math.sqrt(20), len(surplus))
+    return np.array([surplus, change, rough])
+
+
+def _resolution(changes: np.ndarray) -> float:
+    """The step of which all changes are multiples, or 0."""
+    changes = np.abs(changes[np.abs(changes) > 1e-7])
+    if len(changes) < 10:
+        return 0.0
+    step = changes.min()
+    multiples = changes[changes < 50 * step] / step
+    whole = np.abs(multiples - multiples.round()) < 0.1
+    return float(step) if len(multiples) >= 10 and whole.mean() > 0.95 else 0.0
+
+
+def _spread(values: np.ndarray) -> float:
+    """A standard deviation that ignores outliers."""
+    return float(np.percentile(np.abs(values), 68.3))

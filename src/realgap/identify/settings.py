@@ -1,0 +1,52 @@
+"""The `[identify]` table of realgap.toml."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Effect = Literal[
+    "drag",
+    "load_friction",
+    "back_emf",
+    "saturation",
+    "zero_per_run",
+    "command_offset",
+    "stiction",
+    "dead_band",
+    "winding_lag",
+    "rate_limit",
+    "torque_speed_limit",
+    "battery",
+    "heating",
+    "backlash",
+    "cogging",
+    "residual_network",
+    "slow_force",
+]
+
+
+class IdentifySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    effects: list[Effect] | None = Field(
+        default=None,
+        description="The effects to try on top of rigid bodies, friction, gain and delay. "
+        "Without it, all are tried. One is kept only if it helps on data set aside.",
+    )
+    least_gain: float = Field(
+        default=0.02,
+        ge=0,
+        lt=1,
+        description="The share of the error on data set aside that an effect must remove.",
+    )
+    tie: list[str] = Field(
+        default=[],
+        description="Patterns of like joints that share friction, gains and delay: ['*_hip'].",
+    )
+    windows: int = Field(
+        default=100,
+        ge=4,
+        le=2000,
+        description="The most half-second windows to fit. Time grows with it.",
+    )
+    seed: int = Field(default=0, ge=0, description="Of the global start and the draws.")

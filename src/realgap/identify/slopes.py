@@ -1,0 +1,146 @@
+"""How the errors change with the parameters, from as few simulations as possible.
+
+Two things save simulations. Only the combinations of inertias that move the robot are probed.
+And probes that cannot meet, because they are on separate legs or in separate logs, share one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from realgap.core.parameters import Parameters
+from realgap.identify.replay import Replay
+from realgap.identify.windows import Windows
+from realgap.sim.rig import Rig
+
+EVERY = -1  # a probe reaches every tree, or every run
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    columns: np.ndarray  # the parameters that it moves
+    direction: np.ndarray  # how far, for one unit of its coordinate
+    reader: np.ndarray  # its coordinate, per change of those parameters
+    tree: int
+    run: int = EVERY
+
+
+class Slopes:
+    """The Jacobian of the flat errors is `table @ coordinates`."""
+
+    def __init__(self, replay: Replay, prior: Parameters, probes: list[Probe]) -> None:
+        self.replay, self.prior, self.probes = replay, prior, probes
+        self.table = np.zeros((0, len(probes)), np.float32)  # (errors, probes)
+        self.coordinates = np.zeros((len(probes), len(prior)))
+        for k, probe in enumerate(probes):
+            self.coordinates[k, probe.columns] = probe.reader
+
+    @staticmethod
+    def of(replay: Replay, prior: Parameters, values: np.ndarray, windows: Windows) -> "Slopes":
+        """Find out which combinations of inertias matter in these windows."""
+        rig, inertial = replay.rig, prior.bodies.ravel()
+        trees = np.array([_tree(rig, prior.names[k]) for k in inertial])
+        blocks = [inertial[trees == tree] for tree in np.unique(trees)]
+        probes = []
+        for columns in blocks:
+            root = np.linalg.cholesky(prior.covariance[np.ix_(columns, columns)])
+            tree = _tree(rig, prior.names[columns[0]])
+            pairs = zip(root.T, np.linalg.inv(root), strict=True)
+            probes += [Probe(columns, direction, reader, tree) for direction, reader in pairs]
+        survey = Slopes(replay, prior, probes)
+        errors = replay.errors(values[None], windows)[0]
+        survey.measure(values, errors, windows)
+        size = np.nansum(np.abs(errors)) / np.isfinite(errors).sum() + 1e-4
+        kept, first = [], 0
+        for columns in blocks:
+            block = slice(first, first := first + len(columns))
+            table = survey.table[:, block].astype(float)
+            strengths, mixes = np.linalg.eigh(table.T @ table)
+            # Keep what moves the robot, over the prior's range, by 2% of today's error or more.
+            least = (0.02 * size) ** 2 * max(np.count_nonzero(table.any(axis=1)), 1)
+            least = max(min(least, 1e-5 * strengths[-1]), 1e-8 * strengths[-1], 1e-20)
+            directions = np.array([probe.direction for probe in probes[block]])
+            readers = np.array([probe.reader for probe in probes[block]])
+            for mix in mixes.T[strengths > least]:
+                kept.append(Probe(columns, mix @ directions, mix @ readers, probes[block][0].tree))
+        others = np.setdiff1d(np.arange(len(prior)), inertial)
+        return Slopes(replay, prior, kept + _plain_probes(rig, prior, others))
+
+    @staticmethod
+    def plain(replay: Replay, prior: Parameters) -> "Slopes":
+        """One probe for each parameter that is not fixed."""
+        return Slopes(replay, prior, _plain_probes(replay.rig, prior, np.arange(len(prior))))
+
+    def extended(self, replay: Replay, prior: Parameters) -> "Slopes":
+        """For a prior with further parameters at its end. The slopes so far carry over."""
+        added = _plain_probes(replay.rig, prior, np.arange(len(self.prior), len(prior)))
+        slopes = Slopes(replay, prior, self.probes + added)
+        slopes.table = np.pad(self.table, [(0, 0), (0, len(added))])
+        return slopes
+
+    def measure(
+        self, values: np.ndarray, errors: np.ndarray, windows: Windows, fresh_from: int = 0
+    ) -> None:
+        """Fill `table` by finite differences, for the parameters from `fresh_from` on."""
+        if len(self.table) != errors.size or not fresh_from:
+            self.table, fresh_from = np.zeros((errors.size, len(self.probes)), np.float32), 0
+        rows: list[np.ndarray] = []
+        sharers: list[list[Probe]] = []
+        plan = []
+        for k, probe in enumerate(self.probes):
+            if probe.columns[0] < fresh_from:
+                continue
+            apart = (r for r, others in enumerate(sharers) if all(_apart(probe, o) for o in others))
+            row = next(apart, len(rows))
+            if row == len(rows):
+                rows.append(values.copy())
+                sharers.append([])
+            step = self._step(probe, values)
+            rows[row][probe.columns] += step * probe.direction
+            sharers[row].append(probe)
+            plan.append((k, probe, row, step))
+        if not rows:
+            return
+        changes = np.nan_to_num(self.replay.errors(np.array(rows), windows) - errors)
+        changes[np.abs(changes).max(axis=(2, 3)) > 1] = 0  # diverged, or tipped the other way
+        rig = self.replay.rig
+        trees = rig.model.dof_treeid[np.concatenate([np.arange(6 * rig.robot.floating), rig.dofs])]
+        for k, probe, row, step in plan:
+            reached = ((probe.run == EVERY) | (windows.run == probe.run))[:, None, None]
+            reached = reached & ((probe.tree == EVERY) | (trees == probe.tree))
+            self.table[:, k] = (changes[row] * reached).ravel() / step
+
+    def _step(self, probe: Probe, values: np.ndarray) -> float:
+        # Large enough to see past the corners of dry friction, and small beside the value.
+        if len(probe.columns) > 1:
+            return 0.005
+        k, spread = probe.columns[0], probe.direction[0]
+        step = float(np.clip(0.02 * abs(values[k]) / spread, 0.005, 0.02))
+        return -step if values[k] + step * spread > self.prior.high[k] else step
+
+
+def _plain_probes(rig: Rig, prior: Parameters, columns: np.ndarray) -> list[Probe]:
+    probes = []
+    for k in columns[prior.std[columns] > 0]:
+        name, run = prior.names[k], EVERY
+        if name.startswith("run/"):
+            _, number, name = name.split("/", 2)
+            run = int(number)
+        spread = prior.std[k : k + 1]
+        probes.append(Probe(np.array([k]), spread, 1 / spread, _tree(rig, name), run))
+    return probes
+
+
+def _tree(rig: Rig, name: str) -> int:
+    """The one kinematic tree that a parameter can move, if there is just one."""
+    model = rig.model
+    kind, member = rig.catalog.places.get(name, ("", 0))
+    if model.neq or model.ntendon or rig.scene or name.count("/") < 2 or not kind:
+        return EVERY
+    if kind.startswith("body/"):
+        return int(model.body_treeid[rig.bodies[member]])
+    return int(model.dof_treeid[rig.dofs[member]]) if member < len(rig.dofs) else EVERY
+
+
+def _apart(a: Probe, b: Probe) -> bool:
+    return any(x != y and EVERY not in (x, y) for x, y in ((a.tree, b.tree), (a.run, b.run)))
