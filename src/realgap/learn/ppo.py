@@ -1,0 +1,234 @@
+"""Proximal policy optimisation with a critic that sees the truth.
+
+The simulator runs on the CPU, so the actor is evaluated there in NumPy, where a call costs
+microseconds. All the learning from one batch is a single compiled JAX function.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from realgap.core.program import Op, network, op, run
+from realgap.learn.settings import TrainSettings
+from realgap.tasks.environment import Environment
+
+CLIP = 0.2
+LARGEST_INPUT = 6.0  # standard deviations
+Layers = list[tuple[Any, Any]]
+OPTIMISER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-6))
+
+
+class Learner(NamedTuple):
+    """All that a checkpoint needs."""
+
+    weights: dict[str, Any]  # "actor" and "critic" layers, and the actions' "log_std"
+    optimiser: Any
+    rate: Any
+    # Running moments of the critic's input, which starts with the actor's observation.
+    seen: Any
+    mean: Any
+    variance: Any
+
+
+class Batch(NamedTuple):
+    """(steps, robots, ...)."""
+
+    inputs: np.ndarray  # the critic's, with one more step at the end
+    action: np.ndarray
+    reward: np.ndarray
+    ended: np.ndarray
+    # What the critic would have seen next in episodes that hit the time limit, and where in the
+    # flattened batch they did. Both are padded to a fixed size, so that nothing is recompiled.
+    cut_inputs: np.ndarray
+    cut_at: np.ndarray
+
+
+def begin(env: Environment, settings: TrainSettings) -> Learner:
+    rng, inputs = np.random.default_rng(settings.seed), critic_inputs(env)
+    actions = len(env.task.interface.commands)
+
+    def layers(sizes: Sequence[int], last_scale: float) -> Layers:
+        made = []
+        for k, shape in enumerate(zip(sizes, sizes[1:], strict=False)):
+            left, _, right = np.linalg.svd(rng.standard_normal(shape), full_matrices=False)
+            scale = last_scale if k == len(sizes) - 2 else max(1, shape[1] / shape[0]) ** 0.5
+            made.append((np.float32(scale * left @ right), np.zeros(shape[1], np.float32)))
+        return made
+
+    weights = {
+        "actor": layers([env.observation.shape[1], *settings.actor, actions], 0.01),
+        "critic": layers([inputs.shape[1], *settings.critic, 1], 0.1),
+        "log_std": np.full(actions, np.log(settings.exploration), np.float32),
+    }
+    moments = inputs.mean(axis=0), inputs.var(axis=0) + np.float32(0.1)
+    return Learner(weights, OPTIMISER.init(weights), np.float32(1e-3), np.float32(1), *moments)
+
+
+def critic_inputs(env: Environment) -> np.ndarray:
+    parts = [env.observation, env.task.privileged(env.state)]
+    return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def actor(learner: Learner) -> tuple[Op, ...]:
+    """The deterministic policy, with its normaliser, from "observation" to "action"."""
+    layers = jax.tree.map(np.asarray, learner.weights["actor"])
+    size = len(layers[0][0])
+    scale = 1 / np.sqrt(np.asarray(learner.variance)[:size] + 1e-6)
+    offset = -np.asarray(learner.mean)[:size] * scale
+    return (
+        op("affine", ["observation"], "scaled", scale=scale, offset=offset),
+        op("clip", ["scaled"], "normalised", low=-LARGEST_INPUT, high=LARGEST_INPUT),
+        *network(layers, "normalised", "action"),
+    )
+
+
+def mean_action(learner: Learner, observation: np.ndarray) -> np.ndarray:
+    """The same, as the learner itself computes it."""
+    size = observation.shape[1]
+    normalised = _normalise(observation, learner.mean[:size], learner.variance[:size])
+    return np.asarray(_forward(learner.weights["actor"], normalised))
+
+
+def collect(
+    env: Environment, learner: Learner, settings: TrainSettings, tally: dict[str, list]
+) -> Batch:
+    """Run the policy with its exploration noise. Adds what happened to `tally`."""
+    ops, deviation = actor(learner), np.exp(np.asarray(learner.weights["log_std"]))
+    shape = (settings.horizon, env.count)
+    noise = env.state.rng.standard_normal((*shape, len(deviation)), np.float32) * deviation
+    inputs, steps = [critic_inputs(env)], []
+    room = env.count * -(-settings.horizon // env.length)
+    cut_inputs, cut_at = np.zeros((room, inputs[0].shape[1]), np.float32), np.full(room, -1)
+    cuts = 0
+    for step in range(settings.horizon):
+        action = run(ops, {"observation": env.observation})["action"] + noise[step]
+        outcome = env.step(action)
+        ended = outcome.failed | outcome.timed_out
+        if len(cut := np.flatnonzero(outcome.timed_out)):
+            cut_inputs[cuts : cuts + len(cut)] = critic_inputs(env)[cut]
+            cut_at[cuts : cuts + len(cut)] = step * env.count + cut
+            cuts += len(cut)
+        if len(ids := np.flatnonzero(ended)):
+            tally["success"].extend(outcome.success[ids])
+            tally["failure"].extend(outcome.failed[ids])
+            tally["edge"].extend(env.edge[ids])
+            env.restart(ids)
+        for name, term in outcome.terms.items():
+            tally[f"reward/{name}"].append(term.mean())
+        tally["reward"].append(outcome.reward.mean())
+        steps.append((action, np.float32(outcome.reward), ended))
+        inputs.append(critic_inputs(env))
+    actions, rewards, endings = map(np.array, zip(*steps, strict=True))
+    return Batch(np.array(inputs), actions, rewards, endings, cut_inputs, cut_at)
+
+
+def advantages(
+    reward: jax.Array, value: jax.Array, ended: jax.Array, discount: float, trace: float
+) -> jax.Array:
+    """Generalised advantage estimation. `value` has one more step than the rest."""
+    going = discount * (1 - ended)
+    surprise = reward + going * value[1:] - value[:-1]
+
+    def back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
+        advantage = now[0] + trace * now[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(back, jnp.zeros_like(reward[0]), (surprise, going), reverse=True)[1]
+
+
+@partial(jax.jit, static_argnames=("discount", "trace", "entropy"))
+def update(
+    learner: Learner,
+    batch: Batch,
+    order: jax.Array,  # (updates, samples): the rows of each minibatch
+    mirror: tuple[jax.Array, jax.Array] | None,
+    target_kl: float,
+    discount: float,
+    trace: float,
+    entropy: float,
+) -> tuple[Learner, dict[str, jax.Array]]:
+    size = len(learner.weights["actor"][0][0])
+    normalise = partial(_normalise, mean=learner.mean, variance=learner.variance)
+    inputs = normalise(batch.inputs)
+    value = _forward(learner.weights["critic"], inputs)[..., 0]
+    # A time limit is no ending: what would have followed is added to the last reward. Rewards
+    # are scaled so that a value is an average reward, whatever the discount.
+    beyond = _forward(learner.weights["critic"], normalise(batch.cut_inputs))[:, 0]
+    reward = ((1 - discount) * batch.reward).ravel()
+    reward = reward.at[batch.cut_at].add(discount * beyond * (batch.cut_at >= 0))
+    advantage = advantages(reward.reshape(batch.reward.shape), value, batch.ended, discount, trace)
+    target, spread = (advantage + value[:-1]).ravel(), advantage.std() + 1e-8
+    advantage = (advantage - advantage.mean()).ravel() / spread
+    inputs = inputs[:-1].reshape(len(target), -1)
+    action = batch.action.reshape(len(target), -1)
+
+    def log_density(weights: dict, mean: jax.Array, action: jax.Array) -> jax.Array:
+        distance = (action - mean) * jnp.exp(-weights["log_std"])
+        return -jnp.sum(distance**2 / 2 + weights["log_std"], axis=-1)
+
+    before = log_density(
+        learner.weights, _forward(learner.weights["actor"], inputs[:, :size]), action
+    )
+    raw = batch.inputs[:-1].reshape(len(target), -1)
+
+    def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, tuple]:
+        mean = _forward(weights["actor"], inputs[rows, :size])
+        change = log_density(weights, mean, action[rows]) - before[rows]
+        ratio, gain = jnp.exp(change), advantage[rows]
+        policy = -jnp.minimum(ratio * gain, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * gain).mean()
+        error = jnp.mean((_forward(weights["critic"], inputs[rows])[:, 0] - target[rows]) ** 2)
+        # Past the limit an action has no slope, so it is nudged back inside.
+        total = policy + 0.01 * jnp.mean(jnp.maximum(jnp.abs(mean) - 1.1, 0) ** 2)
+        total += error / (4 * spread) - entropy * weights["log_std"].sum()
+        if mirror is not None:
+            some = rows[: len(rows) // 4]
+            seen = _normalise(
+                raw[some, :size] @ mirror[0], learner.mean[:size], learner.variance[:size]
+            )
+            apart = _forward(weights["actor"], seen) - mean[: len(some)] @ mirror[1]
+            total += 0.1 * jnp.mean(
+                jnp.sum((apart * jnp.exp(-learner.weights["log_std"])) ** 2, -1)
+            )
+        return total, (jnp.mean(ratio - 1 - change), error)
+
+    def descend(carry: tuple, rows: jax.Array) -> tuple[tuple, tuple]:
+        weights, optimiser = carry
+        slope, measures = jax.grad(loss, has_aux=True)(weights, rows)
+        step, optimiser = OPTIMISER.update(slope, optimiser)
+        rates = {"actor": learner.rate, "log_std": 2 * learner.rate, "critic": 1e-3}
+        weights = {
+            part: jax.tree.map(partial(_move, rate), weights[part], step[part])
+            for part, rate in rates.items()
+        }
+        return (weights, optimiser), measures
+
+    (weights, optimiser), (kl, error) = jax.lax.scan(descend, learner[:2], order)
+    kl = kl[-max(len(kl) // 4, 1) :].mean()
+    rate = learner.rate * jnp.clip((target_kl / (kl + 1e-8)) ** 0.5, 0.7, 1.3)
+
+    seen = learner.seen + len(raw)
+    share, shift = len(raw) / seen, raw.mean(axis=0) - learner.mean
+    variance = (1 - share) * (learner.variance + share * shift**2) + share * raw.var(axis=0)
+    moments = learner.mean + share * shift, variance
+    measures = {"kl": kl, "value_error": error.mean(), "learning_rate": rate}
+    measures["exploration"] = jnp.exp(weights["log_std"]).mean()
+    return Learner(weights, optimiser, jnp.clip(rate, 2e-5, 5e-3), seen, *moments), measures
+
+
+def _move(rate: jax.Array, weight: jax.Array, step: jax.Array) -> jax.Array:
+    return weight - rate * step
+
+
+def _normalise(inputs: Any, mean: Any, variance: Any) -> jax.Array:
+    return jnp.clip((inputs - mean) / jnp.sqrt(variance + 1e-6), -LARGEST_INPUT, LARGEST_INPUT)
+
+
+def _forward(layers: Layers, x: jax.Array) -> jax.Array:
+    for weight, bias in layers[:-1]:
+        x = jnp.tanh(x @ weight + bias)
+    return x @ layers[-1][0] + layers[-1][1]

@@ -1,0 +1,38 @@
+"""The `[train]` table of realgap.toml."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+
+class TrainSettings(BaseModel):
+    """A task has its own defaults, which stand wherever the project file is silent."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    seed: int = Field(default=0, ge=0, description="The same seed gives the same policy.")
+    steps: int = Field(default=3_000_000, ge=1, description="The most control steps to learn from.")
+    stop_at: float = Field(
+        default=0.99,
+        gt=0,
+        description="Stop early once two tests in a row reach this success rate. Above 1: never.",
+    )
+    robots: int = Field(default=512, ge=8, le=65536, description="How many run at once.")
+    horizon: int = Field(default=32, ge=2, le=4096, description="Steps between updates.")
+    episode: float = Field(default=10.0, gt=0, description="A training episode's length, in s.")
+    actor: list[PositiveInt] = Field(default=[64, 64], description="Its hidden layers.")
+    critic: list[PositiveInt] = Field(default=[128, 128], description="Its hidden layers.")
+    discount: float = Field(default=0.99, gt=0, lt=1, description="Per step.")
+    trace: float = Field(default=0.9, ge=0, le=1, description="The λ of advantage estimation.")
+    epochs: int = Field(default=4, ge=1, le=100, description="Passes over each batch.")
+    minibatches: int = Field(default=8, ge=1, le=16, description="In each pass.")
+    exploration: float = Field(default=0.5, gt=0, description="The first deviation of an action.")
+    entropy: float = Field(default=0.0, ge=0, description="The weight of keeping it wide.")
+    target_kl: float = Field(
+        default=0.02, gt=0, description="The change of policy an update aims at."
+    )
+    residual: Literal["simulate", "correct", "off"] = Field(
+        default="simulate",
+        description="If the fit kept a residual network: train with it in the simulator, or "
+        "cancel it by correcting the commands in the exported step, or ignore it.",
+    )

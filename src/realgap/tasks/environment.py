@@ -1,0 +1,105 @@
+"""A task running on a batch of robots, each drawn afresh for every episode."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from realgap.core.program import Op, run
+from realgap.sim.population import Population
+from realgap.sim.simulator import Simulator
+from realgap.tasks.task import State, Task
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """A task and the robots that it runs on."""
+
+    task: Task
+    population: Population
+    residual: Sequence[Op] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What one step did to each episode."""
+
+    reward: np.ndarray
+    terms: dict[str, np.ndarray]  # weighted; they sum to `reward`
+    failed: np.ndarray  # a true ending: nothing more would have been earned
+    timed_out: np.ndarray  # cut short: the future still had value
+    success: np.ndarray  # only where an episode ends
+
+
+class Environment:
+    """`step` advances every episode, and `restart` begins new ones.
+
+    `episode` is a training episode's length in s. Without it, episodes are tests.
+    """
+
+    def __init__(
+        self, world: World, count: int, seed: int | Sequence[int], episode: float | None = None
+    ) -> None:
+        self.world, self.task, self.count = world, world.task, count
+        task, interface, rng = self.task, self.task.interface, np.random.default_rng(seed)
+        rig = (episode and task.quick_rig) or task.rig
+        names = world.population.names
+        self.sim = Simulator(rig, names, count, interface.readings, rng, world.residual)
+        self.sim.batch.bind("site_xpos"), self.sim.batch.bind("actuator_force")
+        self.length = max(1, round((episode or task.seconds) / interface.period))
+        actions = np.zeros((2, count, len(interface.commands)), np.float32)
+        goal = np.zeros((count, len(interface.goals)))
+        self.state = State(self.sim, rng, episode is not None, np.zeros(count, int), goal, *actions)
+        self.memory = np.zeros((count, interface.memory_size), np.float32)
+        self.parameters = np.zeros((count, len(names)))
+        self.deadline = np.full(count, self.length)
+        self.edge = np.full(count, -1)  # the spread that each robot takes at an end, if any
+        self.diverged = 0  # how many simulations have blown up
+        self._good_for = np.zeros(count, int)
+        self.values: dict[str, np.ndarray] = {}
+        self.restart(self.sim.everyone)
+
+    @property
+    def observation(self) -> np.ndarray:
+        return self.values["observation"]
+
+    def restart(self, ids: np.ndarray, parameters: np.ndarray | None = None) -> None:
+        """New episodes on new robots, or on the given ones."""
+        state = self.state
+        if parameters is None:
+            parameters = self.world.population.sample(state.rng, len(ids), self.edge[ids])
+        self.parameters[ids] = parameters
+        self.sim.set_parameters(parameters, ids)
+        for array in (state.step, state.action, state.last_action, self.memory, self._good_for):
+            array[ids] = 0
+        self.deadline[ids] = self.length
+        self.task.start(state, ids)
+        fresh = self.task.interface.look(self.sim.read()[ids], state.goal[ids], self.memory[ids])
+        for name, value in fresh.items():
+            self.values.setdefault(name, value)[ids] = value
+
+    def step(self, action: np.ndarray) -> Outcome:
+        task, state, sim = self.task, self.state, self.sim
+        values = run(task.interface.act, self.values | {"action": action})
+        state.last_action, state.action = state.action, values["applied"]
+        self.command, self.memory = values["command"], values["next_memory"]
+        sim.apply(self.command)
+        state.step += 1
+        lost = np.flatnonzero(sim.diverged())
+        if len(lost):  # Put them somewhere finite, so that nothing downstream sees their numbers.
+            self.diverged += len(lost)
+            sim.start(lost, np.tile(sim.rig.home, (len(lost), 1)), np.zeros_like(sim.qvel[lost]))
+        task.update(state)
+        failed = np.array(task.failed(state), bool)
+        failed[lost] = True
+        terms = {
+            name: weight * term(state) for name, (weight, term) in task.terms.items() if weight
+        }
+        for term in terms.values():
+            term[lost] = 0
+        self._good_for = (self._good_for + 1) * task.good(state)
+        timed_out = (state.step >= self.deadline) & ~failed
+        held = self._good_for >= max(1, round(task.hold / task.interface.period))
+        self.values = task.interface.look(sim.read(), state.goal, self.memory)
+        reward = sum(terms.values(), np.zeros(self.count))
+        return Outcome(reward, terms, failed, timed_out, timed_out & held)

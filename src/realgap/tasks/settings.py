@@ -1,0 +1,37 @@
+"""The `[task]` table of realgap.toml."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class TaskSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: str | None = Field(
+        default=None,
+        description='What to learn: a built-in task, or your own as "file.py:function". '
+        "Without it, the project can still check, identify and predict.",
+    )
+    tip_body: str | None = Field(
+        default=None, description="The link that carries the tip, for swing-up and reach."
+    )
+    tip: tuple[float, float, float] | None = Field(
+        default=None, description="The tip in that link's frame, in m."
+    )
+    channels: list[str] | None = Field(
+        default=None,
+        description="What the robot can measure while a policy runs, as patterns of log columns: "
+        '["*.position", "imu.*"]. Without it, velocities are used unless the fitted logs lack them.',
+    )
+    history: int | None = Field(
+        default=None,
+        ge=0,
+        le=100,
+        description="How many past readings the policy sees, so that it can adapt to its robot.",
+    )
+    weights: dict[str, float] = Field(
+        default={}, description="Reward terms whose weight differs from the task's own."
+    )
+    terms: dict[str, str] = Field(
+        default={},
+        description='Reward terms of your own, as name = "file.py:function". Weight 1 by default.',
+    )

@@ -1,0 +1,125 @@
+"""From hanging at position zero, swing up and balance."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+from scipy.optimize import minimize
+
+from realgap.core.errors import InputError
+from realgap.core.robot import Robot
+from realgap.sim.rig import Rig
+from realgap.tasks import anatomy, terms
+from realgap.tasks.settings import TaskSettings
+from realgap.tasks.task import (
+    ASSUMED,
+    VARIED,
+    State,
+    Task,
+    joint_state,
+    limits,
+    wiring,
+    with_history,
+)
+
+HIGH_ENOUGH = 0.9  # of the tip's full height over the pivot
+WILD = 45.0  # rad/s: a training episode that spins this fast teaches nothing more
+
+
+def guess(robot: Robot) -> dict[str, Any]:
+    body, centre = anatomy.last_link(robot)
+    return {"tip_body": body, "tip": centre}
+
+
+def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> Task:
+    if robot.floating:
+        raise InputError('swing-up needs a fixed base. Set base = "fixed" in realgap.toml.')
+    rig = Rig(robot, timestep, anatomy.tip_site(robot, settings))
+    tip, count = rig.model.site("realgap/tip").id, len(robot.joints)
+    pivot, reach, upright = _upright(rig, tip)
+    low, high = np.array([joint.range for joint in robot.joints]).T
+    hinges = np.flatnonzero([joint.unit == "rad" for joint in robot.joints])
+    slides = np.setdiff1d(np.arange(count), hinges)
+
+    def height(state: State) -> np.ndarray:
+        """1 upright, and -1 hanging."""
+        return (state.sim.batch.site_xpos[:, tip, 2] - pivot) / reach
+
+    def balance(state: State) -> np.ndarray:
+        speed = np.mean(state.sim.velocity**2, axis=1)
+        return np.exp(-(1 - height(state)) / 0.1) / (1 + speed / 16)
+
+    def start(state: State, ids: np.ndarray) -> None:
+        rng, shape = state.rng, (len(ids), count)
+        position, velocity = rng.normal(0, 0.02, shape), rng.normal(0, 0.02, shape)
+        if state.training:  # Starts near the top teach balance before the swing is learned.
+            kind, near = rng.random((len(ids), 1)), rng.random((len(ids), 1))
+            anywhere = rng.uniform(np.maximum(low, -np.pi), np.minimum(high, np.pi), shape)
+            top = upright + 0.3 * near * rng.standard_normal(shape)
+            position = np.where(kind < 0.35, top, np.where(kind < 0.6, anywhere, position))
+            velocity *= np.where(kind < 0.35, 50 * near, np.where(kind < 0.6, 100, 1))
+        qpos = np.tile(state.sim.rig.home, (len(ids), 1))
+        qvel = np.zeros((len(ids), state.sim.qvel.shape[1]))
+        qpos[:, state.sim.rig.qpos] = np.clip(position, low, high)
+        qvel[:, state.sim.rig.dofs] = velocity
+        state.sim.start(ids, qpos, qvel)
+
+    def privileged(state: State) -> np.ndarray:
+        position, velocity = state.sim.position, state.sim.velocity
+        return np.column_stack([np.sin(position), np.cos(position), velocity, height(state)])
+
+    wires = wiring(rig, settings)
+    position, velocity = joint_state(wires, robot)
+    sensed = [wires.circle(wires.select(position, hinges)), velocity]
+    bounded = np.flatnonzero(np.isfinite(high - low) | np.isin(np.arange(count), slides))
+    sensed += [wires.select(position, bounded)] if len(bounded) else []
+    # Commands still on their way through the delay are part of the state.
+    observed = with_history(wires, wires.concat(*sensed), settings.history or 0)
+    observed.append(wires.past("applied", max(3, round(0.06 / robot.period))))
+    least, most = limits(robot)
+    command = wires.scale("applied", (most - least) / 2, (most + least) / 2)
+    return Task(
+        rig,
+        wires.finish(observed, command, least, most),
+        start,
+        terms={
+            "height": (0.5, lambda state: (1 + height(state)) / 2),
+            "balance": (1.0, balance),
+            "effort": (-0.05, terms.effort),
+            "action_rate": (-0.05, terms.action_rate),
+            "overspeed": (-0.5, terms.overspeed),
+            "joint_limits": (-1.0, terms.joint_limits),
+        },
+        good=lambda state: height(state) > HIGH_ENOUGH,
+        failed=lambda state: state.training & np.any(np.abs(state.sim.velocity) > WILD, axis=1),
+        privileged=privileged,
+        assumed=ASSUMED,
+        varied=VARIED,
+        learning={"steps": 4_000_000, "episode": 4.0},
+        criterion=f"the tip stays above {HIGH_ENOUGH} of its full height for the last 2 s of 10",
+    )
+
+
+def _upright(rig: Rig, tip: int) -> tuple[float, float, np.ndarray]:
+    """The pivot's height, the tip's full height over it, and the positions that give that."""
+    model, data = rig.model, mujoco.MjData(rig.model)
+
+    def depth(position: np.ndarray) -> float:
+        data.qpos[rig.qpos] = position
+        mujoco.mj_kinematics(model, data)
+        return -float(data.site_xpos[tip, 2])
+
+    depth(np.zeros(len(rig.qpos)))
+    hinge = model.jnt_type[rig.joint_ids] == mujoco.mjtJoint.mjJNT_HINGE
+    swings = np.flatnonzero(hinge & (np.abs(data.xaxis[rig.joint_ids, 2]) < 0.9))
+    if not len(swings):
+        raise InputError("swing-up needs a hinge that gravity turns, and the model has none.")
+    pivot = float(data.xanchor[rig.joint_ids[swings[0]], 2])
+    first = 3.0 * (np.arange(len(hinge)) == swings[0])
+    top = minimize(depth, first, bounds=[joint.range for joint in rig.robot.joints], tol=1e-12)
+    if -top.fun - pivot < 1e-3:
+        raise InputError(
+            "The tip cannot rise above the pivot. Check `tip` in realgap.toml, and list joints "
+            "that turn all the way round under `continuous`."
+        )
+    return pivot, -top.fun - pivot, top.x
