@@ -9,7 +9,7 @@ import numpy as np
 from realgap.core.log import VOLTAGE
 from realgap.core.robot import Robot
 from realgap.logs.links import Link, ask
-from realgap.logs.names import meaning, role_of, split_unit, tokens
+from realgap.logs.names import role_of, split_unit, tokens
 from realgap.logs.table import Table
 from realgap.logs.units import Target
 
@@ -38,11 +38,10 @@ def body_links(
             words[-1:] = words[-1]
         if words and (words[-1] in list("wxyz") or words[-1].isdecimal()):
             sets[link.table, tuple(words[:-1])][words[-1]] = link
-        elif (means := meaning(link.column, {})).quantity == "voltage" or means.unit == "V":
-            if not means.derived and means.role in ("", "measured") and "[" not in link.column:
-                rank = 0 if "bat" in f"{link.table.label}{link.column}".lower() else 1
-                links.append(Link(link.table, link.column, Target(VOLTAGE, means.unit), rank))
-    links = links if len(links) == 1 else [link for link in links if link.rank == 0][:1]
+        elif _is_voltage(link.column):
+            links.append(Link(link.table, link.column, Target(VOLTAGE, split_unit(link.column)[1])))
+    if len(links) > 1:
+        links = [link for link in links if "bat" in link.key().lower()][:1]
     for (table, name), axes in sets.items():
         links += _vector(set(name), set(tokens(places[table])), axes, robot, notes)
     moving = any(not link.target.channel.startswith("battery") for link in links)
@@ -50,6 +49,15 @@ def body_links(
         if name and set(name) <= _ROTOR and all(axis.isdecimal() for axis in axes):
             links += _rotors(name, axes, robot, moving)
     return links
+
+
+def _is_voltage(column: str) -> bool:
+    """Of the supply: a motor's voltage is a command."""
+    words = set(tokens(column))
+    supply = words & {"bat", "batt", "battery", "input", "supply", "bus", "present"}
+    volts = words & {"voltage", "volts", "v", "mv"}
+    named = words & {"vbat", "vbatt", "vbus", "vin"} or (supply and volts) or words == {"voltage"}
+    return bool(named) and "[" not in split_unit(column)[0]
 
 
 def _vector(

@@ -35,9 +35,9 @@ def time_link(
     elif link.stated:
         if not 2.5e-5 < (step := _step(link.values)) < 0.9 and step:
             raise InputError(
-                f"{table.where()}: by its line under [logs.columns] in realgap.toml, {link.column!r} "
-                f"steps by {step:g} s. Correct the unit there (a key may start with the file's "
-                'name, as in "run2/time"); or, if that is right, add time = 1 under [logs.units].'
+                f"{table.where()}: by its line under [logs.columns] in realgap.toml, "
+                f"{link.column!r} steps by {step:g} s. Correct the unit there (a key for this file "
+                f'alone is "{link.key()}"); or, if that is right, add time = 1 under [logs.units].'
             )
     elif (unit := split_unit(link.column)[1]) in TIME_UNITS:
         link.set_unit("" if unit == "s" else unit)
@@ -135,8 +135,9 @@ def merge(
     if all(np.array_equal(time, first) for time in times.values()) and np.diff(first).all():
         return first, {link.target.channel: link.values for link in links}
     clock = np.unique(np.concatenate(list(times.values())))
+    clock = clock[np.diff(clock, prepend=-np.inf) > 1e-6]  # Unix times round by 0.2 µs
     check_size(links[0].table.path, len(clock), len(links))
-    places = {table: np.searchsorted(clock, time) for table, time in times.items()}
+    places = {table: np.searchsorted(clock, time, "right") - 1 for table, time in times.items()}
     channels, lost = {}, 0
     for link in links:
         values = link.values

@@ -24,7 +24,7 @@ _REACH = {
 
 def names_of(robot: Robot) -> list[str]:
     """The joints, then the actuators that are not on one."""
-    return list(dict.fromkeys(part.name for part in (*robot.joints, *robot.actuators)))
+    return list(dict.fromkeys([j.name for j in robot.joints] + [a.name for a in robot.actuators]))
 
 
 def commanded(thing: str, robot: Robot | None) -> str:

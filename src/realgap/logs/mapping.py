@@ -87,7 +87,7 @@ def _candidates(
     vectors = [link for link in settled if link.target.channel.startswith("*.")]
     settled = [link for link in settled if link not in vectors]
     taken = {(link.table, link.column) for link in stated}
-    free = []
+    free: list[Link] = []
     for table in run.tables:
         for column in [*table.columns, *table.constants]:
             if (table, column) in taken or time_rank(column) or column in table.words:
@@ -171,5 +171,5 @@ def _whole_vectors(links: list[Link]) -> list[Link]:
         }
         width = sum(split_element(column)[0] == stem for column in table.columns)
         whole = len(targets) == 1 and 1 < len(elements) == width
-        merged += [Link(table, stem, *targets)] if whole else elements
+        merged += [Link(table, stem, targets.pop())] if whole else elements
     return merged

@@ -19,7 +19,7 @@ QUANTITIES = _index(
         "kp": "kp stiffness",
         "kd": "kd damping",
         "enabled": "enabled enable",
-        "voltage": "voltage volts vbat vbatt battery",
+        "voltage": "voltage volts vbat vbatt vbus battery",
     }
 )
 # A "command" was sent to the motor. A "wish" may have been, or may be a plan that was tracked.
@@ -59,7 +59,7 @@ class Meaning:
     name: str  # what it seems to call its joint, where that is not a known name
     index: int | None  # its number among its kind, as in q3 or q[3]
     family: str  # the name, without that number or the element
-    extra: int  # how many of its words are not accounted for
+    extra: int  # words not accounted for; those like "filtered" count twice
     derived: bool  # an error, a limit or the like: not a channel
 
 
@@ -152,6 +152,7 @@ def meaning(column: str, known: Mapping[str, str]) -> Meaning:
     if len(numbers) == 1 and not element and not joint:
         index, family = int(numbers[0][0]), text[: numbers[0].start()] + text[numbers[0].end() :]
     extra = len(rest) - (index is not None and not element)
+    extra += len(_VERSIONS & set(words))
     rest = [token for token in rest if token[0].casefold() not in _VERSIONS]
     if len(rest) > (index is not None and not element) and not joint and not name:
         name = text[rest[0].start() : rest[-1].end()] + element

@@ -7,7 +7,7 @@ from pathlib import Path
 from realgap.core.log import Log
 from realgap.core.robot import Robot
 from realgap.logs.mapping import agree, guess_mapping
-from realgap.logs.runs import find_runs
+from realgap.logs.runs import episodes, find_runs, name_uniquely
 from realgap.logs.settings import LogSettings
 from realgap.logs.tidy import is_tidy, read_tidy
 
@@ -28,16 +28,13 @@ def read_and_guess(
     """The logs, and the lines of `[logs.columns]` that had to be guessed to read them."""
     settings = settings or LogSettings()
     runs, skipped = find_runs([Path(path) for path in paths], settings)
-    mappings = {
-        run.name: guess_mapping(run, robot, settings)
-        for run in runs
-        if not is_tidy(run, robot, settings)
-    }
+    tidy = {run for run in runs if is_tidy(run, robot, settings)}
+    runs = [part for run in runs for part in ([run] if run in tidy else episodes(run))]
+    name_uniquely(runs)
+    mappings = {run: guess_mapping(run, robot, settings) for run in runs if run not in tidy}
     lines = agree(list(mappings.values()))
     logs = [
-        mappings[run.name].log(robot, settings)
-        if run.name in mappings
-        else read_tidy(run, robot, settings)
+        read_tidy(run, robot, settings) if run in tidy else mappings[run].log(robot, settings)
         for run in runs
     ]
     if skipped:

@@ -19,7 +19,7 @@ _NAME_FILES = ("joint_list.txt", "joint_names.txt")
 _PROSE = ("readme", "notes", "license")
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     name: str
     path: Path  # its file, or the folder of its files
@@ -95,10 +95,9 @@ def find_runs(paths: Sequence[Path], settings: LogSettings) -> tuple[list[Run], 
             parts = [run for run in parts if run not in halves]
             tables = [table for run in halves for table in run.tables]
             parts.append(Run("_".join(words) or name, folder / "_".join(words), tables))
-        runs += [episode for run in parts for episode in _episodes(run)]
+        runs += parts
     if not runs and paths:
         raise InputError(" ".join([*skipped, f"{paths[0]} holds no log. Check the path."]))
-    _name_uniquely(runs)
     return runs, skipped
 
 
@@ -144,14 +143,15 @@ def _is_whole(run: Run) -> bool:
     )
 
 
-def _episodes(run: Run) -> list[Run]:
+def episodes(run: Run) -> list[Run]:
+    """The runs in a file that numbers them in a column."""
     parts = list(run.tables[0].split(RUN_KEYS)) if len(run.tables) == 1 else []
     if len(parts) < 2:
         return [run]
     return [replace(run, name=f"{run.path.stem}_{word}", tables=[table]) for word, table in parts]
 
 
-def _name_uniquely(runs: list[Run]) -> None:
+def name_uniquely(runs: list[Run]) -> None:
     """Namesakes take on the names of their folders, as many as tell them apart."""
     for depth in range(max((len(run.path.resolve().parents) for run in runs), default=0)):
         counts = Counter(run.name for run in runs)

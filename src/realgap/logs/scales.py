@@ -142,8 +142,9 @@ def _angle_unit(
     if (whole and peak > 360) or max(past, default=0) > 1.5 / UNITS["deg"]:
         problem = f"{link.column!r} reaches {peak:g}, which looks like encoder ticks"
         raise InputError(
-            f"{link.table.where()}: {problem}. Give the ticks in a turn under [logs.units] in "
-            'realgap.toml, and any reading at zero, in rad, under [logs.zeros]:\n    "*" = "4096/turn"'
+            f"{link.table.where()}: {problem}. Give any reading at zero, in rad, under "
+            "[logs.zeros] in realgap.toml, and the ticks in a turn under [logs.units]:\n"
+            '    "*" = "4096/turn"'
         )
     if whole or max(past, default=0) > 2 or (peak < 400 and _speed(large, times) > FASTEST):
         return "deg"

@@ -17,36 +17,51 @@ class LogSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    encoding: str = Field("utf-8-sig", description='Of text logs; others are "cp1252", "utf-16".')
-    decimal: Literal["auto", ".", ","] = Field("auto", description="The decimal mark of text logs.")
-    rate: float = Field(0.0, ge=0, description="Rows a second, for logs that have no time column.")
-    joints: tuple[str, ...] = Field(
-        (), description='The joints in vectors and numbered columns, in order; "" skips one.'
+    encoding: str = Field(
+        default="utf-8-sig", description='Of text logs; others are "cp1252", "utf-16".'
     )
-    topics: tuple[str, ...] = Field((), description="The topics to read from bags; [] is all.")
+    decimal: Literal["auto", ".", ","] = Field(
+        default="auto", description="The decimal mark of text logs."
+    )
+    rate: float = Field(
+        default=0.0, ge=0, description="Rows a second, for logs that have no time column."
+    )
+    joints: tuple[str, ...] = Field(
+        default=(),
+        description='The joints in vectors and numbered columns, in order; "" skips one.',
+    )
+    topics: tuple[str, ...] = Field(
+        default=(), description="The topics to read from bags; [] is all."
+    )
     align: Literal["auto", "time", "row"] = Field(
-        "auto", description='Whether the files of one run are matched by "time" or by "row".'
+        default="auto",
+        description='Whether the files of one run are matched by "time" or by "row".',
     )
     unwrap: Literal["auto", "always", "never"] = Field(
-        "auto", description='Remove jumps of a whole turn; "auto" leaves tidy logs as they are.'
+        default="auto",
+        description='Remove jumps of a whole turn; "auto" leaves tidy logs as they are.',
     )
     columns: dict[str, str] = Field(
-        {}, description='What a column holds, as in enc2 = "knee.position in deg"; "" is nothing.'
+        default={},
+        description='What a column holds, as in enc2 = "knee.position in deg"; "" is nothing.',
     )
     rename: dict[str, str] = Field(
-        {}, description='What a joint or channel of the logs really is, as in hip = "knee".'
+        default={}, description='What a joint or channel of the logs really is, as in hip = "knee".'
     )
     quaternion_order: dict[str, str] = Field(
-        {}, description='What the channels read as w, x, y, z really hold, as in imu = "xyzw".'
+        default={},
+        description='What the channels read as w, x, y, z really hold, as in imu = "xyzw".',
     )
     units: dict[str, str | float] = Field(
-        {}, description='The unit of a joint, a channel or time, as in knee = "deg", or a factor.'
+        default={},
+        description='The unit of a joint, a channel or time, as in knee = "deg", or a factor.',
     )
     signs: dict[str, Literal[-1, 1]] = Field(
-        {}, description='Joints or channels that count the other way, as in "knee.position" = -1.'
+        default={},
+        description='Joints or channels that count the other way, as in "knee.position" = -1.',
     )
     zeros: dict[str, float] = Field(
-        {}, description="What a joint or channel reads at the model's zero, in rad or m."
+        default={}, description="What a joint or channel reads at the model's zero, in rad or m."
     )
 
     @field_validator("columns", "rename", "units", "signs", "zeros", mode="before")
@@ -55,7 +70,7 @@ class LogSettings(BaseModel):
         """TOML reads an unquoted `knee.position = -1` as a table in a table."""
         if not isinstance(table, Mapping):
             return table
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in table.items():
             if isinstance(value, Mapping):
                 flat |= {f"{key}.{k}": v for k, v in cls._join_dotted_keys(value).items()}

@@ -15,7 +15,7 @@ from realgap.core.robot import Robot
 from realgap.logs.clock import check_time
 from realgap.logs.corrections import BODY_CHANNELS, JOINT_QUANTITIES, correct, names_of
 from realgap.logs.links import stated_links
-from realgap.logs.names import ROLES, meaning
+from realgap.logs.names import ROLES, meaning, spellings
 from realgap.logs.runs import Run
 from realgap.logs.settings import LogSettings
 
@@ -36,20 +36,27 @@ def channel_name(column: str, robot: Robot | None) -> str:
 
 
 def is_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> bool:
-    """Whether there is `time`, a channel by its own name, and nothing that needs a mapping."""
+    """Whether there is `time`, a channel by its own name, and no column for a channel that it lacks."""
     table = run.tables[0]
     others = [column for column in table.columns if column.lower() != "time"]
     if len(run.tables) > 1 or len(others) != len(table.columns) - 1:
         return False
     if any(link.column in others for link in stated_links(table, settings)):
         return False
-    unnamed = [column for column in others if not channel_name(column, robot)]
-    for column in unnamed:
-        means = meaning(column, {})
-        axis = re.fullmatch(r"\w+\.\w+_[wxyz]", column, re.IGNORECASE)
-        if (means.quantity or means.role) and not (axis or means.derived):
+    channels = {channel_name(column, robot).casefold() for column in others} - {""}
+    things = [channel.rpartition(".")[0] for channel in channels]
+    known = spellings([*things, *(names_of(robot) if robot else ())])
+    for column in [column for column in others if not channel_name(column, robot)]:
+        means = meaning(column, known)
+        quantity = "command" if means.role in ("command", "wish") else means.quantity
+        if means.derived or quantity not in JOINT_QUANTITIES:
+            continue
+        if means.joint and not means.extra:
+            if f"{means.joint}.{quantity}".casefold() not in channels:
+                return False
+        elif "." not in column and not any(c.endswith(f".{quantity}") for c in channels):
             return False
-    return len(unnamed) < len(others)
+    return bool(channels)
 
 
 def read_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> Log:
@@ -58,7 +65,7 @@ def read_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> Log:
     channels, notes = {}, list(table.notes)
     for column in table.columns:
         name = "time" if column.lower() == "time" else channel_name(column, robot)
-        if not name and "." in column:
+        if not name and re.fullmatch(r".+\.[A-Za-z]+", column):
             quantity = column.rpartition(".")[2]
             if difflib.get_close_matches(quantity.lower(), JOINT_QUANTITIES, 1, 0.85):
                 raise unknown("quantity", quantity, JOINT_QUANTITIES, table.where(-1))

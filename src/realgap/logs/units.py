@@ -92,7 +92,7 @@ class Target:
     @classmethod
     def parse(cls, text: str) -> "Target":
         form = rf"(|time|.+?\.\w+)(?: +in +(.+?))?(?: *\* *({_NUMBER}))?"
-        found = re.fullmatch(form, text.strip(), re.IGNORECASE)
+        found = re.fullmatch(form, " ".join(text.split()), re.IGNORECASE)
         if not found:
             raise ValueError(
                 f'{text!r} is not like "time in ms", "knee.position in deg", '

@@ -131,14 +131,34 @@ def _mcap(path: Path) -> Messages:
     schemas: dict[int, tuple[str, str]] = {}
     topics: dict[int, Topic] = {}
     with path.open("rb") as file:
-        for record in StreamReader(file, validate_crcs=True, record_size_limit=MAX_RECORD).records:
+        for record in _mcap_records(file):
             if isinstance(record, records.Schema):
                 schemas[record.id] = (record.name, record.data.decode(errors="replace"))
             elif isinstance(record, records.Channel) and record.id not in topics:
                 kind, definition = schemas.get(record.schema_id, ("", ""))
                 topics[record.id] = Topic(record.topic, kind, record.message_encoding, definition)
             elif isinstance(record, records.Message):
-                yield topics[record.channel_id], record.log_time / 1e9, record.data
+                yield topics[record.channel_id], record.log_time / 10**9, record.data
+
+
+def _mcap_records(file: IO[bytes]) -> Iterator[records.McapRecord]:
+    """`mcap` gives only whole chunks, and a short recording is all in one."""
+    end = 0
+    try:
+        for record in StreamReader(file, validate_crcs=True, record_size_limit=MAX_RECORD).records:
+            end = file.tell()
+            yield record
+    except _DAMAGE:
+        file.seek(end)
+        if file.read(9)[:1] == b"\x06":  # a chunk: two times, a size, a checksum, then these
+            file.seek(28, io.SEEK_CUR)
+            compression, _, data = _block(file), file.read(8), file.read(MAX_RECORD)
+            if compression == b"zstd":
+                data = zstandard.ZstdDecompressor().stream_reader(data).read(MAX_RECORD)
+            elif compression == b"lz4":
+                data = lz4.frame.LZ4FrameDecompressor().decompress(data, MAX_RECORD)
+            yield from StreamReader(io.BytesIO(data), skip_magic=True).records
+        raise
 
 
 def _sqlite(path: Path) -> Messages:
@@ -159,7 +179,7 @@ def _sqlite(path: Path) -> Messages:
         for key, received, data in query("SELECT topic_id, timestamp, data FROM messages"):
             if key not in topics:
                 raise EOFError
-            yield topics[key], received / 1e9, data
+            yield topics[key], received / 10**9, data
         if path.stat().st_size % query("PRAGMA page_size").fetchone()[0]:
             raise EOFError
 

@@ -44,6 +44,8 @@ def vector(text: str) -> list[float] | None:
     if not (found := _VECTOR.fullmatch(text.strip())):
         return None
     inside = found[1].strip().rstrip(",")
+    if text.lstrip().startswith("(") and number(found[1]) is not None:  # an accountant's minus
+        return None
     if "np." in inside:  # as NumPy 2 prints a list of its numbers
         inside = re.sub(r"np\.\w+\(([^)]*)\)?", r"\1", inside)
     if ";" in inside:
@@ -78,4 +80,6 @@ class Calendar:
             hours, minutes, seconds = minutes, seconds, "0"
         hour = float(hours or 0) % 12 + 12 * (half.lower() == "pm") if half else float(hours or 0)
         day = self._days.setdefault(date, len(self._days))
-        return ((day * 24 + hour) * 60 + int(minutes)) * 60 + float(seconds.replace(",", "."))
+        return ((day * 24 + hour) * 60 + float(minutes.replace(",", "."))) * 60 + float(
+            seconds.replace(",", ".")
+        )

@@ -22,7 +22,7 @@ MAX_LINE = 1 << 20  # characters
 HEAD_LINES = 200  # the header is among these
 BLOCK = 1 << 22  # characters read at once
 BULK = 1 << 17  # characters, above which PyArrow is worth its import
-_COMMENT = ("#", "//", "%")
+_COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]|#N/A)(#|//|%)")  # but not a spreadsheet's #DIV/0!
 
 
 @dataclass(frozen=True)
@@ -126,23 +126,22 @@ def _layout(head: list[str], path: Path, settings: LogSettings) -> Layout | None
 
 
 def _first_data_row(rows: list[tuple[int, list[str]]]) -> int | None:
-    """The first row with a number, after the last row that is a full set of names."""
+    """The first row with a number. Settings above a header have numbers too, but are few."""
     start, widest = None, 0
     for k, (_, cells) in enumerate(rows):
-        if start is not None and k > start + 30:  # too many to be settings above a header
-            break
         filled = [cell for cell in cells if cell.strip()]
-        if (
-            not any(map(_is_value, filled))
-            or (all(_is_label(cell) for cell in filled[:1])
-            and k == 0)
+        if start is not None and k > start + 30:
+            break
+        if any(map(_is_value, filled)):
+            if not _COMMENT.match(filled[0].lstrip()):
+                start, widest = k if start is None else start, max(widest, len(filled))
+        elif (
+            len(filled) >= max(widest, 2)
+            and all(map(_is_label, filled))
+            and not any(cells == earlier for _, earlier in rows[:k])
+            and any(_is_value(cell) for _, later in rows[k + 1 : k + 3] for cell in later)
         ):
-            again = any(cells == earlier for _, earlier in rows[:k])
-            names = all(number(cell) is None for cell in filled)
-            if start is None or (names and not again and len(filled) > max(widest - 1, 1)):
-                start = None
-        elif not filled[0].lstrip().startswith(_COMMENT):
-            start, widest = (k, len(filled)) if start is None else (start, max(widest, len(filled)))
+            start, widest = None, 0
     return start
 
 
@@ -156,7 +155,7 @@ def _header(above: list[list[str]], width: int) -> list[str]:
         [re.sub(r"^'(?=[-=+@])", "", cell.strip("\u200b\ufeff \t")) for cell in cells]
         for cells in above
     ]
-    rows = [cells[1:] if cells[0] in _COMMENT else cells for cells in rows]
+    rows = [cells[1:] if _COMMENT.fullmatch(cells[0]) else cells for cells in rows]
     rows = [cells for cells in rows if any(re.search(r"\w", cell) for cell in cells)]
     rows = [cells for cells in rows if sum(map(bool, cells)) > 1 or width == 1]
     if not rows:
@@ -230,39 +229,48 @@ class _Body:
         return table
 
     def _add_bulk(self, text: str) -> bool:
-        """The quick way, for a block of nothing but plain numbers."""
+        """The quick way, for a block whose every line is a row and whose numbers are plain."""
         import pyarrow
         import pyarrow.csv as bulk
 
-        if self.stray or any(name.casefold() in KEYS for name in self.names):
+        delimiter, decimal = self.layout.delimiter, self.layout.decimal
+        first = next(csv.reader([text[: text.index("\n")]], delimiter=delimiter), [])
+        texts = [
+            name
+            for name, cell in zip(self.names, first, strict=False)
+            if name.casefold() in KEYS or not re.fullmatch(r"[-+\d.,eE ]*|nan", cell)
+        ]
+        numbers = [name for name in self.names if name not in texts]
+        if self.stray or not numbers or _COMMENT.match(text) or (texts and "\n#" in text):
             return False
+        types = dict.fromkeys(numbers, pyarrow.float64()) | dict.fromkeys(texts, pyarrow.string())
         try:
             block = bulk.read_csv(
                 pyarrow.BufferReader(text.encode()),
-                bulk.ReadOptions(column_names=self.names, use_threads=False, block_size=BLOCK * 4),
-                bulk.ParseOptions(
-                    delimiter=self.layout.delimiter, quote_char=False, ignore_empty_lines=False
-                ),
-                bulk.ConvertOptions(
-                    column_types=dict.fromkeys(self.names, pyarrow.float64()),
-                    null_values=[""],
-                    decimal_point=self.layout.decimal,
-                ),
+                bulk.ReadOptions(column_names=self.names, use_threads=False, block_size=BLOCK * 8),
+                bulk.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+                bulk.ConvertOptions(column_types=types, null_values=[""], decimal_point=decimal),
             )
         except pyarrow.ArrowInvalid:
             return False
-        filled = np.flatnonzero(np.any([c.is_valid().to_numpy() for c in block.columns], axis=0))
-        columns = {name: block[name].to_numpy()[filled] for name in self.names}
-        self.rows.extend(columns, self.line + filled)
+        filled = np.any([block[name].is_valid().to_numpy() for name in numbers], axis=0)
+        if len(block) != text.count("\n") or (texts and not filled.all()):
+            return False
+        self.words_first |= not self.rows.count and _is_label(first[0]) if first else False
+        self.rows.extend(
+            {name: block[name].to_numpy()[filled] for name in numbers},
+            self.line + np.flatnonzero(filled),
+            block.select(texts).to_pylist() if texts else [],
+        )
         return True
 
     def _add_row(self, line: int, cells: list[str]) -> None:
         lead, width = cells[0].strip(), len(self.names)
         label = lead[:1] not in "0123456789" and _is_label(lead)
-        if label and (lead.startswith(_COMMENT) or _header([cells], width) == self.layout.names):
+        if label and (_COMMENT.match(lead) or _header([cells], width) == self.layout.names):
             return
         self.words_first |= label and not self.rows.count
-        if label and not self.words_first:
+        if label and not (self.words_first and any(map(_is_value, cells))):
             self.stray = self.stray or (line, lead)
             return
         if self.stray:
@@ -284,7 +292,7 @@ class _Body:
         if (
             any(self.layout.names[len(cells) :])
             or block.count('"') % 2
-            or (_is_label(cells[-1]) and not self.words_first)
+            or re.fullmatch(r"[-+]|[-+]?[\d.,]+[eE][-+]?|\[[^\]]*", cells[-1].strip())
             or (len(lengths) > 10 and len(set(lengths[:-1])) == 1 and lengths[-1] < lengths[0])
         ):
             self.rows.table.notes.append(f"The file is cut short: line {line} was left out.")

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from realgap.core.errors import InputError
+from realgap.logs.formats.cells import number
 from realgap.logs.formats.rows import Rows, names_in
 from realgap.logs.names import time_rank
 from realgap.logs.settings import LogSettings
@@ -127,7 +128,7 @@ def read_hdf5(path: Path, settings: LogSettings) -> list[Table]:
 def tables_in(tree: Any, path: Path, cut: bool = False) -> list[Table]:
     """A table for each list of records, and for the arrays of one length beside each clock.
 
-    If the file was `cut`, the last record of each list is left out.
+    If the file was `cut`, its last record is left out, and its last array may be short.
     """
     tree = tree if isinstance(tree, dict) else {"": tree}
     header = tree.get("columns")
@@ -136,12 +137,14 @@ def tables_in(tree: Any, path: Path, cut: bool = False) -> list[Table]:
     tables: dict[tuple[str, int], Table] = {}
     constants = {}
     leaves = list(_leaves(tree, "", "", [], path, 0))
-    lengths = {np.size(v) for _, n, v, _ in leaves if time_rank(n) and isinstance(v, np.ndarray)}
+    lengths = {len(v) for _, n, v, _ in leaves if time_rank(n) and isinstance(v, np.ndarray | list)}
+    if cut and leaves and not isinstance((last := leaves[-1])[2], int | float | str | None):
+        leaves[-1] = (last[0], last[1], _mend(last[2], max(lengths, default=0)), last[3])
     for label, name, value, names in leaves:
         if isinstance(value, int | float):
             constants[name] = float(value) if abs(value) < 1e300 else np.nan
         elif isinstance(value, list):
-            part = _records(value[:-1] if cut else value, path, label, name, names)
+            part = _records(value, path, label, name, names)
             if (key := (part.label, part.rows)) not in tables:
                 tables[key] = part
             else:
@@ -159,6 +162,14 @@ def tables_in(tree: Any, path: Path, cut: bool = False) -> list[Table]:
     for table in found[:1]:
         table.constants = {k: v for k, v in constants.items() if k not in table.columns}
     return found
+
+
+def _mend(values: Any, rows: int) -> Any:
+    """A list without its last item, which may be partial; a column is filled up to `rows`."""
+    items = list(values)[:-1]
+    return (
+        items if any(isinstance(v, dict) for v in items) else items + [None] * (rows - len(items))
+    )
 
 
 def _leaves(
@@ -187,7 +198,7 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic):
         return value
     if value.dtype.names:
-        return {name: value[name] for name in value.dtype.names}
+        return {name: np.asarray(value)[name] for name in value.dtype.names}
     value = value.squeeze()
     return value if value.ndim and value.dtype.kind in "biufmM" else value.tolist()
 
@@ -210,9 +221,12 @@ def _columns(name: str, values: Any, names: list[str], lengths: set[Any]) -> dic
 def _records(items: list[Any], path: Path, label: str, name: str, names: list[str]) -> Table:
     """A list of records is a table of its own; any other list is a column, or a vector's."""
     first = items[0] if items else None
-    if isinstance(first, list) and first and all(isinstance(cell, str) for cell in first):
-        if all(isinstance(row, list) and len(row) == len(first) for row in items):
-            items = [dict(zip(first, row, strict=True)) for row in items[1:]]
+    if (
+        isinstance(first, list)
+        and all(isinstance(cell, str) and number(cell) is None for cell in first)
+        and all(isinstance(row, list) and len(row) == len(first) for row in items)
+    ):
+        items = [dict(zip(first, row, strict=True)) for row in items[1:]]
     if not name or any(isinstance(item, dict) for item in items):
         rows = Rows(path, f"{label}/{name}".strip("/"))
         items = [_as_record(item) for item in items]

@@ -50,24 +50,31 @@ class Rows:
         self.count += 1
         check_size(self.table.path, self.count, len(self._columns))
 
-    def extend(self, columns: Mapping[str, np.ndarray], lines: np.ndarray) -> None:
-        """Add many rows of plain numbers."""
+    def extend(
+        self, columns: Mapping[str, np.ndarray], lines: np.ndarray, rest: list[dict[str, str]]
+    ) -> None:
+        """Add many rows of plain numbers, with a record a row of any other cells."""
         check_size(self.table.path, self.count + len(lines), len(self._columns))
         for name, values in columns.items():
             self._column(name).frombytes(values.astype(float).tobytes())
-        self._lines.frombytes(lines.astype(np.int64).tobytes())
-        self.count += len(lines)
+        for record, line in zip(rest, lines, strict=False):
+            self.add(record, line)
+        if not rest:
+            self._lines.frombytes(lines.astype(np.int64).tobytes())
+            self.count += len(lines)
 
     def finish(self) -> Table:
         check_size(self.table.path, self.count, len(self._columns))
         table = self.table
         table.columns = {name: np.frombuffer(self._column(name)) for name in self._columns}
-        for name in self._widths.keys() & table.columns.keys():
-            del table.columns[name]  # its elements stand for it
+        table.lines = np.frombuffer(self._lines, np.int64) if self._lines else None
+        for name in self._widths:  # a vector's elements stand for it
+            for row in np.flatnonzero(np.isfinite(table.columns.pop(name, [])))[:1]:
+                problem = "there is one number, where other rows have a vector. Correct the row"
+                table.flaws.setdefault(name, f"{table.where(row)}, column {name!r}: {problem}.")
             if name in table.flaws:
                 elements = [column for column in table.columns if column.startswith(f"{name}[")]
                 table.flaws |= dict.fromkeys(elements, table.flaws[name])
-        table.lines = np.frombuffer(self._lines, np.int64) if self._lines else None
         for name, codes in self._codes.items():
             if None in (numbers := [number(word, self.decimal) for word in codes]):
                 table.words[name] = list(codes)
@@ -117,7 +124,7 @@ class Rows:
             for whole, nano in _STAMPS:
                 if isinstance(record.get(whole), int) and isinstance(record.get(nano), int):
                     self.table.clocks.add(name + suffix)
-                    return self._put(name + suffix, record[whole] + record[nano] * 1e-9)
+                    return self._put(name + suffix, record[whole] + record[nano] / 1e9)
             fields = {key: item for key, item in record.items() if not key.startswith("__")}
             self._record(f"{name}.", suffix, fields, names, depth)
 
@@ -135,9 +142,8 @@ class Rows:
         elif len(items) != len(names):
             labels = range(len(items))
             if (width := self._widths.setdefault(name + suffix, len(items))) != len(items):
-                for k in range(width):
-                    self._flaw(f"{name}{suffix}[{k}]", f"the vector has {len(items)} numbers, "
-                               f"but earlier ones have {width}. Correct or delete the row")  # fmt: skip
+                problem = f"it has {len(items)} numbers, and earlier rows {width}. Correct the row"
+                self._flaw(name + suffix, problem)
         for label, item in zip(labels, items, strict=True):
             if type(item) is float:
                 self._put(f"{name}{suffix}[{label}]", item)
@@ -160,8 +166,8 @@ class Rows:
             self._column(name)
             self._flaw(
                 name,
-                f"{text[:40]!r} is not a number with the decimal mark {self.decimal!r}. Correct "
-                "or empty the cell, or set decimal under [logs] in realgap.toml",
+                f"{text[:40]!r} is not a number with the decimal mark {self.decimal!r} and no "
+                "thousands. Correct or empty the cell, or set decimal under [logs] in realgap.toml",
             )
 
     def _flaw(self, name: str, problem: str) -> None:
