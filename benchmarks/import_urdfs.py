@@ -12,7 +12,7 @@ import tempfile
 import time
 from importlib import metadata
 from pathlib import Path
-from xml.dom import minidom
+from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
@@ -27,13 +27,9 @@ TOO_FAST = 200.0  # rad/s or m/s, for a robot that only falls or holds still
 
 
 def stated_mass(path: Path) -> float:
-    """Summed straight from the XML, with another parser than the importer's."""
-    masses = minidom.parse(str(path)).getElementsByTagName("mass")
-    return sum(
-        float(mass.getAttribute("value"))
-        for mass in masses
-        if mass.parentNode.nodeName == "inertial" and mass.parentNode.parentNode.nodeName == "link"
-    )
+    """Summed straight from the XML, without the importer."""
+    masses = ElementTree.parse(path).iterfind("link/inertial/mass")
+    return sum(float(mass.attrib["value"]) for mass in masses)
 
 
 def step(robot: Robot) -> tuple[float, float]:

@@ -165,3 +165,11 @@ def test_mjcf_in_many_files_becomes_one_with_the_same_physics(tmp_path, name):
     assert str(tmp_path) not in stored.read_text() and not any("Dropped" in n for n in notes)
     for field in ("body_mass", "body_pos", "body_quat", "body_inertia", "jnt_range", "tex_data"):
         np.testing.assert_allclose(getattr(model, field), getattr(original, field), 1e-13, 1e-15)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_total_mass_is_kept_and_its_warning_becomes_a_note(tmp_path):
+    source = """<mujoco><compiler settotalmass="14"/>
+      <worldbody><body><joint/><geom size=".1"/></body></worldbody></mujoco>"""
+    _, model, notes = load(tmp_path, source)
+    assert model.body_mass.sum() == pytest.approx(14) and "'settotalmass' is deprecated" in notes

@@ -28,9 +28,12 @@ class Burden:
     damping: float
     load: float  # dry friction, and gravity at its worst angle
 
-    def stiffness(self, frequency: float) -> float:
-        """The kp that makes the joint respond at that many rad/s."""
-        return self.inertia * frequency**2 + self.damping * frequency
+    @property
+    def kp(self) -> float:
+        """A gain that is brisk and holds the load, as far as that is stable."""
+        brisk = self.inertia * BANDWIDTH**2 + self.damping * BANDWIDTH
+        # Damping earns no credit here: MuJoCo solves constraints, such as mimics, without it.
+        return min(max(brisk, self.load / SAG), self.inertia * STIFFEST**2)
 
 
 def on_joint(model: mujoco.MjModel, joint: int) -> list[int]:
@@ -114,9 +117,7 @@ def configure(
         return Actuator(name, mode, (low, high), effort, 0.0, kd or stated.kd, passive)
 
     if kp is None:
-        kp = _rounded(
-            min(max(burden.stiffness(BANDWIDTH), burden.load / SAG), burden.stiffness(STIFFEST))
-        )
+        kp = _rounded(burden.kp)
         notes.add("No kp is stated, so it is guessed from inertia and load", f"{name} = {kp:g}")
     if kd is None:
         kd = _rounded(2 * math.sqrt(kp * burden.inertia))

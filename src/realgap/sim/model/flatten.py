@@ -5,6 +5,7 @@ and attached files, whose folders an MjSpec does not reveal.
 """
 
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -14,6 +15,7 @@ import mujoco
 
 from realgap.core.errors import InputError
 from realgap.sim.model.document import MAX_DEPTH, MAX_ELEMENTS, Node, read_xml
+from realgap.sim.model.notes import Notes
 
 MAX_INCLUDES = 1000
 MAX_INCLUDE_DEPTH = 20
@@ -33,16 +35,21 @@ class Source:
         self._includes = 0
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Reports MuJoCo's refusals as faults of these files."""
+    def blamed(self, notes: Notes) -> Iterator[None]:
+        """Reports MuJoCo's refusals as faults of these files, and its warnings as notes."""
         try:
-            yield
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("ignore")
+                warnings.simplefilter("always", UserWarning)
+                yield
         except (ValueError, mujoco.FatalError) as error:
             cause = "; ".join(re.sub(r"(XML )?Error: ", "", str(error)).strip().splitlines())
             line = int(match[1]) if (match := re.search(r", line (\d+)", cause)) else 0
             place = self._places[line - 1] if 0 < line <= len(self._places) else self.path
             cause = re.sub(r", (line|id) \d+", "", cause)
             raise InputError(f"{place}: MuJoCo refuses this: {cause}. Correct that.") from None
+        for warning in caught:
+            notes.add("Warning: " + " ".join(str(warning.message).split()).rstrip("."))
 
     def parse(self, root: Node) -> mujoco.MjSpec:
         """The model, with each asset's file as an absolute path."""

@@ -46,7 +46,7 @@ def import_model(source: Path) -> Imported:
             )
     elif (macro := find_macro(root)) is not None:
         raise macro.error(f"this is xacro, not yet expanded. Rename it to {source.name}.xacro.")
-    with files.blamed():
+    with files.blamed(notes):
         if root.tag == "robot":
             spec = read_urdf(root, source.absolute().parent, notes)
             name_everything(spec, notes)
@@ -64,7 +64,8 @@ def import_model(source: Path) -> Imported:
                 f"the top element is <{root.tag}>, not URDF's <robot> or MJCF's <mujoco>. "
                 "Export the model in one of those formats."
             )
-        return Imported(write_mjcf(spec), dict(spec.assets), notes.lines())
+        mjcf = write_mjcf(spec)
+    return Imported(mjcf, dict(spec.assets), notes.lines())
 
 
 def load_robot(path: Path, options: RobotOptions) -> tuple[Robot, tuple[str, ...]]:
@@ -72,18 +73,19 @@ def load_robot(path: Path, options: RobotOptions) -> tuple[Robot, tuple[str, ...
     notes, root, files = Notes(), read_xml(path), Source(path)
     if root.tag != "mujoco":
         raise root.error("the stored model must be MJCF. Import this file with `realgap init`.")
-    with files.blamed():
+    with files.blamed(notes):
         spec = read_mjcf(root, files, notes)
         repair_inertias(spec, notes)
-        return _build(spec, options, notes), notes.lines()
+        robot = _build(spec, options, notes)
+    return robot, notes.lines()
 
 
 def open_model(source: Path, **options: Any) -> Robot:
     """Imports and loads in one step, without the notes. The options are `RobotOptions`."""
     settings, imported = RobotOptions(**options), import_model(source)
-    with Source(source).blamed():
+    with Source(source).blamed(notes := Notes()):
         spec = mujoco.MjSpec.from_string(imported.mjcf, assets=imported.assets)
-        return _build(spec, settings, Notes())
+        return _build(spec, settings, notes)
 
 
 def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:

@@ -137,6 +137,7 @@ def _crouch(
     """Where a floating robot's knee cannot be straight, turns the hip to keep the foot under it."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
+    hips = {}
     for knee in knees:
         shin = model.jnt_bodyid[knee]
         thigh = model.body_weldid[model.body_parentid[shin]]
@@ -152,8 +153,11 @@ def _crouch(
         upright = abs(along) > 0.99 and down[2] > 0.9 * np.linalg.norm(down)
         allowed = not hip.limited[0] or hip.range[0] <= angle <= hip.range[1]
         if hinges and upright and allowed and hip.name not in options.home:
-            qpos[hip.qposadr[0]] = angle
-            notes.add("Hips are turned to keep the feet under them", f"{hip.name} = {angle:.3g}")
+            hips[hip.name] = angle
+    if len(hips) > 1:  # one alone is an arm
+        for name, angle in hips.items():
+            qpos[model.joint(name).qposadr[0]] = angle
+            notes.add("Hips are turned to keep the feet under them", f"{name} = {angle:.3g}")
 
 
 def rest_on_floor(model: mujoco.MjModel, qpos: np.ndarray, notes: Notes) -> None:
