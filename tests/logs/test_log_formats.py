@@ -248,7 +248,9 @@ def test_bags_whole_and_cut(tmp_path, arm, motion, assert_motion, kind):
     assert sorted(only.channels) == ["hip.position", "knee.position"]
 
     file = path if path.is_file() else next(path.glob("run*"))
-    file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
+    file.write_bytes(
+        file.read_bytes()[: file.stat().st_size * 2 // 3] + bytes(64 * (kind == "ros1"))
+    )
     (cut,) = read_logs([file], arm)
     assert 80 < len(cut.time) < 200
     assert_motion(cut.between(0, cut.time[-1]), len(cut.time) - 1)

@@ -37,13 +37,15 @@ def as_told(error):
         ("elapsed_s J1 J2 J1_cmd J2_cmd", 1, 1),
         ("timestamp actual_q_0 actual_q_1 target_q_0 target_q_1", 1, 1),
         ("ts Present_Position_11 Present_Position_12 Goal_Position_11 Goal_Position_12", 1, DEG),
+        ("time q_1 q_2 q_d_1 q_d_2", 1, 1),
+        ("t Angle(hip) Angle(knee) Hip(target) Knee(target)", 1, 1),
         ("time hip.position knee.position hip_cmd knee_cmd", 1, 1),
     ],
 )
 def test_headers(write, arm, motion, assert_motion, header, tick, angle):
     time, position, target = motion
     columns = [time * tick, *position.T * angle, *target.T * angle]
-    noise = {"hip_pos_error": time, "knee_temp": time, "hip_pos_filtered": time, "frame": time}
+    noise = {"hip_pos_error": time, "knee_temp": time, "hip_pos_filtered": time, "ee_pos_x": time}
     path = write("run.csv", dict(zip(header.split(), columns, strict=True)) | noise)
     logs, lines = read_and_guess([path], arm)
     assert_motion(*logs)
@@ -57,6 +59,20 @@ def test_unix_time(write, arm, motion, tick):
     time = 1.7e9 + motion[0]
     (log,) = read_logs([write("run.csv", {"t": time * tick, "hip": motion[1][:, 0]})], arm)
     assert log.time == pytest.approx(time, abs=1e-6, rel=0)
+
+
+def test_seconds_and_nanoseconds_in_two_columns(write, arm, motion):
+    time = motion[0]
+    columns = {"stamp.sec": time // 1 + 5, "stamp.nanosec": np.round(time % 1 * 1e9), "hip": time}
+    assert read_logs([write("run.csv", columns)], arm)[0].time == pytest.approx(time + 5)
+
+
+def test_order_of_a_vector(write, make_robot):
+    path = write("run.csv", {"t": [0]} | {f"qpos[{k}]": [k / 10] for k in range(9)})
+    robot, names = make_robot("a", "b", floating=True), ["a.position", "b.position"]
+    assert read_logs([path], robot)[0].table(names).tolist() == [[0.7, 0.8]]
+    (log,) = read_logs([path], robot, LogSettings(joints=("b", "", "a", *[""] * 6)))
+    assert log.table(names).tolist() == [[0.2, 0]]
 
 
 def test_time_that_cannot_be_guessed(write, arm, motion):

@@ -30,10 +30,9 @@ def time_link(
     (link,) = winners(links, shared)
     if link.column in table.clocks:
         link.set_unit("")
-    elif "time" in settings.units:
-        pass
     elif link.stated:
-        if not 2.5e-5 < (step := _step(link.values)) < 0.9 and step:
+        step = _step(link.values)
+        if step and not 2.5e-5 < step < 0.9 and "time" not in settings.units:
             raise InputError(
                 f"{table.where()}: by its line under [logs.columns] in realgap.toml, "
                 f"{link.column!r} steps by {step:g} s. Correct the unit there (a key for this file "
@@ -41,7 +40,7 @@ def time_link(
             )
     elif (unit := split_unit(link.column)[1]) in TIME_UNITS:
         link.set_unit("" if unit == "s" else unit)
-    elif unit := _unit_by_size(link, shared):
+    elif settings.units.get("time", 1) == 1 and (unit := _unit_by_size(link, shared)):
         link.set_unit(unit)
         notes.append(
             f"Time is taken to be in {unit}, so {1 / _step(link.values):.4g} rows a second."

@@ -17,6 +17,7 @@ from realgap.logs.table import Table
 from realgap.logs.units import Target
 
 SENT = ("command", "wish")
+_AXES = (["x"], ["y"], ["z"])  # ee_pos_x is a point's position, not a joint's
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Column:
     link: Link  # its channel is "" or, from a line for a whole vector, like "*.position"
     means: Meaning
     joint: str = ""
+    skipped: bool = False  # by its place in an order
 
     @property
     def is_position(self) -> bool:
@@ -48,6 +50,7 @@ def joint_links(
         families[column.link.table, column.means.family].append(column)
     for family in families.values():
         _assign(family, robot, settings, notes)
+    columns = [column for column in columns if not column.skipped]
     measured = {c.joint for c in columns if c.is_position}
     measured |= {link.target.channel.removesuffix(".position") for link in settled}
     if robot:
@@ -115,6 +118,8 @@ def _assign(
         order = _numbered(family, robot, notes)
     elif len(joints) == 1 and len(family) == 1:
         order = joints
+    elif len(robot.driven) == 1 and len(family) == 1 and first.role in SENT and not first.name:
+        order = [robot.driven[0].name]
     elif _in_model_order(family, joints, settings):
         order = [c.joint or joint for c, joint in zip(family, joints, strict=True)]
         pairs = [
@@ -128,7 +133,7 @@ def _assign(
             column.joint = column.joint or (fits[0] if len(fits) == 1 else "")
     for column, joint in zip(family, order, strict=False):
         column.joint = joint
-        column.means = replace(column.means, name=column.means.name if joint else "", index=None)
+        column.skipped = not joint
 
 
 def _numbered(family: list[Column], robot: Robot, notes: list[str]) -> Sequence[str]:
@@ -139,12 +144,14 @@ def _numbered(family: list[Column], robot: Robot, notes: list[str]) -> Sequence[
     in_vector = family[0].link.column.endswith("[0]")
     if len(own) == sum(map(bool, numbers)) and set(indices) <= own.keys() and not in_vector:
         return [own[index] for index in indices]
-    for order in (joints, [actuator.name for actuator in robot.actuators]):
+    orders = [joints, [actuator.name for actuator in robot.actuators]]
+    if robot.floating:  # as in MuJoCo, the base's pose or velocity may come first
+        orders.append([""] * (7 if family[0].means.quantity == "position" else 6) + joints)
+    for order in orders:
         if indices == list(range(indices[0], indices[0] + len(order))):
             if len(order) > 1:
-                notes.append(
-                    f"Numbered columns are taken in the model's order: {', '.join(order)}."
-                )
+                named = ", ".join(filter(None, order))
+                notes.append(f"Numbered columns are taken in the model's order: {named}.")
             return order
     return ()
 
@@ -180,13 +187,13 @@ def _check_strangers(
                 f"has {len(names)} joints. Add under [logs] in realgap.toml a joint for each, in "
                 f'order, with "" to skip one:\n    joints = {[*names, *[""] * count][:count]}'
             )
-        if means.name and missing and not unsent:
+        if means.name and missing and not unsent and tokens(means.name)[-1:] not in _AXES:
             raise InputError(
                 f"{unknown('joint', means.name, missing, table.where(-1))} Put its name in the "
                 'model, or "" to leave it out, under [logs.rename] in realgap.toml:\n'
                 + toml_lines({means.name: missing[0]})
             )
-        if not means.name and means.index is None and not means.joint and not settings.joints:
+        if not means.name and means.index is None and not means.joint:
             quantity = "command" if means.role in SENT else "position"
             line = {column.link.column: f"{(missing or ['JOINT'])[0]}.{quantity}"}
             raise ask(table, f"{column.link.column!r} names no joint", line, ", with its joint")

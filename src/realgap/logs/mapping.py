@@ -58,6 +58,8 @@ def guess_mapping(run: Run, robot: Robot | None, settings: LogSettings) -> Mappi
     mapping.links = links = [link for link in links if link not in unsigned]
     if all(link.target.channel.endswith((*HELD, ".voltage")) for link in links):
         raise _nothing_measured(run, robot, links)
+    if not any(link.target.channel.endswith(".command") for link in links):
+        notes.append("No column is named as a command. If one is, say so under [logs.columns].")
     for table in dict.fromkeys(link.table for link in links):
         mapping.clocks[table] = time_link(table, stated, settings, shared, notes)
     clocks = [link for link in mapping.clocks.values() if link]
@@ -112,8 +114,11 @@ def _nothing_measured(run: Run, robot: Robot | None, links: list[Link]) -> Input
     problem = f"no column is named as a measurement, among {', '.join(columns[:20])}"
     if links:
         problem += ". If the measurements are in another file, give both, or their folder"
-    stem, element = split_element(columns[0])
-    return ask(table, problem, {stem: f"{'*' if element else joint}.position"}, " lines like")
+    timed = len(columns) < len(table.columns) or len(columns) == 1
+    stem, element = split_element(columns[not timed])
+    lines = {} if timed else {columns[0]: "time"}
+    lines[stem] = f"{'*' if element else joint}.position"
+    return ask(table, problem, lines, " lines like")
 
 
 def _left_out(run: Run, used: Sequence[Link]) -> list[str]:

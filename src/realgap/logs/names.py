@@ -25,7 +25,8 @@ QUANTITIES = _index(
 # A "command" was sent to the motor. A "wish" may have been, or may be a plan that was tracked.
 ROLES = _index(
     {
-        "command": "command commands commanded cmd cmds con control controls ctrl action actions u",
+        "command": "command commands commanded cmd cmds con control controls ctrl action actions u "
+        "input inputs",
         "wish": "desired des reference ref target targets goal setpoint setpoints sp set demand",
         "measured": "measured meas measurement measurements actual present feedback fb state "
         "states observation observations obs sensor sensors",
@@ -129,6 +130,8 @@ def find_joint(words: list[str], known: Mapping[str, str]) -> tuple[str, range]:
 def meaning(column: str, known: Mapping[str, str]) -> Meaning:
     """`known` is from `spellings`."""
     text, unit = split_unit(column)
+    if unit and not unit_name(unit) and (role_of(unit) or find_joint(tokens(unit), known)[0]):
+        text, unit = column, ""  # "angle (target)", "angle (knee)"
     text, element = split_element(text)
     index = int(element) if element.isdecimal() else None
     name, joint = "", ""
@@ -142,6 +145,8 @@ def meaning(column: str, known: Mapping[str, str]) -> Meaning:
         joint, span = find_joint([token[0].casefold() for token in found], known)
         found = [token for k, token in enumerate(found) if k not in span]
     words = [token[0].casefold() for token in found]
+    if "d" in words[1:] and words[0] in QUANTITIES:  # q_d and tau_J_d are desired
+        words[words.index("d")] = "desired"
     rest = [
         token
         for token, word in zip(found, words, strict=True)

@@ -1,5 +1,6 @@
 """What every format is read into: numeric columns under the file's own names."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -56,6 +57,17 @@ class Table:
         if column in self.constants:
             return np.full(self.rows, self.constants[column])
         return self.columns[column]
+
+    def join_stamps(self) -> None:
+        """One column in s for each pair like `stamp.sec` and `stamp.nanosec`."""
+        names = {name.casefold(): name for name in self.columns}
+        for low, nano in names.items():
+            found = re.fullmatch(r"(.*?)([._/ ]?)(?:nanosec|nsec)(s?)", low)
+            if found and (whole := names.get(f"{found[1]}{found[2]}sec{found[3]}")):
+                name = nano[: len(found[1])] or "stamp"
+                if name not in self.columns and whole in self.columns:
+                    self.columns[name] = self.columns.pop(whole) + self.columns.pop(nano) / 1e9
+                    self.clocks.add(name)
 
     def split(self, keys: tuple[str, ...]) -> Iterator[tuple[str, "Table"]]:
         """The rows for each value of the first column among `keys`; all under "" if none is."""

@@ -36,7 +36,7 @@ def channel_name(column: str, robot: Robot | None) -> str:
 
 
 def is_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> bool:
-    """Whether there is `time`, a channel by its own name, and no column for a channel that it lacks."""
+    """Whether there is `time`, a channel by its name, and no column for a channel it lacks."""
     table = run.tables[0]
     others = [column for column in table.columns if column.lower() != "time"]
     if len(run.tables) > 1 or len(others) != len(table.columns) - 1:

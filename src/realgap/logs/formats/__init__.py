@@ -50,6 +50,7 @@ def read_tables(path: Path, settings: LogSettings, *later_parts: Path) -> list[T
             "copy or record it again."
         ) from error
     for table in tables:
+        table.join_stamps()
         for name, values in table.columns.items():
             if (infinite := np.isinf(values)).any():
                 where = f"{table.where(int(infinite.argmax()))}, column {name!r}"

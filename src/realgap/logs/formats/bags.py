@@ -42,7 +42,16 @@ _IRRELEVANT = re.compile(
     r"Image|PointCloud|LaserScan|CameraInfo|TFMessage|tfMessage|Marker|OccupancyGrid|/Path$|/Log$"
     r"|/Clock$|/String$|^diagnostic_msgs|^rcl_interfaces|^rosbag2_interfaces|^dynamic_reconfigure"
 )
-_DAMAGE = (EOFError, McapError, sqlite3.DatabaseError, struct.error, zstandard.ZstdError)
+# What the containers' and the compressors' libraries raise where a file stops making sense.
+_DAMAGE: tuple[type[Exception], ...] = (
+    EOFError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    ValueError,
+    struct.error,
+)
+_DAMAGE += (McapError, SerdeError, sqlite3.DatabaseError, zstandard.ZstdError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +75,7 @@ def read_bag(path: Path, settings: LogSettings, *later_parts: Path) -> list[Tabl
         source = {".bag": _ros1, ".db3": _sqlite, ".mcap": _mcap}[suffix(part)]
         count = 0
         try:
-            for topic, received, data in source(part):
+            for topic, received, data in _confirmed(source(part)):
                 name, count = topic.name.strip("/"), count + 1
                 if topic not in decoders:
                     read = name in wanted if wanted else not _IRRELEVANT.search(topic.kind)
@@ -75,9 +84,9 @@ def read_bag(path: Path, settings: LogSettings, *later_parts: Path) -> list[Tabl
                     if name not in topics:
                         topics[name] = Rows(path, name)
                     topics[name].add({**decode(data), "time": received})
-        except (*_DAMAGE, SerdeError) as error:
+        except _DAMAGE as error:
             cause = f" ({error})" if str(error) else ""
-            notes.append(f"{part.name} is cut short{cause}: {count:,} messages were recovered.")
+            notes.append(f"{part.name} is cut short or damaged{cause}: read {count:,} messages.")
     tables = [_on_one_clock(rows.finish()) for rows in topics.values()]
     if not tables:
         listed = ", ".join(sorted({topic.name for topic in decoders})) or "none"
@@ -88,6 +97,15 @@ def read_bag(path: Path, settings: LogSettings, *later_parts: Path) -> list[Tabl
     notes += [f"There is no topic /{name}." for name in sorted(wanted - topics.keys())]
     tables[0].notes += notes
     return tables
+
+
+def _confirmed(messages: Messages) -> Messages:
+    """All but a message just before damage, which a power cut may have padded with zeros."""
+    last: list[tuple[Topic, float, bytes]] = []
+    for message in messages:
+        yield from last
+        last = [message]
+    yield from last
 
 
 def _on_one_clock(table: Table) -> Table:
@@ -141,14 +159,31 @@ def _mcap(path: Path) -> Messages:
                 yield topics[record.channel_id], record.log_time / 10**9, record.data
 
 
+class _Exact:
+    """`mcap` takes a short read for a whole one, and would pass on half a message."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+
+    def read(self, length: int) -> bytes:
+        if len(data := self.file.read(length)) < length:
+            raise EOFError
+        return data
+
+
+def _mcap_stream(file: IO[bytes], inner: bool) -> Iterator[records.McapRecord]:
+    exact: Any = _Exact(file)
+    return StreamReader(exact, inner, validate_crcs=not inner, record_size_limit=MAX_RECORD).records
+
+
 def _mcap_records(file: IO[bytes]) -> Iterator[records.McapRecord]:
     """`mcap` gives only whole chunks, and a short recording is all in one."""
     end = 0
     try:
-        for record in StreamReader(file, validate_crcs=True, record_size_limit=MAX_RECORD).records:
+        for record in _mcap_stream(file, inner=False):
             end = file.tell()
             yield record
-    except _DAMAGE:
+    except EOFError:
         file.seek(end)
         if file.read(9)[:1] == b"\x06":  # a chunk: two times, a size, a checksum, then these
             file.seek(28, io.SEEK_CUR)
@@ -157,7 +192,7 @@ def _mcap_records(file: IO[bytes]) -> Iterator[records.McapRecord]:
                 data = zstandard.ZstdDecompressor().stream_reader(data).read(MAX_RECORD)
             elif compression == b"lz4":
                 data = lz4.frame.LZ4FrameDecompressor().decompress(data, MAX_RECORD)
-            yield from StreamReader(io.BytesIO(data), skip_magic=True).records
+            yield from _mcap_stream(io.BytesIO(data), inner=True)
         raise
 
 

@@ -198,7 +198,8 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic):
         return value
     if value.dtype.names:
-        return {name: np.asarray(value)[name] for name in value.dtype.names}
+        fields: Any = value
+        return {name: fields[name] for name in value.dtype.names}
     value = value.squeeze()
     return value if value.ndim and value.dtype.kind in "biufmM" else value.tolist()
 

@@ -13,7 +13,6 @@ from realgap.logs.formats.cells import Calendar, number, vector
 from realgap.logs.table import KEYS, MAX_DEPTH, MAX_VECTOR, Table, check_size, too_large
 
 NAME_LISTS = ("name", "names", "joint_names", "joints", "joint_list", "motor_names")
-_STAMPS = (("sec", "nanosec"), ("secs", "nsecs"), ("sec", "nsec"))
 
 
 def names_in(record: Mapping[str, Any]) -> list[str]:
@@ -81,6 +80,7 @@ class Rows:
             else:
                 indices = np.nan_to_num(table.columns[name], nan=-1).astype(int)
                 table.columns[name] = np.array([*numbers, np.nan])[indices]
+        table.join_stamps()
         return table
 
     def _column(self, name: str) -> "array[float]":
@@ -121,10 +121,6 @@ class Rows:
             self._list(name, suffix, value, names, depth)
         elif value is not None:
             record = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-            for whole, nano in _STAMPS:
-                if isinstance(record.get(whole), int) and isinstance(record.get(nano), int):
-                    self.table.clocks.add(name + suffix)
-                    return self._put(name + suffix, record[whole] + record[nano] / 1e9)
             fields = {key: item for key, item in record.items() if not key.startswith("__")}
             self._record(f"{name}.", suffix, fields, names, depth)
 
