@@ -7,7 +7,6 @@ import mujoco
 import numpy as np
 
 from realgap.core.robot import UNLIMITED, Actuator, Joint
-from realgap.sim.model.anatomy import ancestors
 from realgap.sim.model.notes import Notes
 from realgap.sim.model.options import RobotOptions
 
@@ -149,10 +148,12 @@ def find_burdens(model: mujoco.MjModel, home: np.ndarray) -> list[Burden]:
     levers = np.linalg.norm(np.cross(data.subtree_com[bodies] - data.xanchor, data.xaxis), axis=1)
     levers[model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE] = 1
     loads = model.body_subtreemass[bodies] * levers
-    base = model.body_rootid[bodies]
+    base, sizes = model.body_rootid[bodies], np.ones(model.nbody, int)
+    for body in range(model.nbody - 1, 0, -1):
+        sizes[model.body_parentid[body]] += sizes[body]
     for j in np.flatnonzero(model.body_dofnum[base] == 6):
         # On the ground, a limb may also carry a quarter of the robot from its far end.
-        below = [b for b in range(model.nbody) if bodies[j] in (b, *ancestors(model, b))]
+        below = slice(bodies[j], bodies[j] + sizes[bodies[j]])  # bodies are listed depth first
         reach = np.linalg.norm(np.cross(data.xipos[below] - data.xanchor[j], data.xaxis[j]), axis=1)
         lever = 1 if model.jnt_type[j] == mujoco.mjtJoint.mjJNT_SLIDE else reach.max()
         loads[j] = max(loads[j], model.body_subtreemass[base[j]] / 4 * lever)
