@@ -168,7 +168,8 @@ def test_mjcf_in_many_files_becomes_one_with_the_same_physics(tmp_path, name):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_total_mass_is_kept_and_its_warning_becomes_a_note(tmp_path):
+def test_a_total_mass_is_kept_and_its_warning_becomes_a_note(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo also logs its warnings to a file there
     source = """<mujoco><compiler settotalmass="14"/>
       <worldbody><body><joint/><geom size=".1"/></body></worldbody></mujoco>"""
     _, model, notes = load(tmp_path, source)
