@@ -9,7 +9,7 @@ from realgap.core.robot import Robot
 from realgap.diagnose.attitude import check_attitude
 from realgap.diagnose.balance import Links
 from realgap.diagnose.drawing import check_model
-from realgap.diagnose.finding import Finding, first_of_each
+from realgap.diagnose.finding import Finding, one_of_each
 from realgap.diagnose.forces import check_forces
 from realgap.diagnose.frames import check_gaps, mask_frames
 from realgap.diagnose.limits import check_excitation, check_limits
@@ -38,7 +38,7 @@ def diagnose(robot: Robot, logs: Sequence[Log]) -> list[Finding]:
         with threadpool_limits(1):  # the matrices are small, and threads only wait for each other
             findings += [*clock, *wraps, *_joints(links, logs), *check_attitude(links, logs)]
         findings += [*frames, *gaps]
-    return first_of_each(findings)
+    return one_of_each(findings)
 
 
 def clean(robot: Robot, log: Log) -> Log:
@@ -54,15 +54,13 @@ def _joints(links: Links, logs: Sequence[Log]) -> list[Finding]:
     tracked, findings = check_tracking(links, logged)
     motions, found = search(links, tracked)
     findings += found
-    # A range is weak evidence, so a fault that rests on it is shown beside the plain fact.
-    findings += check_limits(
-        robot, tracked if any("range" in f.message for f in found) else motions
-    )
+    rescaled = {f.subject for f in found if (f.kind, f.severity) == ("unit", "fault")}
+    findings += [f for f in check_limits(robot, tracked) if f.subject not in rescaled]
     findings += check_lags(links, motions)
     faulty = {finding.subject for finding in findings if finding.severity == "fault"}
     findings += [f for f in check_velocities(robot, logged) if f.subject not in faulty]
     findings += check_excitation(robot, motions)
     findings += small_offsets(links, motions)
-    if not any(finding.severity == "fault" and finding.kind != "limit" for finding in findings):
+    if motions == logged:  # a miswired log is full of forces that never were
         findings += check_forces(links, logs, motions)
     return findings

@@ -102,10 +102,6 @@ class Links:
         torques = dofs[:, self.dofs] @ by_link.reshape(len(position), -1, 6).swapaxes(1, 2)
         return torques.reshape(len(position), *self.carried.shape, -1) * self.carried[..., None]
 
-    def gravity(self, motion: Motion) -> np.ndarray:
-        """(rows, joints): the torque that holds the model still."""
-        return self.torques(motion, still=True)[..., 0].sum(axis=2)
-
 
 @dataclass(frozen=True, eq=False)
 class Balance:

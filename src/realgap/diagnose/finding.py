@@ -1,7 +1,7 @@
 """What a check reports."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,13 @@ def setting(table: str, lines: Sequence[str], only: Sequence[str] = ()) -> str:
     return f"In realgap.toml, {text}."
 
 
-def first_of_each(findings: Iterable[Finding]) -> list[Finding]:
+def one_of_each(findings: Iterable[Finding]) -> list[Finding]:
     """One finding for each kind and subject, with the faults first."""
     kept: dict[tuple[str, str], Finding] = {}
     for finding in sorted(findings, key=lambda finding: finding.severity != "fault"):
-        kept.setdefault((finding.kind, finding.subject), finding)
+        first = kept.setdefault((finding.kind, finding.subject), finding)
+        if finding.kind == "dropout" and first is not finding:  # frames both froze and went missing
+            kept[first.kind, first.subject] = replace(
+                first, message=f"{first.message} {finding.message}"
+            )
     return list(kept.values())

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from realgap.core.log import Log
 from realgap.diagnose.balance import CLOUD, Balance, Fit, Links, fit
@@ -11,17 +12,23 @@ from realgap.diagnose.finding import Finding, listing
 from realgap.diagnose.frames import runs
 from realgap.diagnose.limits import ABSORBED
 from realgap.diagnose.motion import DELAYS, Motion, observe
-from realgap.diagnose.search import EXPLAINED, ROWS, delays
+from realgap.diagnose.search import EXPLAINED, FLOOR, ROWS, delays
 from realgap.diagnose.wiring import Miswiring
 
 PIECE = 20.0  # s of a log that are held in memory as torques
 SHORTEST_PUSH = 0.05  # s
+FASTEST = 20.0  # rad/s along a chain; the filter distorts faster motion
 
 
 def check_forces(links: Links, logs: Sequence[Log], motions: Sequence[Motion]) -> Iterator[Finding]:
     if not links.balanced:
         return
     motions = [motion.sample(max(2 * ROWS // len(motions), 200)) for motion in motions]
+    zeros = [found for j in links.balanced if (found := _offset(links, j, motions))]
+    if faults := [found for found in zeros if found[1].severity == "fault"]:
+        yield max(faults, key=lambda found: found[0])[1]  # it upsets its neighbours' zeros too
+        return
+    yield from (finding for _, finding in zeros)
     torques = [links.torques(motion) for motion in motions]
     fits = {}
     for j in links.balanced:
@@ -32,8 +39,6 @@ def check_forces(links: Links, logs: Sequence[Log], motions: Sequence[Motion]) -
         ]
         best, margin = _robust_fit(links, j, balances)
         direct = links.modes[j] in ("torque", "")
-        if best and direct and links.robot.joints[j].unit == "rad":
-            yield from _offset(links, j, motions)
         if best and best.misfit < EXPLAINED:
             fits[j] = best, margin
             delay = DELAYS[delays(links, j)][best.delay]
@@ -87,20 +92,24 @@ def _zero(links: Links, j: int, motion: Motion) -> tuple[float, float, float]:
     return offset, misfits[len(offsets) // 2], max(float(np.polyval(curve, offset)), 0.0)
 
 
-def _offset(links: Links, j: int, motions: Sequence[Motion]) -> Iterator[Finding]:
-    zeros = np.array([_zero(links, j, motion.sample(150)) for motion in motions])
-    offsets, before, after = zeros.T
-    shown = (np.abs(offsets) > 0.03) & (after < EXPLAINED) & (before > 2 * after + 0.02)
-    if shown.any():
-        k = int(np.argmax(np.abs(offsets) * shown))
-        where = np.flatnonzero(np.abs(offsets - offsets[k]) < np.abs(offsets)).tolist()
-        guess = Miswiring("offset", (j,), "position", float(np.median(offsets[where])))
-        evidence = "that, or a centre of mass off to one side, fits gravity best"
-        (finding,) = guess.findings(links.robot, motions, where, evidence)
-        if abs(guess.amount) < ABSORBED:
-            finding = replace(finding, fix="None: the fit finds the zero.")
-        decisive = abs(guess.amount) > 1.5 * ABSORBED and before[k] > 4 * after[k] + 0.1
-        yield replace(finding, severity="fault" if decisive else "note")
+def _offset(links: Links, j: int, motions: Sequence[Motion]) -> tuple[float, Finding] | None:
+    """The strength of the evidence for a zero offset, and its finding."""
+    if links.modes[j] not in ("torque", "") or links.robot.joints[j].unit != "rad":
+        return None
+    offsets, before, after = np.array([_zero(links, j, m.sample(150)) for m in motions]).T
+    evidence = np.log((before + FLOOR / 4) / (after + FLOOR / 4))
+    evidence *= (np.abs(offsets) > 0.04) & (after < EXPLAINED)
+    if evidence[k := evidence.argmax()] < np.log(1.5):
+        return None
+    where = np.flatnonzero(np.abs(offsets - offsets[k]) < np.abs(offsets)).tolist()
+    guess = Miswiring("offset", (j,), "position", float(np.median(offsets[where])))
+    reason = "that, or a centre of mass off to one side, fits gravity best"
+    (finding,) = guess.findings(links.robot, motions, where, reason)
+    if abs(guess.amount) < ABSORBED:
+        finding = replace(finding, fix="None: the fit finds the zero.")
+    if abs(guess.amount) < 1.5 * ABSORBED or before[k] < 4 * after[k] + 0.1:
+        finding = replace(finding, severity="note")
+    return float(evidence[where].sum()), finding
 
 
 def _pushes(
@@ -119,7 +128,9 @@ def _pushes(
             torques = links.torques(motion)
             for j, (best, margin) in fits.items():
                 balance = Balance.of(links, motion, torques, j, delays(links, j))
-                for first, end in runs(_excess(balance, best) > margin):
+                turning = np.nansum(np.abs(motion.velocity[:, links.coupled[j]]), axis=1)
+                calm = maximum_filter1d(turning, 9) < FASTEST
+                for first, end in runs(calm & (_excess(balance, best) > margin)):
                     if motion.time[end - 1] - motion.time[first] >= SHORTEST_PUSH:
                         pushed[j].append((motion.time[first], motion.time[end - 1]))
         for j, spans in pushed.items():

@@ -12,15 +12,17 @@ from realgap.diagnose.finding import Finding, listing
 
 # How far a real signal can spike, as a share of its usual span. Impacts are sharp in the rates.
 SPIKE = {"position": 0.02, "quat": 0.1, "velocity": 1.0, "gyro": 2.0, "effort": 10, "accel": 50}
+COARSEST = 0.02  # a larger least step is a jump, not the rounding of an encoder
 SHORTEST = 12  # samples; fewer cannot show what is usual
 
 
 def noise(values: np.ndarray) -> float:
     """The deviation of white noise on a smooth signal, or of its rounding to whole steps."""
-    if len(values) < SHORTEST:
+    if len(values) < SHORTEST or not np.ptp(values):
         return 0.0
-    steps = np.abs(np.diff(values))
-    step = steps[steps > 0].min(initial=np.ptp(values) / 200)  # on-off signals have no fine step
+    steps, bends = np.abs(np.diff(values)), np.abs(np.diff(values, 2))
+    step = steps[steps > 0].min(initial=max(COARSEST, np.ptp(values) / 200))
+    step = bends[bends > step / 50].min(initial=step)  # for a signal that never slows down
     return float(max(np.median(np.abs(np.diff(values, 3))) / 3, step / 2))
 
 
@@ -38,6 +40,11 @@ def glitches(values: np.ndarray, share: float) -> np.ndarray:
         if start > 0 and end < len(values):
             edges = min(abs(values[start] - before), abs(values[end - 1] - after))
             away[start:end] = edges > 0.7 * height and abs(after - before) < height
+        else:
+            inward = (
+                values[end - 1 : end + 2] if start == 0 else values[start - 2 : start + 1][::-1]
+            )
+            away[start:end] = abs(inward[2] - inward[1]) < 0.1 * abs(inward[1] - inward[0])
     return away
 
 
@@ -58,7 +65,8 @@ def frozen(time: np.ndarray, values: np.ndarray) -> np.ndarray:
     stale = np.zeros(len(values), bool)
     if len(fresh) < 4:
         return stale
-    step = max(2 * noise(values), 1e-4 * np.ptp(values))  # the least change that means anything
+    jitter = min(noise(values), noise(values[fresh]) or np.inf)
+    step = max(2 * jitter, 1e-4 * np.ptp(values))  # the least change that means anything
     jump, wait = np.diff(values[fresh]), np.diff(time[fresh])
     size, speed, repeats = np.abs(jump), jump / wait, np.diff(fresh) - 1
 

@@ -43,7 +43,7 @@ def check_limits(robot: Robot, motions: Sequence[Motion]) -> Iterator[Finding]:
             message = (
                 f"{name} moves between {low[j]:.3g} and {high[j]:.3g} {unit}, but the model stops "
                 f"it at {joint.range[0]:.3g} and {joint.range[1]:.3g}; it goes furthest in "
-                f"{motions[beyond[:, j].argmax()].name}."
+                f"{motions[int(beyond[:, j].argmax())].name}."
             )
             fix = (
                 f"Check the joint's zero. Else widen its range in the model, or remove the range "

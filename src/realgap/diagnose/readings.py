@@ -30,7 +30,9 @@ def check_clock(robot: Robot, logs: Sequence[Log]) -> tuple[list[Log], list[Find
         )
         fix = setting("units", [f"time = {TIME_UNITS[factor]}"], names * (len(wrong) < len(logs)))
         findings.append(Finding("unit", "fault", "time", message, fix))
-    return [replace(log, time=log.time * k) for log, k in zip(logs, factors, strict=True)], findings
+    times = [log.time * factor for log, factor in zip(logs, factors, strict=True)]
+    times = [time - time[0] if time[0] > 1e6 else time for time in times]  # dates read badly
+    return [replace(log, time=time) for log, time in zip(logs, times, strict=True)], findings
 
 
 def _seconds(robot: Robot, log: Log) -> float:

@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -24,10 +25,11 @@ RULED_OUT = math.log(2)
 TIED = math.log(1.25)
 IN_RANGE = math.log(4)  # for a joint brought back between its stops
 FLOOR = 0.02  # misfits below this are all the same: no real robot is so exactly a model
+POOR = 0.1  # a misfit that is worth searching a cause for
 EXPLAINED = 0.3  # the most misfit that a true explanation leaves
 ABSORBED_DELAYS = slice(NOW, NOW + 7)
 ROWS = 1500  # of all logs together, on a robot of up to four joints
-WORK = 150  # the most swaps whose dynamics are tried; the rest are undecidable
+FEW = 8  # joints; with more, a swap is tried on the dynamics only if both joints fit poorly
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,15 @@ class Case:
         """(logs, joints)"""
         return np.array([overshoot(self.links.robot, motion) > ABSORBED for motion in motions])
 
-    def judge(self, guess: Miswiring, dynamics: bool) -> Verdict:
+    def judge(self, guess: Miswiring) -> Verdict:
         """The evidence for a guess, in all logs or in those where it is strongest."""
         links, motions = self.links, [guess.undo(motion) for motion in self.motions]
         outside = self.outside if guess.kind == "offset" else self._outside(motions)
         touched = links.coupled[list(guess.joints)].any(axis=0)
         before = {j: old for j, old in self.fits.items() if old and touched[j]}
-        if not dynamics or (outside & ~self.outside).any(axis=1).all():
+        suspect = all(j in before and before[j].misfit > POOR for j in guess.joints)
+        costly = guess.kind == "swap" and len(links.ids) > FEW and not suspect
+        if costly or (outside & ~self.outside).any(axis=1).all():
             before = {}
         moved = before and guess.side != "command"
         torques = [links.torques(motion) for motion in motions] if moved else self.torques
@@ -87,16 +91,16 @@ class Case:
             returned = int(self.outside.any(axis=0).sum() - after.sum())
             reason = ""
             if changes and max(gains) > RULED_OUT:
-                old, new = changes[int(np.argmax(gains))]
-                if new < EXPLAINED:
-                    reason = f"undoing that cuts the unexplained torque from {min(old, 1):.0%}"
-                    reason += f" to {new:.0%}"
+                was, now = changes[int(np.argmax(gains))]
+                if now < EXPLAINED:
+                    reason = f"undoing that cuts the unexplained torque from {min(was, 1):.0%}"
+                    reason += f" to {now:.0%}"
             if returned > 0 and not reason:
                 reason = "undoing that brings the motion inside the model's range"
             return Verdict(guess, sum(gains) + IN_RANGE * returned, where, reason)
 
         overall = verdict(self.everywhere)
-        poor = [j for j, old in before.items() if old.misfit > 2 * FLOOR]
+        poor = [j for j, old in before.items() if old.misfit > POOR]
         if len(motions) == 1 or not (poor or self.outside.any()):
             return overall
         # Each log alone says whether the guess suits it.
@@ -105,21 +109,19 @@ class Case:
             for k, (old_log, new_log) in enumerate(zip(self.products[j], products[j], strict=True)):
                 liking[k] += _gain(fit(links, j, [old_log]), fit(links, j, [new_log]))
         scopes = {tuple(np.flatnonzero(liking > TIED).tolist()), (int(np.argmax(liking)),)}
-        scopes.add((self.odd_one(poor),))
+        scopes.add((int(np.argmax(self.oddness[touched].sum(axis=0))),))
         partial = max(map(verdict, sorted(scopes - {()})), key=lambda verdict: verdict.evidence)
         return partial if partial.evidence > max(overall.evidence + TIED, RULED_OUT) else overall
 
-    def odd_one(self, joints: Sequence[int]) -> int:
-        """The log without which the others agree best."""
-        if not hasattr(self, "_odd"):
-            self._odd = {
-                j: [
-                    _gain(self.fits[j], fit(self.links, j, products[:k] + products[k + 1 :]))
-                    for k in self.everywhere
-                ]
-                for j, products in self.products.items()
-            }
-        return int(np.argmax(np.sum([self._odd[j] for j in joints], axis=0))) if joints else 0
+    @cached_property
+    def oddness(self) -> np.ndarray:
+        """(joints, logs): how much better the other logs agree without that one."""
+        oddness = np.zeros((len(self.links.ids), len(self.motions)))
+        for j, products in self.products.items():
+            for k in self.everywhere:
+                rest = fit(self.links, j, products[:k] + products[k + 1 :])
+                oddness[j, k] = _gain(self.fits[j], rest)
+        return oddness
 
 
 def _gain(old: Fit | None, new: Fit | None) -> float:
@@ -138,7 +140,7 @@ def guesses(case: Case) -> Iterator[Miswiring]:
     measured = [j for j in range(len(joints)) if np.isfinite(spans[j])]
     # A servo's position is compared with its command elsewhere, with no need for the model.
     direct = [j for j in measured if links.modes[j] not in ("position", "velocity")]
-    poor = [j for j in direct if (old := case.fits.get(j)) and old.misfit > 2 * FLOOR]
+    poor = [j for j in direct if (old := case.fits.get(j)) and old.misfit > POOR]
     suspects = [j for j in direct if links.coupled[j, poor].any() or case.outside[:, j].any()]
     driven = [j for j in suspects if links.modes[j] == "torque"]
     yield from (Miswiring("sign", (j,), "position") for j in suspects)
@@ -163,6 +165,8 @@ def guesses(case: Case) -> Iterator[Miswiring]:
     window = DELAYS[ABSORBED_DELAYS.stop] - DELAYS[ABSORBED_DELAYS.start]
     for group in {tuple(driven), *((j,) for j in driven)} - {()}:
         yield from (Miswiring("delay", group, "command", k * window) for k in (1, 2, 3, -1, -2))
+    for j in suspects if len(suspects) > 1 else ():
+        yield from (Miswiring("delay", (j,), "position", late) for late in (0.05, 0.1, 0.2, 0.3))
 
 
 def search(links: Links, motions: Sequence[Motion]) -> tuple[list[Motion], list[Finding]]:
@@ -172,18 +176,17 @@ def search(links: Links, motions: Sequence[Motion]) -> tuple[list[Motion], list[
     findings: list[Finding] = []
     for _ in range(len(robot.joints) + 1):
         case = Case(links, [motion.sample(max(rows, 100)) for motion in motions])
-        verdicts = [
-            case.judge(guess, guess.kind != "swap" or k < WORK)
-            for k, guess in enumerate(guesses(case))
-        ]
+        verdicts = [case.judge(guess) for guess in guesses(case)]
         faults = [v for v in verdicts if v.reason and v.evidence > DECISIVE]
         if not faults:
             break
         # A delay of half a period looks like a flip, and is the rarer of the two.
         best = max(v.evidence - TIED * (v.guess.kind == "delay") for v in faults)
         chosen, *rivals = [v for v in faults if v.evidence > best - TIED]
+        if chosen.guess.kind in ("delay", "offset"):  # their sizes come from a grid
+            chosen = max(faults, key=lambda v: v.evidence)
         findings += chosen.guess.findings(robot, motions, chosen.where, chosen.reason)
-        for rival in rivals:
+        for rival in (v for v in rivals if v.guess.kind != "delay"):
             doubt = "whether that or another fault named here is the cause is undecidable"
             found = rival.guess.findings(robot, motions, rival.where, doubt)
             findings += (replace(finding, severity="note") for finding in found)

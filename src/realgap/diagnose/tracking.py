@@ -18,6 +18,7 @@ from realgap.diagnose.wiring import Miswiring, nearest_unit
 
 SLOWEST_RESONANCE = 3.0  # rad/s
 LAGS = slice(NOW, NOW + 11, 2)  # those of a sound servo: up to 0.2 s
+SOFTEST = 150  # how many times softer than its model a servo may be
 CLEAR = 0.03  # rad; errors that differ by less prove nothing
 
 
@@ -27,7 +28,8 @@ def servos(links: Links) -> list[int]:
 
 def check_tracking(links: Links, motions: Sequence[Motion]) -> tuple[list[Motion], list[Finding]]:
     """The motions with their faults undone, and those faults."""
-    motions, findings = list(motions), []
+    motions = list(motions)
+    findings: list[Finding] = []
     for suspect, evidence in (
         (_swaps, "each follows the other's command"),
         (_units, "position and command have the same shape, but not the same size"),
@@ -171,43 +173,70 @@ def _signs(links: Links, motion: Motion) -> Iterator[Miswiring]:
             yield guess
 
 
-def _zero(links: Links, motion: Motion, j: int, gravity: np.ndarray) -> tuple[float, bool]:
+def _zero(links: Links, motion: Motion, j: int) -> tuple[float, bool]:
     """The offset of a position servo, and whether sag, lag and friction cannot stand in for it."""
     rows, done, told = _pair(links, motion, j, j)
     rows[rows] = keep = motion.moving[rows, j]
-    if links.modes[j] != "position" or keep.sum() < FEWEST:
+    if keep.sum() < FEWEST:
         return 0.0, False
-    error, velocity = told[keep, NOW] - done[keep], motion.velocity[rows, j]
-    loads = (gravity[rows, j], velocity, np.sign(velocity), motion.acceleration[rows, j])
-    terms = np.column_stack(loads)
+    gravity, load = (
+        links.torques(motion, still)[rows, j, :, 0].sum(axis=1) for still in (True, False)
+    )
+    velocity, acceleration = motion.velocity[rows, j], motion.acceleration[rows, j]
+    terms = np.column_stack([gravity, load - gravity, acceleration, velocity, np.sign(velocity)])
+    errors = (told[keep, NOW : NOW + 6] - done[keep, None]).T
+    error = errors[unexplained(terms, errors.T).argmin()]
     weights, left = nnls(terms - terms.mean(axis=0), error - error.mean())
     offset = float(np.mean(terms @ weights - error))
-    clear = nnls(terms, error)[1] > 1.5 * left and abs(offset) > 2 * left / math.sqrt(len(error))
+    kp = next(a.kp for a in links.robot.actuators if a.name == links.robot.joints[j].name)
+    clear = (
+        nnls(terms, error)[1] > 1.3 * left or abs(offset) * kp > SOFTEST * np.abs(gravity).mean()
+    )
+    clear &= abs(offset) > 1.5 * left / math.sqrt(len(error))
+    # A visibly soft servo under a one-sided load may simply hang that far below its command.
+    soft = error.std() > 0.25 * done[keep].std()
+    clear &= not (soft and np.mean(gravity * offset < 0) > 0.9)
     # The sag was worked out at the offset position, which overstates the offset.
-    softness = np.cov(weights[0] * terms[:, 0], done[keep])[0, 1] / (done[keep].var() + 1e-12)
-    return offset / (1 + max(softness, 0.0)), bool(clear)
+    softness = np.cov(weights[0] * gravity, done[keep])[0, 1] / (done[keep].var() + 1e-12)
+    return offset / (1 + max(float(softness), 0.0)), bool(clear)
 
 
-def _offsets(links: Links, motion: Motion, least: float = ABSORBED) -> Iterator[Miswiring]:
-    suspects = [j for j in servos(links) if _error(links, motion, j, j) > least]
-    if suspects and not links.robot.floating:  # the ground loads a leg in ways unknown here
-        motion = motion.sample(600)
-        gravity = links.gravity(motion)
-        for j in suspects:
-            offset, clear = _zero(links, motion, j, gravity)
-            if clear and abs(offset) * RADIANS[links.robot.joints[j].unit] > least:
-                yield Miswiring("offset", (j,), "position", offset)
+def _zeros(links: Links, motion: Motion, least: float) -> Iterator[tuple[Miswiring, bool]]:
+    """Offsets of more than `least` rad, and whether each is clear."""
+    motion = motion.sample(300)
+    for j in servos(links):
+        limit = least / RADIANS[links.robot.joints[j].unit]
+        if links.modes[j] != "position" or not _error(links, motion, j, j) > least:
+            continue
+        offset, clear = _zero(links, motion, j)
+        for _ in range(2 * (clear and abs(offset) > limit)):
+            undone = Miswiring("offset", (j,), "position", offset).undo(motion)
+            offset += _zero(links, undone, j)[0]
+        if abs(offset) > limit:
+            yield Miswiring("offset", (j,), "position", offset), clear
+
+
+def _offsets(links: Links, motion: Motion) -> Iterator[Miswiring]:
+    # The ground loads a leg in ways that are unknown here.
+    least = 3 * ABSORBED if links.robot.floating else ABSORBED
+    return (guess for guess, clear in _zeros(links, motion, least) if clear)
 
 
 def small_offsets(links: Links, motions: Sequence[Motion]) -> Iterator[Finding]:
-    for motion in motions:
-        for guess in _offsets(links, motion, least=0.04):
-            joint = links.robot.joints[guess.joints[0]]
-            message = (
-                f"{joint.name} reads about {guess.amount:+.2f} {joint.unit} from its command in "
-                f"{motion.name}, beyond what gravity and friction explain."
-            )
-            yield Finding("offset", "note", joint.name, message, "None: the fit finds the zero.")
+    found = [dict(_zeros(links, motion, least=0.05)) for motion in motions]
+    for j, joint in enumerate(links.robot.joints):
+        own = [(g.amount, clear) for log in found for g, clear in log.items() if j in g.joints]
+        offsets = [offset for offset, _ in own]
+        if len(own) <= len(motions) / 2 or min(offsets) * max(offsets) < 0:
+            continue
+        message = (
+            f"{joint.name} reads about {np.median(offsets):+.2f} {joint.unit} from its command"
+        )
+        fix = "None up to about 0.15 rad: the fit finds the zero."
+        if not any(clear for _, clear in own):
+            message += "; whether that is its zero or sag under load is undecidable"
+            fix = "Hold the joint at the model's zero and read it."
+        yield Finding("offset", "note", joint.name, f"{message}.", fix)
 
 
 def check_lags(links: Links, motions: Sequence[Motion]) -> Iterator[Finding]:

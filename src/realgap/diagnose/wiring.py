@@ -10,7 +10,7 @@ import numpy as np
 
 from realgap.core.robot import Joint, Robot
 from realgap.diagnose.finding import Finding, listing, setting
-from realgap.diagnose.motion import DELAYS, Motion, modes
+from realgap.diagnose.motion import DELAYS, STRIDE, Motion, modes
 
 # The factor that gives SI, and the value for [logs.units].
 UNITS = {
@@ -50,6 +50,13 @@ class Miswiring:
             elif self.kind == "delay" and name == "command":
                 shift = round(self.amount / (DELAYS[1] - DELAYS[0]))
                 array[:, joints] = np.roll(array[:, joints], -shift, axis=2)
+            elif self.kind == "delay" and self.side == "position":
+                later = motion.time + self.amount
+                rows = np.searchsorted(motion.time, later - STRIDE / 2).clip(max=len(later) - 1)
+                kept = np.abs(motion.time[rows] - later) < STRIDE
+                array[:, joints] = np.where(
+                    kept[:, None], array[rows][:, joints], np.nan if name != "moving" else 0
+                )
             elif self.kind in ("sign", "unit") and name not in ("moving", "gain"):
                 array[:, joints] *= self.amount
         return replace(motion, **arrays)
@@ -57,13 +64,16 @@ class Miswiring:
     def findings(
         self, robot: Robot, motions: Sequence[Motion], where: Collection[int], evidence: str
     ) -> Iterator[Finding]:
-        """A fault for each joint. `where` indexes the motions that have it."""
+        """A finding for each joint. `where` indexes the motions that have it."""
         only = [motions[k].name for k in sorted(where)] if len(where) < len(motions) else []
         place = f" in {listing(only)}" if only else ""
         fix = self._fix(robot, [motions[k] for k in where], only)
+        absorbed = self.kind == "delay" and 0 < self.amount <= 0.1
         for j in self.joints:
             message = f"{self._claim(robot, j)}{place}: {evidence}."
-            yield Finding(self.kind, "fault", robot.joints[j].name, message, fix)
+            yield Finding(
+                self.kind, "note" if absorbed else "fault", robot.joints[j].name, message, fix
+            )
 
     def _claim(self, robot: Robot, j: int) -> str:
         joint = robot.joints[j]
@@ -75,7 +85,7 @@ class Miswiring:
             "unit": f"{what} is about {1 / self.amount:.3g} times what it should be",
             "offset": f"{what} reads about {self.amount:.2f} {joint.unit} at the model's zero",
             "delay": f"{what} is logged about {abs(self.amount):.2f} s "
-            + ("before it acts" if self.amount > 0 else "after it acts"),
+            + ("too early" if (self.amount > 0) == (self.side == "command") else "too late"),
         }[self.kind]
 
     def _next(self, j: int) -> int:
