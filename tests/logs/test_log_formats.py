@@ -57,6 +57,11 @@ JSON_SHAPES = {
         }
         for r in rows
     ],
+    "named after the run": lambda rows: [
+        {"t": r["t"], "name": "sweep", "hip_pos": r["q"][0], "knee_pos": r["q"][1]}
+        | {"hip_cmd": r["q_des"][0], "knee_cmd": r["q_des"][1], "type": 1}
+        for r in rows
+    ],
     "two streams": lambda rows: {
         "commands": {"t": [r["t"] for r in rows], "q": [r["q_des"] for r in rows]},
         "states": [{"t": r["t"], "q": r["q"]} for r in rows],

@@ -70,7 +70,7 @@ def test_converted_logs_are_not_converted_again(tmp_path, arm, raw, assert_motio
 
 def test_an_input_is_never_overwritten(tmp_path, arm, raw):
     before = raw.read_bytes()
-    with pytest.raises(InputError, match="one of the logs to convert"):
+    with pytest.raises(InputError, match="one of the logs given"):
         convert(Project(tmp_path, arm), [raw.parent], raw.parent / "../raw")
     assert raw.read_bytes() == before
 

@@ -141,7 +141,7 @@ def meaning(column: str, known: Mapping[str, str]) -> Meaning:
         joint, span = find_joint(tokens(name), known)
         joint = joint if len(tokens(name)) - len(span) <= 1 else ""
     found = list(_TOKEN.finditer(text))
-    if not element:
+    if not joint and (name or not element):
         joint, span = find_joint([token[0].casefold() for token in found], known)
         found = [token for k, token in enumerate(found) if k not in span]
     words = [token[0].casefold() for token in found]

@@ -72,7 +72,9 @@ class Table:
     def split(self, keys: tuple[str, ...]) -> Iterator[tuple[str, "Table"]]:
         """The rows for each value of the first column among `keys`; all under "" if none is."""
         key = next((name for name in self.columns if name.casefold() in keys), None)
-        if key is None or (key not in self.words and keys == STREAM_KEYS):
+        if key is not None and key not in self.words:  # numbers label rows only if they are whole
+            key = None if keys == STREAM_KEYS or np.nansum(self.columns[key] % 1) else key
+        if key is None:
             yield "", self
             return
         codes = self.columns[key]

@@ -62,6 +62,31 @@ def convert_alone(
     return _write(read, logs, Path(out), settings, say)
 
 
+def write_logs(logs: Sequence[Log], sources: Sequence[Path], out: Path) -> list[Path]:
+    """Write each log to the folder `out` as CSV under its own name, but never over `sources`."""
+    names = [_csv_name(Path(log.name)) for log in logs]
+    counts = Counter(name.casefold() for name in names)
+    targets = [
+        out / (name if counts[name.casefold()] == 1 else f"{log.name}.csv")
+        for name, log in zip(names, logs, strict=True)
+    ]
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give --out a folder.")
+    inputs = log_files([Path(source) for source in sources])
+    for target in filter(Path.exists, targets):
+        if any(target.samefile(file) for file in inputs):
+            raise InputError(f"{target} is one of the logs given. Give --out another folder.")
+    for log, target in zip(logs, targets, strict=True):
+        write_log(log, target)
+    return targets
+
+
+def _csv_name(name: Path) -> str:
+    if name.suffix.lower() == ".csv":
+        return name.name
+    return f"{name.stem if name.suffix.lower() in READERS else name.name}.csv"
+
+
 def _keep(lines: dict[str, str], file: Path) -> None:
     text = file.read_bytes().decode("utf-8-sig")
     document = tomlkit.parse(text.replace("\r\n", "\n"))
@@ -98,25 +123,10 @@ def _show_notes(logs: Sequence[Log], say: Say) -> None:
 def _write(
     logs: Sequence[Log], sources: Sequence[Path], out: Path, settings: LogSettings, say: Say
 ) -> list[Path]:
-    names = [Path(log.name) for log in logs]
-    stems = [name.stem if name.suffix.lower() in READERS else name.name for name in names]
-    counts = Counter(stem.casefold() for stem in stems)
-    targets = [
-        out / f"{stem if counts[stem.casefold()] == 1 else name.name}.csv"
-        for stem, name in zip(stems, names, strict=True)
-    ]
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give --out a folder.")
-    inputs = log_files([Path(source) for source in sources])
-    for target in filter(Path.exists, targets):
-        if any(target.samefile(file) for file in inputs):
-            raise InputError(f"{target} is one of the logs to convert. Give --out another folder.")
+    targets = write_logs(logs, sources, out)
     for log, target in zip(logs, targets, strict=True):
-        write_log(log, target)
         say(f"Wrote {target}: {len(log.time):,} rows, {len(log.channels)} channels.")
-    if any(
-        (settings.rename, settings.quaternion_order, settings.units, settings.signs, settings.zeros)
-    ):
+    if any(getattr(settings, t) for t in ("rename", "quaternion_order", "units", "signs", "zeros")):
         say(
             "These files have the corrections under [logs] in them. Remove those lines before "
             "reading these files, or they will be corrected twice."

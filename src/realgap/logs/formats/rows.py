@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from realgap.logs.formats.cells import Calendar, number, vector
-from realgap.logs.table import KEYS, MAX_DEPTH, MAX_VECTOR, Table, check_size, too_large
+from realgap.logs.table import (
+    KEYS,
+    MAX_DEPTH,
+    MAX_VECTOR,
+    STREAM_KEYS,
+    Table,
+    check_size,
+    too_large,
+)
 
 NAME_LISTS = ("name", "names", "joint_names", "joints", "joint_list", "motor_names")
 
@@ -111,10 +119,12 @@ class Rows:
     def _value(self, name: str, suffix: str, value: Any, names: Sequence[str], depth: int) -> None:
         if depth > MAX_DEPTH:
             raise too_large(self.table.path, f"{MAX_DEPTH} levels of nesting")
-        if isinstance(value, float):
-            self._put(name + suffix, value)
-        elif isinstance(value, str):
+        if isinstance(value, str):
             self._text(name + suffix, value, names)
+        elif isinstance(value, int | float) and (name + suffix).casefold() in KEYS:
+            self._text(name + suffix, str(value), names)
+        elif isinstance(value, float):
+            self._put(name + suffix, value)
         elif isinstance(value, int):
             self._put(name + suffix, value if value.bit_length() < 1000 else math.inf)
         elif isinstance(value, list | np.ndarray):
@@ -149,6 +159,7 @@ class Rows:
     def _text(self, name: str, text: str, names: Sequence[str]) -> None:
         if name.casefold() in KEYS:
             if word := text.strip():
+                word = word.casefold() if name.casefold() in STREAM_KEYS else word
                 codes = self._codes[name]
                 self._put(name, codes.setdefault(word, len(codes)))
         elif text[-1:] in "]) " and (values := vector(text)) is not None:
