@@ -85,7 +85,7 @@ class Rows:
         for name, codes in self._codes.items():
             if None in (numbers := [number(word, self.decimal) for word in codes]):
                 table.words[name] = list(codes)
-            else:
+            elif name in table.columns:
                 indices = np.nan_to_num(table.columns[name], nan=-1).astype(int)
                 table.columns[name] = np.array([*numbers, np.nan])[indices]
         table.join_stamps()
