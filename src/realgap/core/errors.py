@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(Exception):
     """Bad input. The message names the file, the place and the fix."""
+
+
+class FaultyLogs(InputError):
+    """The logs have a fault that a fit would turn into wrong physics."""
 
 
 def unknown(what: str, name: str, known: Iterable[str], where: str = "") -> InputError:

@@ -62,7 +62,10 @@ class Wiring:
         self.sizes = {"goal": len(goals), "action": len(commands), "applied": len(commands)}
         self._readings: list[str] = []
         self._observe: list[Op] = []
-        self._act = [op("clip", ["action"], "applied", low=-1, high=1)]
+        self._act = [
+            op("replace_nan", ["action"], "number", value=0),  # Clipping alone lets NaN through.
+            op("clip", ["number"], "applied", low=-1, high=1),
+        ]
         self._next_memory: list[str] = []
 
     def apply(self, kind: str, *inputs: str, size: int = 0, **constants: Any) -> str:
@@ -133,8 +136,9 @@ class Wiring:
         if not self._next_memory:
             self.past("applied")
         ending = [
+            op("concat", self._next_memory, "kept"),
+            op("replace_nan", ["kept"], "next_memory", value=0),
             op("clip", [command], "command", low=low, high=high),
-            op("concat", self._next_memory, "next_memory"),
         ]
         return Interface(
             tuple(self._readings),

@@ -20,7 +20,7 @@ class Policy:
 
     interface: Interface
     network: tuple[Op, ...]  # from "observation" to "action", with the normaliser
-    # One episode as the learner ran it: (steps, size) "readings", "goal" and "command".
+    # One episode as the learner ran it: (steps, size) "readings", "goal", "memory", "command".
     test_vectors: Mapping[str, np.ndarray] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)
 

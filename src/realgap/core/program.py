@@ -14,6 +14,7 @@ KINDS: dict[str, Callable[..., np.ndarray]] = {
     "concat": lambda *parts: np.concatenate(parts, axis=1),
     "affine": lambda x, scale, offset: x * scale + offset,
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "replace_nan": lambda x, value: np.where(np.isnan(x), value, x),
     "add": np.add,
     "multiply": np.multiply,
     "sin": np.sin,

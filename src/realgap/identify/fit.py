@@ -46,6 +46,26 @@ class Fit:
     inseparable: tuple[dict[str, float], ...]  # each a change that the logs would not show
     examples: dict[str, Any] = field(default_factory=dict)  # windows set aside, for the report
 
+    def __str__(self) -> str:
+        model, fit, black_box = (1000 * self.errors[k] for k in ("model", "fit", "black_box"))
+        lines = [
+            f"Error 0.5 s ahead on data set aside, in mrad or mm: {fit:.3g} after the fit, "
+            f"{model:.3g} before it, {black_box:.3g} for a black box."
+        ]
+        for trial in self.trials:
+            if trial.kept:
+                lines.append(
+                    f"- Kept {trial.effect}: {1000 * trial.before:.3g} to {1000 * trial.after:.3g}."
+                )
+        if dropped := [trial.effect for trial in self.trials if not trial.kept]:
+            lines.append(f"- Did not help: {', '.join(dropped)}.")
+        if self.at_bound:
+            more = f" and {len(self.at_bound) - 6} more" if len(self.at_bound) > 6 else ""
+            lines.append(f"- At a bound: {', '.join(self.at_bound[:6])}{more}.")
+        if self.inseparable:
+            lines.append(f"- Combinations that the logs cannot separate: {len(self.inseparable)}.")
+        return "\n".join(lines)
+
     def save(self, path: Path) -> None:
         content = vars(self) | {
             **{name: getattr(self, name).to_dict() for name in _DISTRIBUTIONS},

@@ -25,7 +25,6 @@ from realgap.identify.windows import SPACING, Windows, pose_channels, tile
 from realgap.sim.rig import Rig
 
 MOST_WINDOWS = 1000  # cut from the logs, however long they are
-DRAFT_TIMESTEP = 0.005  # s: effects are chosen at this step, then refitted at the true one
 DRAWS = 19  # The lowest and highest of 19 draws bound 90% of further ones.
 
 
@@ -40,44 +39,44 @@ def identify(
     """Fit the simulator to the logs. A quarter of them is set aside to choose and to calibrate."""
     settings = settings or IdentifySettings()
     rig = Rig(robot, timestep)
-    draft = Rig(robot, DRAFT_TIMESTEP) if not timestep and rig.timestep < DRAFT_TIMESTEP else rig
     progress("identify", 0.0, "global start")
-    windows = tile(draft, logs, MOST_WINDOWS)
-    priors = Priors(draft, windows)
+    windows = tile(rig, logs, MOST_WINDOWS)
+    priors = Priors(rig, windows)
     fitted, aside = _split(windows, settings.windows)
-    selection = Selection(draft, priors.rigid_body(), fitted, aside, settings)
+    selection = Selection(rig, priors.rigid_body(), fitted, aside, settings)
     progress("identify", 0.1, "rigid bodies")
-    selection.refine(fitted.at_most(30), rounds=10, enough=0.01)
+    selection.refine(fitted.lively(30), rounds=10, enough=0.01)
     selection.refine(fitted, rounds=6)
     wanted = get_args(Effect) if settings.effects is None else settings.effects
     _choose_effects(selection, priors, wanted, progress)
     black_box = black_box_error(*_split(windows, MOST_WINDOWS, dense=True), robot.floating)
 
-    progress("identify", 0.8, "uncertainty")
-    if draft is not rig:
-        windows = tile(rig, logs, MOST_WINDOWS)
-        fitted, aside = _split(windows, settings.windows)
-        selection.rig, selection.fitted, selection.aside = rig, fitted, aside
-    solver = selection.refine(fitted, rounds=2)
+    progress("identify", 0.8, "observer")
+    if selection.residual:
+        selection.refine(fitted, rounds=2, enough=0.02)
     observer = _choose_observer(selection, priors, "slow_force" in wanted)
-    so_far = uncertainty.posterior(solver, selection.estimate.values, selection.rivals)
-    best = _physical(so_far)
+    best = _physical(selection.estimate.parameters)
     replay = Replay(rig, (*best.names, *observer), selection.residual)
     rates, rng = list(observer.values()), np.random.default_rng(settings.seed)
 
     def errors_of(rows: np.ndarray) -> np.ndarray:
         return replay.errors(np.column_stack([rows, np.tile(rates, (len(rows), 1))]), aside)
 
-    def errors_of_draws(widening: float) -> np.ndarray:
-        return errors_of(_training(so_far, solver.prior, widening).sample(rng, DRAWS))
-
     errors = errors_of(best.mean[None])[0]
     unfitted = Replay(rig, ()).errors(np.zeros((1, 0)), aside)[0]
-    widening, coverage, band_scale, band_floor = uncertainty.calibrate(errors_of_draws, errors)
 
-    progress("identify", 0.9, "all the data")
-    solver = selection.refine(windows.at_most(settings.windows * 3 // 2), rounds=3)
+    progress("identify", 0.85, "all the data")
+    solver = selection.refine(windows.at_most(settings.windows * 3 // 2), rounds=3, enough=0.01)
     final = uncertainty.posterior(solver, selection.estimate.values, selection.rivals)
+
+    def errors_of_draws(widening: float) -> np.ndarray:
+        # About the values that had not yet seen the data set aside, which keeps the test fair.
+        return errors_of(
+            _training(final, solver.prior, widening).around(best.mean).sample(rng, DRAWS)
+        )
+
+    progress("identify", 0.95, "uncertainty")
+    widening, coverage, band_scale, band_floor = uncertainty.calibrate(errors_of_draws, errors)
     parameters, prior = _physical(final), _physical(solver.prior)
     sensors = sensor_values(robot, logs)
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))

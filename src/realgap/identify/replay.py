@@ -22,7 +22,7 @@ OBSERVER = {
 }
 SETTLING = 0.06  # s; until then the observer is still correcting its own first guess
 BATCH = 4096  # simulations at a time, which bounds memory
-HELD = 1e6  # kg m²: a rotor this heavy keeps still a joint that the log lacks
+HELD = 1e4  # N m: this much friction keeps still a joint that the log lacks
 LOST = 10.0  # rad or m: the error charged to a simulation that diverged
 
 
@@ -84,7 +84,7 @@ class _Run:
             values["battery/voltage"] = np.where(logged > 0, logged, values["battery/reference"])
         for joint, held in zip(rig.robot.joints, windows.held[which].T, strict=True):
             if held.any():
-                name = f"joint/{joint.name}/armature"
+                name = f"joint/{joint.name}/friction"
                 values[name] = np.where(held, HELD, values.get(name, rig.catalog.value(name)))
 
         self.physics = physics = Physics(rig, list(values), len(rows), replay.residual)

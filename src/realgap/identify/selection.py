@@ -33,7 +33,7 @@ class Selection:
         self.rivals: list[np.ndarray] = []  # how rejected effects moved the other parameters
         self.residual: tuple[Op, ...] = ()
         prior = self._tied(prior)
-        replay, few = Replay(rig, prior.names), fitted.at_most(12)
+        replay, few = Replay(rig, prior.names), fitted.lively(14)
         values = start.search(replay, prior, few, settings.seed)
         scales = ("/gain", "/kd_scale", "/max_effort")
         self.estimate = recentred(Estimate(prior, values), scales, prior.std >= prior.mean / 2)

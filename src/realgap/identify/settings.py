@@ -44,7 +44,7 @@ class IdentifySettings(BaseModel):
         description="Patterns of like joints that share friction, gains and delay: ['*_hip'].",
     )
     windows: int = Field(
-        default=100,
+        default=80,
         ge=4,
         le=2000,
         description="The most half-second windows to fit. Time grows with it.",

@@ -11,7 +11,7 @@ from realgap.identify.solver import Solver
 
 LEVEL = 0.9  # of bands
 COVERED = 0.8  # the share of the samples set aside that the training distribution must reach
-WIDENINGS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 9.0)
+WIDENINGS = (1.0, 1.6, 2.5, 4.0, 6.0)
 # Some of a wrong model's bias leaves no trace in the errors. It is taken to be as large as a
 # change of the parameters that would move the predictions by this share of the error.
 HIDDEN_BIAS = 0.25

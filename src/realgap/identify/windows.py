@@ -54,6 +54,13 @@ class Windows:
         count = min(count, round(2 * self.seconds / HORIZON))
         return self[np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int)]
 
+    def lively(self, count: int) -> "Windows":
+        """A part in which things move: half spread evenly, half where each column moves most."""
+        motion = np.nansum(np.abs(np.diff(self.future, axis=1)), axis=1)
+        by_turns = np.argsort(-motion[:, motion.any(axis=0)], axis=0)[::2].ravel()
+        even = np.linspace(0, len(self) - 1, count // 2).round().astype(int)
+        return self[np.sort(list(dict.fromkeys([*even, *by_turns]))[:count])]
+
     @property
     def seconds(self) -> float:
         """How much of the logs the horizons cover. They may overlap."""

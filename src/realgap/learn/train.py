@@ -3,7 +3,7 @@
 import io
 import json
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +104,7 @@ def train(
         if writer:
             writer.close()
     progress("train", 1.0, f"{record.steps / 1e6:.2f}M steps")
-    world = replace(world, task=replace(world.task, interface=deployed or world.task.interface))
+    world = world.through(deployed or world.task.interface)
     return Policy(world.task.interface, ppo.actor(best), _test_vectors(world, best)), record
 
 
@@ -132,8 +132,8 @@ def _test_vectors(world: World, learner: ppo.Learner) -> dict[str, np.ndarray]:
     """An episode's start, computed by the learner's own network and not by its exported copy."""
     env, rows = Environment(world, 1, 0), defaultdict(list)
     for _ in range(TEST_VECTOR_STEPS):
-        rows["readings"].append(env.values["readings"][0])
-        rows["goal"].append(env.values["goal"][0])
+        for name in ("readings", "goal", "memory"):
+            rows[name].append(env.values[name][0])
         env.step(ppo.mean_action(learner, env.observation))
         rows["command"].append(env.command[0])
     return {name: np.array(values) for name, values in rows.items()}

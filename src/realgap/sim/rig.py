@@ -11,16 +11,12 @@ from realgap.core import inertia
 from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT
 from realgap.core.robot import Robot
 from realgap.sim.catalog import Catalog
+from realgap.sim.model.mjcf import lighten
 
 Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
 ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
+LONGEST_STEP = 0.005  # s, by default
 GAP_KINDS = ("/backlash", "/compliance")
-
-
-def default_timestep(robot: Robot) -> float:
-    """s. Under pure torque nothing pulls an error back, so those robots get finer steps."""
-    swings = not robot.floating and any(a.mode == "torque" for a in robot.driven or robot.actuators)
-    return robot.period / math.ceil(robot.period / (0.0025 if swings else 0.005) - 1e-9)
 
 
 class Rig:
@@ -37,8 +33,9 @@ class Rig:
         loose: Sequence[str] = (),
     ) -> None:
         self.robot, self.scene, self.loose = robot, scene, tuple(loose)
-        self.timestep = timestep or default_timestep(robot)
+        self.timestep = timestep or robot.period / math.ceil(robot.period / LONGEST_STEP - 1e-9)
         self.spec = mujoco.MjSpec.from_string(robot.mjcf, assets=dict(robot.assets))
+        lighten(self.spec)
         drawn = self.spec.compile()
         self._prepare(drawn)
         self.model = model = self.spec.compile()

@@ -1,10 +1,11 @@
 """A task running on a batch of robots, each drawn afresh for every episode."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from realgap.core.interface import Interface
 from realgap.core.program import Op, run
 from realgap.sim.population import Population
 from realgap.sim.simulator import Simulator
@@ -18,6 +19,10 @@ class World:
     task: Task
     population: Population
     residual: Sequence[Op] = ()
+
+    def through(self, interface: Interface) -> "World":
+        """The same, as a policy with this interface meets it."""
+        return replace(self, task=replace(self.task, interface=interface))
 
 
 @dataclass(frozen=True, eq=False)

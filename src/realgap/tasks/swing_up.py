@@ -1,5 +1,6 @@
 """From hanging at position zero, swing up and balance."""
 
+from functools import cache
 from typing import Any
 
 import mujoco
@@ -9,6 +10,7 @@ from scipy.optimize import minimize
 from realgap.core.errors import InputError
 from realgap.core.robot import Robot
 from realgap.sim.rig import Rig
+from realgap.sim.simulator import Simulator
 from realgap.tasks import anatomy, terms
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import (
@@ -23,6 +25,7 @@ from realgap.tasks.task import (
 )
 
 HIGH_ENOUGH = 0.9  # of the tip's full height over the pivot
+FALL = 0.8  # s
 WILD = 45.0  # rad/s: a training episode that spins this fast teaches nothing more
 
 
@@ -41,6 +44,8 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
     hinges = np.flatnonzero([joint.unit == "rad" for joint in robot.joints])
     slides = np.setdiff1d(np.arange(count), hinges)
 
+    approaches = cache(lambda: _approaches(rig, upright))
+
     def height(state: State) -> np.ndarray:
         """1 upright, and -1 hanging."""
         return (state.sim.batch.site_xpos[:, tip, 2] - pivot) / reach
@@ -52,12 +57,16 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
     def start(state: State, ids: np.ndarray) -> None:
         rng, shape = state.rng, (len(ids), count)
         position, velocity = rng.normal(0, 0.02, shape), rng.normal(0, 0.02, shape)
-        if state.training:  # Starts near the top teach balance before the swing is learned.
-            kind, near = rng.random((len(ids), 1)), rng.random((len(ids), 1))
+        if state.training:
+            kind = rng.random((len(ids), 1))
             anywhere = rng.uniform(np.maximum(low, -np.pi), np.minimum(high, np.pi), shape)
-            top = upright + 0.3 * near * rng.standard_normal(shape)
-            position = np.where(kind < 0.35, top, np.where(kind < 0.6, anywhere, position))
-            velocity *= np.where(kind < 0.35, 50 * near, np.where(kind < 0.6, 100, 1))
+            arriving = approaches()[rng.integers(len(approaches()), size=len(ids))]
+            position = np.where(
+                kind < 0.5, arriving[:, 0], np.where(kind < 0.65, anywhere, position)
+            )
+            velocity = np.where(
+                kind < 0.5, arriving[:, 1], velocity * np.where(kind < 0.65, 100, 1)
+            )
         qpos = np.tile(state.sim.rig.home, (len(ids), 1))
         qvel = np.zeros((len(ids), state.sim.qvel.shape[1]))
         qpos[:, state.sim.rig.qpos] = np.clip(position, low, high)
@@ -123,3 +132,24 @@ def _upright(rig: Rig, tip: int) -> tuple[float, float, np.ndarray]:
             "that turn all the way round under `continuous`."
         )
     return pivot, -top.fun - pivot, top.x
+
+
+def _approaches(rig: Rig, upright: np.ndarray, count: int = 256) -> np.ndarray:
+    """(states, 2, joints): positions and velocities from which the top can be reached.
+
+    They are falls from the top under random commands, played backward. Starting on them teaches
+    the catch, which exploration from below seldom finds.
+    """
+    rng, names = np.random.default_rng(0), [f"joint/{j.name}/friction" for j in rig.robot.joints]
+    sim, (least, most) = Simulator(rig, names, count, ()), limits(rig.robot)
+    sim.set_parameters(np.zeros((count, len(names))))  # Friction does not run backward.
+    qpos = np.tile(rig.home, (count, 1))
+    qpos[:, rig.qpos] = upright + rng.normal(0, 0.03, (count, len(upright)))
+    sim.start(sim.everyone, qpos, np.zeros_like(sim.qvel))
+    action, period, states = np.zeros((count, len(least))), rig.robot.period, []
+    for _ in range(round(FALL / period)):
+        states.append(np.stack([sim.position, -sim.velocity], axis=1))
+        action += -action * period / 0.2 + 0.6 * np.sqrt(period) * rng.standard_normal(action.shape)
+        sim.apply(least + (most - least) * (1 + np.clip(action, -1, 1)) / 2)
+    found = np.concatenate(states)
+    return found[np.all(np.abs(found[:, 1]) < WILD / 3, axis=1)]
