@@ -1,1 +1,20 @@
-"""The command line."""
+"""Commands, progress bars and messages."""
+
+import sys
+
+
+def main() -> None:
+    """Run the command line. Bad input exits 2 with its cause, and no traceback."""
+    from realgap.cli.app import app
+    from realgap.core.errors import FaultyLogs, InputError
+
+    try:
+        app(prog_name="realgap")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, FaultyLogs) else 2)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        cause = error.strerror or error
+        print(f"error: {place}{cause}. Check the path, its rights and the disk.", file=sys.stderr)
+        sys.exit(2)

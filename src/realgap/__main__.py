@@ -1,0 +1,5 @@
+"""`python -m realgap`."""
+
+from realgap.cli import main
+
+main()

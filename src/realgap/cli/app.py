@@ -1,0 +1,222 @@
+"""The commands. Each only calls the method of the same name on a `Project`."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from realgap.cli.convert import convert
+from realgap.cli.screen import screen
+
+if TYPE_CHECKING:
+    from realgap.project.loop import Project
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Folder = Annotated[Path, Argument(metavar="PROJECT", help="The folder that init made.")]
+Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Log files or folders.")]
+AnyLogs = Annotated[list[Path] | None, Argument(metavar="[LOG]...", help="Log files or folders.")]
+Seed = Annotated[int | None, Option(help="Of training. The same seed gives the same policy.")]
+Steps = Annotated[int | None, Option(help="The most control steps to learn from.")]
+Force = Annotated[bool, Option("--force", help="Fit even if the check finds a fault.")]
+Joints = Annotated[list[str] | None, Option(metavar="JOINT", help="May be given several times.")]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator["Project"]:
+    from realgap.project.loop import Project
+
+    with screen() as shown:
+        yield Project(path, shown.say, shown.progress)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(version("realgap"))
+        raise typer.Exit
+
+
+@app.callback()
+def realgap(
+    _: Annotated[bool, Option("--version", callback=_show_version, is_eager=True)] = False,
+) -> None:
+    """Take a robot from simulation to reality."""
+
+
+@app.command()
+def init(
+    model: Annotated[Path, Argument(help="A URDF, xacro or MJCF file.")],
+    out: Annotated[Path, Option(metavar="PROJECT", help="The folder to make.")],
+    task: Annotated[str | None, Option(help="What to learn, such as swing-up.")] = None,
+    control: Annotated[str | None, Option(metavar="torque|position")] = None,
+    kp: Annotated[float | None, Option(help="Position gain, in N m/rad.")] = None,
+    kd: Annotated[float | None, Option(help="Velocity gain, in N m s/rad.")] = None,
+    max_effort: Annotated[float | None, Option(help="The policy's limit, in N m or N.")] = None,
+    rate: Annotated[float | None, Option(metavar="HZ", help="Of the policy; 50.")] = None,
+    fixed_base: Annotated[bool, Option("--fixed-base", help="Weld the base in place.")] = False,
+    continuous: Joints = None,
+    passive: Joints = None,
+) -> None:
+    """Make a project from a robot file, and say what was repaired or assumed."""
+    from realgap.project.loop import init as make
+
+    make(
+        model,
+        out,
+        task=task,
+        control=control,
+        kp=kp,
+        kd=kd,
+        max_effort=max_effort,
+        rate=rate,
+        fixed_base=fixed_base,
+        continuous=continuous or (),
+        passive=passive or (),
+        say=typer.echo,
+    )
+
+
+@app.command()
+def check(
+    project: Folder,
+    logs: AnyLogs = None,
+    as_json: Annotated[bool, Option("--json", help="Print only the findings, as JSON.")] = False,
+) -> None:
+    """Say what is wrong with the logs and the model. Exits 1 on a fault."""
+    from realgap.project.fitting import describe
+    from realgap.project.loop import Project
+
+    with screen():
+        findings = Project(project).check(logs or ())
+    faults = sum(finding.severity == "fault" for finding in findings)
+    if as_json:
+        typer.echo(json.dumps({"findings": [vars(finding) for finding in findings]}, indent=1))
+    else:
+        for finding in findings:
+            typer.echo(describe(finding))
+        typer.echo(f"Faults: {faults}. Notes: {len(findings) - faults}.")
+    raise typer.Exit(int(faults > 0))
+
+
+@app.command()
+def identify(project: Folder, logs: Logs, force: Force = False) -> None:
+    """Fit the simulator to logs."""
+    with opened(project) as it:
+        it.identify(logs, force)
+        it.report()
+
+
+@app.command()
+def predict(
+    project: Folder,
+    logs: Logs,
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where to write the logs.")],
+    bands: Annotated[bool, Option("--bands", help="Add columns for a 90% band.")] = False,
+) -> None:
+    """Simulate the rows after each log's last measured position."""
+    with opened(project) as it:
+        it.predict(logs, out, bands)
+
+
+@app.command()
+def train(project: Folder, seed: Seed = None, steps: Steps = None) -> None:
+    """Train a policy, or go on with training that was cut short."""
+    with opened(project) as it:
+        it.train(seed, steps)
+
+
+@app.command()
+def validate(project: Folder) -> None:
+    """Test the policy on robots that it never trained on. Exits 1 if it fails the gate."""
+    with opened(project) as it:
+        verdict = it.validate()
+        it.report()
+    raise typer.Exit(int(not verdict.passed))
+
+
+@app.command()
+def export(project: Folder) -> None:
+    """Write the whole control step as ONNX."""
+    with opened(project) as it:
+        it.export()
+
+
+@app.command()
+def report(project: Folder) -> None:
+    """Write report.html from the results that there are."""
+    with opened(project) as it:
+        it.report()
+
+
+@app.command()
+def run(
+    project: Folder,
+    logs: AnyLogs = None,
+    seed: Seed = None,
+    steps: Steps = None,
+    force: Force = False,
+) -> None:
+    """Identify (given logs), train, validate, export and report."""
+    with opened(project) as it:
+        verdict = it.run(logs or (), seed, steps, force)
+    raise typer.Exit(int(not verdict.passed))
+
+
+@app.command()
+def status(project: Folder) -> None:
+    """Say which results are current, stale or missing."""
+    with opened(project) as it:
+        for command, state in it.status().items():
+            typer.echo(f"{command:9} {state}")
+
+
+@app.command()
+def parameters(
+    project: Folder, pattern: Annotated[str, Argument(help="Such as 'motor/*/delay'.")] = "*"
+) -> None:
+    """List the simulator's parameters, with their fitted or stated values."""
+    from realgap.project.fitting import stored_fit
+    from realgap.sim.catalog import KINDS
+    from realgap.sim.rig import Rig
+
+    with opened(project) as it:
+        catalog, fit = Rig(it.robot).catalog, stored_fit(it)
+    for name, (kind, _) in catalog.places.items():
+        if fnmatchcase(name, pattern):
+            value = f"{catalog.value(name):.4g}"
+            if fit and name in fit.parameters.names:
+                spread = fit.parameters.std[fit.parameters.index(name)]
+                value = f"{fit.parameters[name]:.4g} ± {spread:.1g}"
+            typer.echo(f"{name:44} {value:>20} {KINDS[kind].unit:10} {KINDS[kind].meaning}")
+
+
+@app.command()
+def demo(
+    task: Annotated[str, Option(help="Whose example robot to use.")] = "swing-up",
+    out: Annotated[Path | None, Option(metavar="PROJECT", help="realgap-demo by default.")] = None,
+    real: Annotated[
+        bool, Option("--real", help="Use a real pendulum's logs: from REALGAP_DATA, or downloaded.")
+    ] = False,
+    seed: Seed = None,
+    steps: Steps = None,
+) -> None:
+    """Run the whole loop on an example robot."""
+    from realgap.project.demo import demo as show
+
+    with screen() as shown:
+        verdict = show(task, out, real, seed, steps, shown.say, shown.progress)
+    raise typer.Exit(int(not verdict.passed))
+
+
+app.command()(convert)

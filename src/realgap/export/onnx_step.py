@@ -1,0 +1,104 @@
+"""The whole control step as one ONNX graph."""
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from realgap.core.policy import Policy
+from realgap.core.program import Op
+
+OPSET, IR_VERSION = 17, 8  # what onnxruntime and most embedded runtimes accept
+Step = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+SAME_NAME = {"add": "Add", "multiply": "Mul", "sin": "Sin", "cos": "Cos", "tanh": "Tanh"}
+
+
+def to_onnx(policy: Policy) -> bytes:
+    interface, graph = policy.interface, _Graph()
+    for step in policy.ops:
+        graph.nodes.append(helper.make_node("Identity", [graph.add(step)], [step.output]))
+
+    def tensors(**sizes: int) -> list[onnx.ValueInfoProto]:
+        describe = helper.make_tensor_value_info
+        return [describe(name, TensorProto.FLOAT, ["batch", n]) for name, n in sizes.items() if n]
+
+    memory = interface.memory_size
+    inputs = tensors(readings=len(interface.readings), goal=len(interface.goals), memory=memory)
+    outputs = tensors(command=len(interface.commands), next_memory=memory)
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="realgap",
+    )
+    onnx.checker.check_model(model, full_check=True)
+    return model.SerializeToString()
+
+
+def onnx_step(model: bytes) -> Step:
+    """A function like `Policy.step`, which onnxruntime computes from the file's content."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    runtime = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    wanted = [tensor.name for tensor in runtime.get_inputs()]
+
+    def step(readings: np.ndarray, goal: np.ndarray, memory: np.ndarray) -> tuple:
+        given = {"readings": readings, "goal": goal, "memory": memory}
+        feed = {name: np.asarray(given[name], np.float32) for name in wanted}
+        return tuple(runtime.run(["command", "next_memory"], feed))
+
+    return step
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def add(self, step: Op) -> str:
+        """The name of the tensor that holds the operation's result."""
+        node, x, c = self._node, step.inputs[0], step.constants
+        match step.kind:
+            case "select":
+                return node("Gather", x, c["columns"], axis=1)
+            case "concat":
+                return node("Concat", *step.inputs, axis=1)
+            case "affine":
+                return node("Add", node("Mul", x, c["scale"]), c["offset"])
+            case "clip":  # Min and Max treat NaN differently from one runtime to the next.
+                raised = node("Where", node("Less", x, c["low"]), c["low"], x)
+                return node("Where", node("Greater", raised, c["high"]), c["high"], raised)
+            case "replace_nan":
+                return node("Where", node("IsNaN", x), c["value"], x)
+            case "fraction":
+                return node("Sub", x, node("Floor", x))
+            case "dense":
+                return node("Add", node("MatMul", x, c["weight"]), c["bias"])
+            case "unrotate":
+                vector, scalar = step.inputs[1], node("Gather", x, np.array([0]), axis=1)
+                axis = node("Gather", x, np.array([1, 2, 3]), axis=1)
+                twice = node("Mul", self._cross(vector, axis), np.array(2, np.float32))
+                return node("Sum", vector, node("Mul", scalar, twice), self._cross(twice, axis))
+        return node(SAME_NAME[step.kind], *step.inputs)
+
+    def _cross(self, a: str, b: str) -> str:
+        def product(first: list[int], second: list[int]) -> str:
+            left = self._node("Gather", a, np.array(first), axis=1)
+            return self._node("Mul", left, self._node("Gather", b, np.array(second), axis=1))
+
+        return self._node("Sub", product([1, 2, 0], [2, 0, 1]), product([2, 0, 1], [1, 2, 0]))
+
+    def _node(self, kind: str, *inputs: str | np.ndarray, **attributes: int) -> str:
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                self.constants.append(numpy_helper.from_array(value, f"_c{len(self.constants)}"))
+            names.append(value if isinstance(value, str) else self.constants[-1].name)
+        output = f"_t{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [output], **attributes))  # type: ignore[arg-type]
+        return output

@@ -1,0 +1,54 @@
+"""Make a project from a model file."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from realgap.core.errors import InputError
+from realgap.core.files import write_atomic
+from realgap.project.settings import checked, render
+from realgap.sim.model import import_model, load_robot
+from realgap.tasks.catalog import guess, make_task
+
+
+def create(
+    model: Path, out: Path, task: str | None, options: dict[str, Any], say: Callable[[str], object]
+) -> None:
+    """Nothing is left behind if the model or an option is refused."""
+    if out.is_file() or (out / "realgap.toml").exists() or (out / "model").exists():
+        raise InputError(
+            f"{out} already holds a project or a model, which stays as it is. "
+            "Choose another --out, or edit its realgap.toml."
+        )
+    content: dict[str, Any] = {"robot": {"model": "model/robot.xml", **options}}
+    content["task"] = {"name": task} if task else {}
+    settings = checked(content, "The options")
+    imported = import_model(model)
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch)
+        write_atomic(draft / "robot.xml", imported.mjcf)
+        for name, asset in imported.assets.items():
+            write_atomic(draft / name, asset)
+        try:
+            robot, notes = load_robot(draft / "robot.xml", settings.robot)
+        except InputError as error:
+            raise InputError(str(error).replace(str(draft / "robot.xml"), str(model))) from None
+        learning = {}
+        if task:
+            content["task"] |= guess(task, robot)
+            if ":" not in task:
+                learning = dict(make_task(robot, checked(content, "The guesses").task).learning)
+        shutil.copytree(draft, out / "model")
+    (out / "model").chmod(out.stat().st_mode)  # A temporary folder is private.
+    write_atomic(out / "realgap.toml", render(content, learning))
+    guesses = [
+        f"Guessed {key} = {value}." for key, value in content["task"].items() if key != "name"
+    ]
+    for note in (*imported.notes, *notes, *guesses):
+        say(f"- {note}")
+    driven = (
+        ", ".join(f"{actuator.name} ({actuator.mode})" for actuator in robot.driven) or "nothing"
+    )
+    say(f"Made {out / 'realgap.toml'}. Joints: {len(robot.joints)}. A policy drives {driven}.")

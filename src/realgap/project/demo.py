@@ -1,0 +1,87 @@
+"""The whole loop on an example robot."""
+
+import itertools
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from realgap.core.errors import InputError, unknown
+from realgap.core.progress import Progress, silent
+from realgap.export.onnx_step import onnx_step
+from realgap.logs import write_log
+from realgap.project.folder import to_stderr
+from realgap.project.hidden_pendulum import Machine, record, sines, swing_up_successes
+from realgap.project.loop import Project, init
+from realgap.project.real_data import real_pendulum
+from realgap.validate.verdict import Verdict, success_interval
+
+EXAMPLES = Path(__file__).parent / "examples"
+ROBOTS = {"swing-up": ("pendulum.urdf", {"control": "torque", "passive": ["elbow"]})}
+REAL_PENDULUM = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
+TRIALS = 100
+
+
+def demo(
+    task: str = "swing-up",
+    out: Path | None = None,
+    real: bool = False,
+    seed: int | None = None,
+    steps: int | None = None,
+    say: Callable[[str], object] = to_stderr,
+    progress: Progress = silent,
+) -> Verdict:
+    """A folder that already holds this demo goes on from where it was."""
+    if task not in ROBOTS:
+        raise unknown("task", task, ROBOTS)
+    if real and task != "swing-up":
+        raise InputError("--real has logs only for swing-up. Leave out --task or --real.")
+    name = "real" if real else task
+    if out is None:
+        stem = "realgap-demo" + ("" if name == "swing-up" else f"-{name}")
+        names = (Path(stem + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
+        out = next(path for path in names if not path.exists() or _holds(path, name))
+
+    def project(folder: Path, model: Path, options: dict) -> Project:
+        if not _holds(folder, name):
+            init(model, folder, task=task, say=say, **options)
+            (folder / ".demo").write_text(name)
+        return Project(folder, say, progress)
+
+    if real:
+        model, logs, _ = real_pendulum()
+        say("Logs of a real pendulum: DFKI RIC, design C.1 (Wiebe et al., 2024), BSD-3-Clause.")
+        return project(out, model, REAL_PENDULUM | {"passive": ["Joint2"]}).run(logs, seed, steps)
+    model, options = EXAMPLES / ROBOTS[task][0], ROBOTS[task][1]
+    identified = project(out, model, options)
+    if task != "swing-up":
+        return identified.run((), seed, steps)
+
+    say("\n1. Recording four runs of a hidden, simulated pendulum that differs from its drawing.")
+    for log in record(Machine(), sines(4, 10, 0.005, (1.8, 0.6)), 0.005):
+        write_log(log, out / "logs" / log.name)
+    say("\n2. The loop, which sees only the drawing and those logs.")
+    verdict = identified.run(out / "logs", seed, steps)
+    say("\n3. The same training on the drawing alone.")
+    drawn = project(out / "drawing-only", model, options)
+    drawn.train(seed, steps)
+    drawn.export()
+    say(f"\n4. Both exported policies on the hidden pendulum, {TRIALS} trials each:")
+    for label, each in (("drawing alone", drawn), ("identified", identified)):
+        successes = hidden_successes(each, Machine())
+        low, high = success_interval(successes, TRIALS)
+        say(
+            f"   {label:14}{successes / TRIALS:5.0%} success  (95% interval {low:.0%} to {high:.0%})"
+        )
+    say(f"\nOpen {out / 'report.html'}.")
+    return verdict
+
+
+def hidden_successes(project: Project, machine: Machine) -> int:
+    """Of `TRIALS`, using only the exported files."""
+    step = onnx_step((project.path / "export" / "policy.onnx").read_bytes())
+    description = json.loads((project.path / "export" / "policy.json").read_bytes())
+    return swing_up_successes(machine, step, description, TRIALS)
+
+
+def _holds(folder: Path, name: str) -> bool:
+    return (folder / ".demo").is_file() and (folder / ".demo").read_text() == name

@@ -1,0 +1,103 @@
+"""The stages that work on logs."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from realgap.core.errors import FaultyLogs, InputError
+from realgap.identify.fit import Fit
+from realgap.project.folder import Folder
+
+if TYPE_CHECKING:
+    from realgap.diagnose import Finding
+
+Paths = Sequence[str | PathLike] | str | PathLike
+
+
+def check(project: Folder, logs: Paths = ()) -> "list[Finding]":
+    """What is wrong with the logs, compared with each other and with the model."""
+    from realgap.diagnose import diagnose
+    from realgap.project.recordings import load_logs
+
+    paths = as_paths(logs)
+    read = load_logs(project.reload(), paths) if paths else []
+    return diagnose(project.reload().robot, read)
+
+
+def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
+    """Fit the simulator to the logs. A fault in them stops it, unless `force` is set."""
+    from realgap.core.files import write_json
+    from realgap.diagnose import clean, diagnose
+    from realgap.export.mjcf import write_robot
+    from realgap.identify.identify import identify as fit_logs
+    from realgap.logs.runs import log_files
+    from realgap.project.recordings import load_logs
+
+    if not (paths := as_paths(logs)):
+        raise InputError("No log was given. Name the files or folders to fit.")
+    read = load_logs(project.reload(), paths)
+    robot, settings = project.robot, project.settings
+    plan = ("fit", settings.identify.model_dump(), log_files(paths))
+    if project.is_current(*plan):
+        project.say("The fit is up to date with these logs and settings.")
+        return Fit.load(project.result("fit", "fit.json"))
+    findings = diagnose(robot, read)
+    faults = [finding for finding in findings if finding.severity == "fault"]
+    if faults and not force:
+        listed = "\n".join(map(describe, faults))
+        raise FaultyLogs(f"{listed}\nNothing was fitted. Correct that, or fit anyway with --force.")
+    for fault in faults:
+        project.say(describe(fault))
+    if notes := len(findings) - len(faults):
+        project.say(f"The check has {notes} notes on the logs. The report lists them.")
+    with project.producing(*plan) as folder:
+        cleaned = [clean(robot, log) for log in read]
+        timestep = settings.simulator.timestep
+        fit = fit_logs(robot, cleaned, settings.identify, timestep, project.progress)
+        fit.save(folder / "fit.json")
+        write_json(folder / "check.json", {"findings": [vars(f) for f in findings]}, 1)
+        write_robot(robot, fit.parameters, fit.training, fit.timestep, folder, bool(fit.residual))
+    project.say(str(fit))
+    return fit
+
+
+def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = False) -> list[Path]:
+    """Write each log to the folder `out`, filled in after its last measured position."""
+    from realgap.identify.predict import predict as fill
+    from realgap.project.recordings import load_logs, write_logs
+
+    if not (paths := as_paths(logs)):
+        raise InputError("No log was given. Name the files or folders to predict.")
+    read = load_logs(project.reload(), paths)
+    if changed := project.stale("fit"):
+        project.say(
+            f"The fit is stale: {', '.join(changed)} changed. Run `realgap identify` again."
+        )
+    fit = stored_fit(project)
+    if not fit:
+        project.say("There is no fit yet, so this is the model as it is.")
+    filled = fill(project.robot, read, fit, project.settings.simulator.timestep, bands)
+    if whole := [log.name for log, after in zip(read, filled, strict=True) if log is after]:
+        project.say(
+            f"Nothing to predict in {', '.join(whole[:5])}: the last row is measured. "
+            "Empty the measured cells from where the prediction should start."
+        )
+    written = write_logs(filled, paths, Path(out))
+    project.say(f"Wrote {len(written)} logs to {out}.")
+    return written
+
+
+def stored_fit(project: Folder) -> Fit | None:
+    return Fit.load(project.result("fit", "fit.json")) if project.record("fit") else None
+
+
+def describe(finding: "Finding") -> str:
+    subject = f", {finding.subject}" if finding.subject else ""
+    return (
+        f"{finding.severity} ({finding.kind}{subject}): {finding.message}\n    Fix: {finding.fix}"
+    )
+
+
+def as_paths(logs: Paths) -> list[Path]:
+    return [Path(logs)] if isinstance(logs, str | PathLike) else [Path(log) for log in logs]

@@ -1,0 +1,188 @@
+"""A project's folder: its settings, its robot, and each stage's result with where it came from."""
+
+import hashlib
+import json
+import platform
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from realgap.core.errors import InputError
+from realgap.core.files import file_hash, read_json, write_json
+from realgap.core.progress import Progress, silent
+from realgap.core.robot import Robot
+from realgap.project.settings import Settings, read_settings
+
+FORMAT_VERSION = 1
+# Each stage's folder, and the command that fills it.
+STAGES = {"fit": "identify", "train": "train", "validation": "validate", "export": "export"}
+LIBRARIES = ("realgap", "mujoco", "jax", "numpy", "scipy", "onnx")
+ROBOT, TASK = "the robot's model or [robot]", "[task]"
+
+
+def to_stderr(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+class Folder:
+    """`say` is given messages for the user, and `progress` the state of long work."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        say: Callable[[str], object] = to_stderr,
+        progress: Progress = silent,
+    ) -> None:
+        self.path, self.say, self.progress = Path(path), say, progress
+        if self.path.name == "realgap.toml":
+            self.path = self.path.parent
+        if not (self.path / "realgap.toml").is_file():
+            raise InputError(
+                f"{self.path} is not a project: it has no realgap.toml. Check the path, or make "
+                f"one with `realgap init MODEL --out {self.path}`."
+            )
+        self.reload()
+        for stage in STAGES:  # A kill may have come between finishing a result and moving it in.
+            if (self.path / f"{stage}.partial" / "stage.json").exists():
+                self._publish(stage)
+
+    def reload(self) -> Self:
+        """Read realgap.toml again. Every stage does so as it starts."""
+        self.settings: Settings = read_settings(self.path / "realgap.toml")
+        self.__dict__.pop("robot", None)
+        return self
+
+    @cached_property
+    def robot(self) -> Robot:
+        from realgap.sim.model import load_robot
+
+        return load_robot(self.path / self.settings.robot.model, self.settings.robot)[0]
+
+    def record(self, stage: str) -> dict[str, Any] | None:
+        """How a stage's result was made, or None if there is none."""
+        file = self.path / stage / "stage.json"
+        return read_json(file, FORMAT_VERSION) if file.exists() else None
+
+    def result(self, stage: str, name: str) -> Path:
+        if not self.record(stage):
+            raise InputError(
+                f"{self.path} has no {stage} result yet. Run `realgap {STAGES[stage]}` first."
+            )
+        return self.path / stage / name
+
+    def stale(self, stage: str) -> list[str]:
+        """What has changed since a stage's result was made."""
+        record = self.record(stage)
+        if not record:
+            return []
+        now, then = self._inputs(stage), record["inputs"]
+        changed = [name for name in then if then[name] != now.get(name, then[name])]
+        # A log that has moved away is no reason to doubt the fit. One that has changed is.
+        logs = {Path(file): digest for file, digest in record["logs"].items()}
+        changed += [str(f) for f, digest in logs.items() if f.is_file() and file_hash(f) != digest]
+        earlier = list(STAGES)[: min(list(STAGES).index(stage), 2)]
+        return list(dict.fromkeys(changed + [name for s in earlier for name in self.stale(s)]))
+
+    def is_current(self, stage: str, settings: Mapping, logs: Sequence[Path] = ()) -> bool:
+        """Whether running the stage again would only repeat its result."""
+        record, plan = self.record(stage), self._plan(stage, settings, logs)
+        return bool(record and all(record[key] == value for key, value in plan.items()))
+
+    @contextmanager
+    def producing(self, stage: str, settings: Mapping, logs: Sequence[Path] = ()) -> Iterator[Path]:
+        """A folder that becomes the stage's result once the block ends without an error.
+
+        The result before it moves to history/. Work that was cut short is offered again if its
+        inputs were the same, so that it can resume.
+        """
+        draft, plan = self.path / f"{stage}.partial", self._plan(stage, settings, logs)
+        lock = FileLock(self.path / f".{stage}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"`realgap {STAGES[stage]}` is already running in {self.path}. Wait for it."
+            ) from None
+        try:
+            plan_file = draft / "plan.json"
+            if plan_file.exists() and read_json(plan_file, FORMAT_VERSION) != plan:
+                if (draft / "checkpoint.npz").exists():
+                    self._retire(draft, f"{stage}-unfinished")
+                shutil.rmtree(draft, ignore_errors=True)
+            write_json(plan_file, plan, FORMAT_VERSION)
+            yield draft
+            made = datetime.now(UTC).isoformat(timespec="seconds")
+            write_json(draft / "stage.json", {"made": made, **plan}, FORMAT_VERSION)
+            self._publish(stage)
+        finally:
+            lock.release()
+
+    def _plan(self, stage: str, settings: Mapping, logs: Sequence[Path]) -> dict[str, Any]:
+        versions = {name: version(name) for name in LIBRARIES}
+        return {
+            "settings": json.loads(json.dumps(settings)),
+            "inputs": self._inputs(stage),
+            "logs": {str(file.resolve()): file_hash(file) for file in logs},
+            "versions": versions | {"python": platform.python_version()},
+        }
+
+    def _inputs(self, stage: str) -> dict[str, str]:
+        """A hash of everything that a stage depends on, under the name that the user is told."""
+        from realgap.tasks.catalog import own_files
+
+        settings = self.settings
+
+        def table(name: str, *ignored: str) -> Any:
+            # Only what differs from a default, so that a later release's new settings change nothing.
+            values = settings.model_dump(mode="json", exclude_defaults=True).get(name, {})
+            return {key: value for key, value in values.items() if key not in ignored}
+
+        def file(name: str) -> str:
+            return file_hash(self.path / name) if (self.path / name).is_file() else ""
+
+        model, task = file(settings.robot.model), table("task", "weights", "terms")
+        world = {ROBOT: [model, table("robot")], TASK: task, "[simulator]": table("simulator")}
+        world |= {name: file(name) for name in own_files(settings.task)}
+        world |= {"[vary]": table("vary"), "the fit": file("fit/fit.json")}
+        policy = {"the policy": file("train/policy.json")}
+        inputs = {
+            "fit": {
+                ROBOT: [model, table("robot", "passive", "rate", "max_effort", "home")],
+                **{f"[{name}]": table(name) for name in ("logs", "simulator", "identify")},
+            },
+            "train": world
+            | {
+                "the reward": table("task"),
+                "[train]": settings.train.model_dump(exclude_unset=True),
+            },
+            "validation": world | policy | {"[validate]": table("validation")},
+            "export": {ROBOT: world[ROBOT]} | policy,
+        }[stage]
+        encoded = {
+            name: json.dumps(value, sort_keys=True).encode() for name, value in inputs.items()
+        }
+        return {name: hashlib.sha256(value).hexdigest() for name, value in encoded.items()}
+
+    def _publish(self, stage: str) -> None:
+        draft, final = self.path / f"{stage}.partial", self.path / stage
+        (draft / "plan.json").unlink(missing_ok=True)
+        if final.exists():
+            self._retire(final, stage)
+        draft.rename(final)
+
+    def _retire(self, folder: Path, name: str) -> None:
+        history = self.path / "history"
+        history.mkdir(exist_ok=True)
+        number = 1
+        while (target := history / f"{name}-{number:03d}").exists():
+            number += 1
+        folder.rename(target)
+        self.say(f"The earlier {folder.name}/ is kept as {target}.")

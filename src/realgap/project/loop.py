@@ -1,0 +1,97 @@
+"""A project, with one method a stage."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from realgap.core.files import write_atomic
+from realgap.project import fitting, training
+from realgap.project.fitting import Paths
+from realgap.project.folder import STAGES, Folder, to_stderr
+
+if TYPE_CHECKING:
+    from realgap.validate.verdict import Verdict
+
+
+class Project(Folder):
+    """The project in the folder `path`. Each method does what the command of its name does."""
+
+    check = fitting.check
+    identify = fitting.identify
+    predict = fitting.predict
+    train = training.train
+    validate = training.validate
+    export = training.export
+
+    def convert(self, logs: Paths, out: str | PathLike) -> list[Path]:
+        """Write each run to the folder `out` as a tidy log."""
+        from realgap.project.recordings import convert
+
+        return convert(self.reload(), fitting.as_paths(logs), Path(out))
+
+    def report(self) -> Path:
+        """Write report.html from the results that there are."""
+        from realgap.report.page import render
+
+        write_atomic(self.path / "report.html", render(self.reload()))
+        self.say(f"Wrote {self.path / 'report.html'}.")
+        return self.path / "report.html"
+
+    def run(
+        self,
+        logs: Paths = (),
+        seed: int | None = None,
+        steps: int | None = None,
+        force: bool = False,
+    ) -> "Verdict":
+        """Identify (given logs), train, validate, export and report. What is up to date stays."""
+        from realgap.tasks.catalog import make_task
+
+        settings = self.reload().settings
+        make_task(self.robot, settings.task, settings.simulator.timestep, self.path)  # Fail early.
+        if fitting.as_paths(logs):
+            self.identify(logs, force)
+        self.train(seed, steps)
+        verdict = self.validate()
+        self.export()
+        self.report()
+        return verdict
+
+    def status(self) -> dict[str, str]:
+        """For each stage: "missing", "current", or "stale" and why."""
+        self.reload()
+
+        def state(stage: str) -> str:
+            changed = self.stale(stage)
+            done = f"stale: {', '.join(changed)} changed" if changed else "current"
+            return done if self.record(stage) else "missing"
+
+        return {command: state(stage) for stage, command in STAGES.items()}
+
+
+def init(
+    model: str | PathLike,
+    out: str | PathLike,
+    *,
+    task: str | None = None,
+    control: str | None = None,
+    kp: float | None = None,
+    kd: float | None = None,
+    max_effort: float | None = None,
+    rate: float | None = None,
+    fixed_base: bool = False,
+    continuous: Sequence[str] = (),
+    passive: Sequence[str] = (),
+    say: Callable[[str], object] = to_stderr,
+) -> Project:
+    """Make a project in the folder `out` from a URDF, xacro or MJCF file."""
+    from realgap.project.create import create
+
+    options: dict[str, Any] = {"control": control, "kp": kp, "kd": kd, "max_effort": max_effort}
+    options |= {"rate": rate, "base": "fixed" if fixed_base else None}
+    for key, names in {"continuous": continuous, "passive": passive}.items():
+        options[key] = [names] if isinstance(names, str) else list(names) or None
+    given = {key: value for key, value in options.items() if value is not None}
+    create(Path(model), Path(out), task, given, say)
+    return Project(Path(out), say)

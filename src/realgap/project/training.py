@@ -1,0 +1,136 @@
+"""The stages that work on a policy."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from realgap.core.errors import InputError
+from realgap.core.files import write_json
+from realgap.core.parameters import NOTHING
+from realgap.core.policy import Policy
+from realgap.learn.settings import TrainSettings
+from realgap.project.fitting import stored_fit
+from realgap.project.folder import ROBOT, TASK, Folder
+from realgap.project.settings import checked
+
+if TYPE_CHECKING:
+    from realgap.tasks.environment import World
+    from realgap.validate.verdict import Verdict
+
+CURVES_VERSION = 1
+
+
+def world(project: Folder) -> "World":
+    """The project's task, on robots drawn from its fit or else from assumed ranges."""
+    from realgap.sim.population import Population
+    from realgap.tasks.catalog import make_task
+    from realgap.tasks.environment import World
+
+    robot, fit, settings = project.robot, stored_fit(project), project.settings
+    options, timestep = settings.task, settings.simulator.timestep
+    if fit and not options.channels:  # A velocity that no log holds may not be measurable.
+        seen = {channel.rpartition(".")[2] for channel in fit.channels}
+        if "position" in seen and "velocity" not in seen:
+            measured = ["*.position", "imu.*", "base.*", "odometry.*", "lidar*"]
+            options = options.model_copy(update={"channels": measured})
+    task = make_task(robot, options, timestep, project.path)
+    fitted = fit.training if fit else NOTHING
+    population = Population(task.rig.catalog, fitted, task.assumed, task.varied, settings.vary)
+    return World(task, population, fit.residual if fit else ())
+
+
+def train(project: Folder, seed: int | None = None, steps: int | None = None) -> Policy:
+    """Train a policy, or go on with training that was cut short."""
+    from realgap.export.correction import corrected
+    from realgap.learn.train import train as learn
+
+    if changed := project.reload().stale("fit"):
+        raise InputError(
+            f"The fit is stale: {', '.join(changed)} changed since it was made. "
+            f"Run `realgap identify {project.path} LOG...` again."
+        )
+    arena, fit = world(project), stored_fit(project)
+    settings = train_settings(project, arena, seed, steps)
+    if project.is_current("train", settings.model_dump()):
+        project.say("The policy is up to date with these settings.")
+        return Policy.load(project.result("train", "policy.json"))
+    if not fit:
+        project.say("There is no fit, so the policy trains on the model with assumed ranges.")
+    deployed = None
+    if fit and fit.residual and settings.residual != "simulate":
+        arena = replace(arena, residual=())
+        if settings.residual == "correct":
+            deployed = corrected(arena.task.interface, project.robot, fit.residual, fit.parameters)
+    with project.producing("train", settings.model_dump()) as folder:
+        if (folder / "checkpoint.npz").exists():
+            project.say("Resuming from the last checkpoint.")
+        policy, record = learn(arena, settings, folder, project.progress, deployed)
+        provenance = {"task": project.settings.task.name, "seed": settings.seed}
+        provenance |= {"steps": record.best_steps, "identified": bool(fit)}
+        policy = replace(policy, provenance=provenance)
+        policy.save(folder / "policy.json")
+        write_json(folder / "curves.json", vars(record), CURVES_VERSION)
+    ending = "converged" if record.converged else "reached its limit"
+    lost = f" {record.diverged} simulations diverged and were restarted." if record.diverged else ""
+    project.say(f"Training {ending} after {record.steps:,} steps.{lost}")
+    return policy
+
+
+def train_settings(
+    project: Folder, arena: "World", seed: int | None = None, steps: int | None = None
+) -> TrainSettings:
+    """The task's defaults, then the project file, then the arguments."""
+    given = {
+        key: value for key, value in {"seed": seed, "steps": steps}.items() if value is not None
+    }
+    chosen = {
+        **arena.task.learning,
+        **project.settings.train.model_dump(exclude_unset=True),
+        **given,
+    }
+    return checked({"train": chosen}, "The options").train
+
+
+def validate(project: Folder) -> "Verdict":
+    """Test the policy on robots that it never trained on, against the project's gate."""
+    from realgap.validate.verdict import Verdict
+    from realgap.validate.verdict import validate as judge
+
+    policy, settings = _usable_policy(project.reload()), project.settings.validation
+    if not project.is_current("validation", settings.model_dump()):
+        with project.producing("validation", settings.model_dump()) as folder:
+            project.progress("validate", 0.0, f"{settings.trials} trials")
+            judge(world(project), policy, settings).save(folder / "verdict.json")
+            project.progress("validate", 1.0, f"{settings.trials} trials")
+    verdict = Verdict.load(project.result("validation", "verdict.json"))
+    basis = "the fit" if project.record("fit") else "assumed ranges, since no logs were fitted"
+    project.say(f"{verdict}\nThese are simulated robots, drawn from {basis}.")
+    return verdict
+
+
+def export(project: Folder) -> Path:
+    """Write the whole control step to export/, once it has been checked against training."""
+    from realgap.export.bundle import write_bundle
+
+    policy = _usable_policy(project.reload())
+    files = [project.path / "export" / name for name in ("policy.onnx", "policy.json")]
+    if not project.is_current("export", {}) or not all(map(Path.exists, files)):
+        with project.producing("export", {}) as folder:
+            worst = write_bundle(policy, project.robot, folder)
+            if project.record("fit"):
+                skipped = shutil.ignore_patterns("stage.json", "fit.json", "check.json")
+                shutil.copytree(project.path / "fit", folder, ignore=skipped, dirs_exist_ok=True)
+        project.say(f"The exported step matches training to {worst:.0e} of a command's range.")
+    project.say(f"Exported {files[0]}.")
+    return project.path / "export"
+
+
+def _usable_policy(project: Folder) -> Policy:
+    file, changed = project.result("train", "policy.json"), project.stale("train")
+    message = f"The policy is stale: {', '.join(changed)} changed since it was trained."
+    if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.
+        raise InputError(f"{message} Undo that, or run `realgap run {project.path}` with the logs.")
+    if changed:
+        project.say(f"{message} Run `realgap train` to bring it up to date.")
+    return Policy.load(file)

@@ -1,0 +1,68 @@
+"""report.html: one offline file that says why to trust a policy, or why not."""
+
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from realgap.core.files import read_json
+from realgap.identify.fit import Fit
+from realgap.project.fitting import stored_fit
+from realgap.project.folder import STAGES, Folder
+from realgap.project.training import CURVES_VERSION
+from realgap.report import plots
+from realgap.validate.verdict import Verdict
+
+
+def render(project: Folder) -> str:
+    records = {stage: record for stage in STAGES if (record := project.record(stage))}
+    page: dict[str, Any] = dict.fromkeys(["fit", "training", "verdict"])
+    if fit := stored_fit(project):
+        page |= {"fit": fit, "parameters": _parameter_rows(fit)}
+        page["motion"] = Markup(plots.motion(fit.examples) if fit.examples["channels"] else "")
+        page["findings"] = read_json(project.result("fit", "check.json"), 1)["findings"]
+    if "train" in records:
+        page["training"] = read_json(project.result("train", "curves.json"), CURVES_VERSION)
+        page["learning"] = Markup(plots.learning(page["training"]["curves"]))
+    if "validation" in records:
+        page["verdict"] = Verdict.load(project.result("validation", "verdict.json"))
+        page["films"] = plots.films(page["verdict"].film)
+    templates = Environment(
+        loader=PackageLoader("realgap.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["number"] = lambda value: f"{0 if abs(value) < 1e-12 else value:.3g}"
+    templates.filters["percent"] = lambda value: f"{value:.1%}"
+    return templates.get_template("report.html").render(
+        name=project.path.resolve().name,
+        task=project.settings.task.name,
+        records=records,
+        stale={STAGES[stage]: changed for stage in records if (changed := project.stale(stage))},
+        **page,
+    )
+
+
+def _parameter_rows(fit: Fit) -> dict[str, list[dict[str, Any]]]:
+    """The parameters that the logs narrowed, and the rest."""
+    found, prior = fit.parameters, fit.prior
+    (low, high), trained = found.interval(), fit.training.only(found.names).interval()
+    left = found.std / np.maximum(prior.std, 1e-300)
+    rows: dict[str, list[dict[str, Any]]] = {"narrowed": [], "rest": []}
+    for k, name in enumerate(found.names):
+        rows["narrowed" if left[k] < 0.7 else "rest"].append(
+            {
+                "name": name,
+                "unit": found.units[k],
+                "prior": prior.mean[k],
+                "value": found.mean[k],
+                "interval": (low[k], high[k]) if found.std[k] else None,
+                "trained": (trained[0][k], trained[1][k]),
+                "left": min(left[k], 1),
+                "at_bound": name in fit.at_bound,
+            }
+        )
+    return rows

@@ -1,0 +1,100 @@
+"""The report's figures, as SVG text."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+INK, BEFORE, AFTER = "#1f2933", "#d97706", "#0b6bcb"
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "realgap",
+    "text.parse_math": False,  # Users' names stay text.
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 9,
+    "legend.frameon": False,
+}
+
+
+@mpl.rc_context(STYLE)
+def motion(examples: Mapping[str, Any]) -> str:
+    """Measured against simulated motion, in windows that were set aside."""
+    titles, channels = examples["titles"], examples["channels"]
+    figure = Figure(figsize=(10, 0.7 + 1.7 * len(channels)), layout="constrained")
+    axes = figure.subplots(len(channels), len(titles), squeeze=False, sharex=True)
+    lines = (("measured", INK, 2.6), ("model", BEFORE, 1.3), ("fit", AFTER, 1.3))
+    for key, colour, width in lines:
+        curves = np.array(examples[key], float)
+        time = examples["spacing"] * (1 + np.arange(curves.shape[1]))
+        for (row, column), plot in np.ndenumerate(axes):
+            plot.plot(time, curves[column, :, row], color=colour, linewidth=width)
+    for plot, title in zip(axes[0], titles, strict=True):
+        plot.set_title(title[-34:])
+    for plot, channel in zip(axes[:, 0], channels, strict=True):
+        plot.set_ylabel(channel.removesuffix(".position")[-22:])
+    for plot in axes[-1]:
+        plot.set_xlabel("seconds ahead")
+    labels = ["measured", "model as it is", "after the fit"]
+    figure.legend(axes[0, 0].lines, labels, loc="outside upper center", ncols=3)
+    return _svg(figure)
+
+
+@mpl.rc_context(STYLE)
+def learning(curves: Mapping[str, Sequence[Sequence[float]]]) -> str:
+    figure = Figure(figsize=(10, 2.9), layout="constrained")
+    success, reward, terms = figure.subplots(1, 3)
+
+    def draw(plot: Any, name: str, label: str, **style: Any) -> None:
+        if curves.get(name):
+            steps, values = np.array(curves[name]).T
+            plot.plot(steps / 1e6, values, label=label, **style)
+
+    for plot, name in ((success, "success"), (reward, "reward")):
+        draw(plot, f"train/{name}", "training, with exploration", color="#9aa5b1", linewidth=1)
+        draw(plot, f"test/{name}", "tests on fresh robots", color=AFTER, marker="o", markersize=4)
+    for name in curves:
+        if name.startswith("train/reward/"):
+            draw(terms, name, name.removeprefix("train/reward/"), linewidth=1)
+    for plot, title in ((success, "Success rate"), (reward, "Reward a step"), (terms, "Its terms")):
+        plot.set(title=title, xlabel="million control steps")
+    success.set_ylim(-0.03, 1.03)
+    reward.legend(fontsize=8)
+    if terms.lines:
+        terms.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
+    return _svg(figure)
+
+
+def films(film: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """For each episode, what an SVG animation needs: a view box, and a path for each frame."""
+    points = np.array(film["points"], float)
+    spans = (points[..., 1, :2] - points[..., 0, :2]).reshape(-1, 2)
+    across = np.linalg.svd(spans, full_matrices=False)[2][0]  # the widest view from the side
+    view = 1000 * np.stack([points[..., :2] @ across, -points[..., 2]], axis=-1)
+    shown = []
+    for frames, success in zip(view, film["success"], strict=True):
+        size = np.ptp(frames, axis=(1, 2)).max()
+        if np.ptp(frames[..., 0]) > 6 * size:  # The camera follows a robot that travels.
+            frames[..., 0] -= frames[..., 0].mean(axis=(1, 2), keepdims=True)
+        low, high = frames.min(axis=(0, 1, 2)), frames.max(axis=(0, 1, 2))
+        side = 1.15 * max(*(high - low), 1)
+        paths = [
+            "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*a.ravel()) for a in f) for f in frames
+        ]
+        corner = (low + high - side) / 2
+        box = f"{corner[0]:.0f} {corner[1]:.0f} {side:.0f} {side:.0f}"
+        seconds = round(film["period"] * len(frames), 2)
+        shown.append({"box": box, "paths": paths, "seconds": seconds, "success": success})
+    return shown
+
+
+def _svg(figure: Figure) -> str:
+    text = io.StringIO()
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    )
+    return text.getvalue()[text.getvalue().index("<svg") :]

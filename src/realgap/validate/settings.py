@@ -1,0 +1,18 @@
+"""The `[validate]` table of realgap.toml."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class ValidateSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    gate: float = Field(
+        default=0.9,
+        ge=0,
+        le=1,
+        description="The policy passes if the whole 95% interval of its success rate reaches this.",
+    )
+    trials: int = Field(
+        default=500, ge=1, le=100_000, description="Episodes, each on a robot never trained on."
+    )
+    seed: int = Field(default=0, ge=0, description="Of those robots and episodes.")
