@@ -23,7 +23,7 @@ from realgap.diagnose.wiring import UNITS, Miswiring
 DECISIVE = math.log(3)
 RULED_OUT = math.log(2)
 TIED = math.log(1.25)
-IN_RANGE = math.log(4)  # for a joint brought back between its stops
+IN_RANGE = DECISIVE + RULED_OUT  # bringing a joint between its stops decides, unless ruled out
 FLOOR = 0.02  # misfits below this are all the same: no real robot is so exactly a model
 POOR = 0.1  # a misfit that is worth searching a cause for
 EXPLAINED = 0.3  # the most misfit that a true explanation leaves
@@ -92,7 +92,9 @@ class Case:
             reason = ""
             if changes and max(gains) > RULED_OUT:
                 was, now = changes[int(np.argmax(gains))]
-                if now < EXPLAINED:
+                # A servo's balance has a free scale, so a fair fit can improve by chance.
+                servo = links.modes[list(before)[int(np.argmax(gains))]] not in ("torque", "")
+                if now < EXPLAINED and (was > EXPLAINED or not servo):
                     reason = f"undoing that cuts the unexplained torque from {min(was, 1):.0%}"
                     reason += f" to {now:.0%}"
             if returned > 0 and not reason:

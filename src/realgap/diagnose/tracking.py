@@ -14,6 +14,7 @@ from realgap.diagnose.balance import FEWEST, Links
 from realgap.diagnose.finding import Finding
 from realgap.diagnose.limits import ABSORBED, RADIANS, overshoot
 from realgap.diagnose.motion import DELAYS, NOW, Motion
+from realgap.diagnose.search import DECISIVE, Case
 from realgap.diagnose.wiring import Miswiring, nearest_unit
 
 SLOWEST_RESONANCE = 3.0  # rad/s
@@ -170,14 +171,17 @@ def _signs(links: Links, motion: Motion) -> Iterator[Miswiring]:
         kept, flipped = (unexplained(sign * terms, told).min() for sign in (1, -1))
         against = flipped < 0.4 and kept > 2 * flipped + 0.1
         if against or (mirrored < 0.3 * error and flipped < kept + 0.02):
-            yield guess
+            # A neighbour can fling a soft servo against its command; the torques show that.
+            verdict = Case(links, [motion.sample(300)]).judge(guess)
+            if verdict.evidence > -DECISIVE:
+                yield guess
 
 
 def _zero(links: Links, motion: Motion, j: int) -> tuple[float, bool]:
     """The offset of a position servo, and whether sag, lag and friction cannot stand in for it."""
     rows, done, told = _pair(links, motion, j, j)
     rows[rows] = keep = motion.moving[rows, j]
-    if keep.sum() < FEWEST:
+    if keep.sum() < FEWEST or np.ptp(told[:, NOW]) > math.tau:  # then its unit is in doubt
         return 0.0, False
     gravity, load = (
         links.torques(motion, still)[rows, j, :, 0].sum(axis=1) for still in (True, False)
@@ -188,14 +192,14 @@ def _zero(links: Links, motion: Motion, j: int) -> tuple[float, bool]:
     error = errors[unexplained(terms, errors.T).argmin()]
     weights, left = nnls(terms - terms.mean(axis=0), error - error.mean())
     offset = float(np.mean(terms @ weights - error))
-    kp = next(a.kp for a in links.robot.actuators if a.name == links.robot.joints[j].name)
-    clear = (
-        nnls(terms, error)[1] > 1.3 * left or abs(offset) * kp > SOFTEST * np.abs(gravity).mean()
-    )
+    gain = nnls(terms, error)[1] / (left + 1e-12)  # how much an offset helps
+    if error.std() > 0.25 * done[keep].std() and gravity.mean() * offset < 0:
+        # A visibly soft servo may simply hang that far below its command.
+        clear = gain > 3 and np.mean(gravity * offset < 0) < 0.9
+    else:
+        kp = next(a.kp for a in links.robot.actuators if a.name == links.robot.joints[j].name)
+        clear = gain > 1.3 or abs(offset) * kp > SOFTEST * np.abs(gravity).mean()
     clear &= abs(offset) > 1.5 * left / math.sqrt(len(error))
-    # A visibly soft servo under a one-sided load may simply hang that far below its command.
-    soft = error.std() > 0.25 * done[keep].std()
-    clear &= not (soft and np.mean(gravity * offset < 0) > 0.9)
     # The sag was worked out at the offset position, which overstates the offset.
     softness = np.cov(weights[0] * gravity, done[keep])[0, 1] / (done[keep].var() + 1e-12)
     return offset / (1 + max(float(softness), 0.0)), bool(clear)
