@@ -103,9 +103,8 @@ def check(
     if as_json:
         typer.echo(json.dumps({"findings": [vars(finding) for finding in findings]}, indent=1))
     else:
-        for finding in findings:
-            typer.echo(describe(finding))
-        typer.echo(f"Faults: {faults}. Notes: {len(findings) - faults}.")
+        total = f"Faults: {faults}. Notes: {len(findings) - faults}."
+        typer.echo(f"{describe(findings)}\n{total}".lstrip())
     raise typer.Exit(int(faults > 0))
 
 

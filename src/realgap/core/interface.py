@@ -119,6 +119,13 @@ class Wiring:
         change = self.apply("add", value, self.scale(self.past(value), -1))
         return self.apply("multiply", started, change)
 
+    def low_pass(self, value: str, time: float) -> str:
+        """The past values' average, forgotten with a time constant in s."""
+        share, average = self.period / (self.period + time), self._recall(self.sizes[value])
+        mixed = self.apply("add", self.scale(average, 1 - share), self.scale(value, share))
+        self._next_memory.append(mixed)
+        return average
+
     def clock(self, frequency: float) -> str:
         """The sine and cosine of a phase that starts at zero. `frequency` is in Hz."""
         turns = self._recall(1)

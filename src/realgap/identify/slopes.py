@@ -13,6 +13,9 @@ from realgap.identify.replay import Replay
 from realgap.identify.windows import Windows
 from realgap.sim.rig import Rig
 
+# Of the prior's spread. A larger step's error would pass for knowledge in directions, such as
+# all masses and gains together, that no log can show.
+STEP = 1e-5
 EVERY = -1  # a probe reaches every tree, or every run
 
 
@@ -30,7 +33,7 @@ class Slopes:
 
     def __init__(self, replay: Replay, prior: Parameters, probes: list[Probe]) -> None:
         self.replay, self.prior, self.probes = replay, prior, probes
-        self.table = np.zeros((0, len(probes)), np.float32)  # (errors, probes)
+        self.table = np.zeros((0, len(probes)))  # (errors, probes)
         self.coordinates = np.zeros((len(probes), len(prior)))
         for k, probe in enumerate(probes):
             self.coordinates[k, probe.columns] = probe.reader
@@ -54,7 +57,7 @@ class Slopes:
         kept, first = [], 0
         for columns in blocks:
             block = slice(first, first := first + len(columns))
-            table = survey.table[:, block].astype(float)
+            table = survey.table[:, block]
             strengths, mixes = np.linalg.eigh(table.T @ table)
             # Keep what moves the robot, over the prior's range, by 2% of today's error or more.
             least = (0.02 * size) ** 2 * max(np.count_nonzero(table.any(axis=1)), 1)
@@ -83,7 +86,7 @@ class Slopes:
     ) -> None:
         """Fill `table` by finite differences, for the parameters from `fresh_from` on."""
         if len(self.table) != errors.size or not fresh_from:
-            self.table, fresh_from = np.zeros((errors.size, len(self.probes)), np.float32), 0
+            self.table, fresh_from = np.zeros((errors.size, len(self.probes))), 0
         rows: list[np.ndarray] = []
         sharers: list[list[Probe]] = []
         plan = []
@@ -95,28 +98,21 @@ class Slopes:
             if row == len(rows):
                 rows.append(values.copy())
                 sharers.append([])
-            step = self._step(probe, values)
+            room = (self.prior.high - values)[probe.columns] > STEP * probe.direction
+            step = STEP if room.all() else -STEP
             rows[row][probe.columns] += step * probe.direction
             sharers[row].append(probe)
             plan.append((k, probe, row, step))
         if not rows:
             return
         changes = np.nan_to_num(self.replay.errors(np.array(rows), windows) - errors)
-        changes[np.abs(changes).max(axis=(2, 3)) > 1] = 0  # diverged, or tipped the other way
+        changes[np.abs(changes).max(axis=(2, 3)) > 100 * STEP] = 0  # a jump, not a slope
         rig = self.replay.rig
         trees = rig.model.dof_treeid[np.concatenate([np.arange(6 * rig.robot.floating), rig.dofs])]
         for k, probe, row, step in plan:
             reached = ((probe.run == EVERY) | (windows.run == probe.run))[:, None, None]
             reached = reached & ((probe.tree == EVERY) | (trees == probe.tree))
             self.table[:, k] = (changes[row] * reached).ravel() / step
-
-    def _step(self, probe: Probe, values: np.ndarray) -> float:
-        # Large enough to see past the corners of dry friction, and small beside the value.
-        if len(probe.columns) > 1:
-            return 0.005
-        k, spread = probe.columns[0], probe.direction[0]
-        step = float(np.clip(0.02 * abs(values[k]) / spread, 0.005, 0.02))
-        return -step if values[k] + step * spread > self.prior.high[k] else step
 
 
 def _plain_probes(rig: Rig, prior: Parameters, columns: np.ndarray) -> list[Probe]:

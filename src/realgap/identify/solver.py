@@ -14,7 +14,7 @@ from realgap.identify.windows import HORIZON, Windows
 # Errors inside a window run together, so half a second of one joint tells about as much as this
 # many independent samples. It sets how far the logs outweigh the prior.
 SAMPLES_PER_HORIZON = 3.0
-DAMPINGS = (1e-5, 3e-3, 1e-1)
+DAMPINGS = (1e-8, 1e-3, 5e-2)
 RESOLUTION = 1e-4  # rad or m: errors smaller than this are not worth chasing
 
 
@@ -107,10 +107,10 @@ class Solver:
         step = np.zeros(len(self.free))
         for _ in range(3):  # Reweighting on the linear model is cheap beside simulating.
             weights = weight / np.hypot(
-                flat + table @ (coordinates @ step).astype(np.float32), small
+                flat + table @ (coordinates @ step), small
             )
-            weighted = table * weights[:, None].astype(np.float32)
-            hessian = coordinates.T @ _positive(weighted.T @ table) @ coordinates + self.precision
+            weighted = table * weights[:, None]
+            hessian = coordinates.T @ (weighted.T @ table) @ coordinates + self.precision
             gradient = coordinates.T @ (flat @ weighted) + pull
             step = -cho_solve(cho_factor(hessian + 1e-3 * np.diag(np.diag(hessian))), gradient)
         stiffness = np.diag(np.diag(hessian - self.precision) + 1)
@@ -170,9 +170,3 @@ def _shortest(normal: np.ndarray, level: np.ndarray) -> np.ndarray:
     target = np.append(np.zeros(normal.shape[1]), 1)
     rest = system @ nnls(system, target, maxiter=50 * len(level))[0] - target
     return -rest[:-1] / min(rest[-1], -1e-12) * reach
-
-
-def _positive(matrix: np.ndarray) -> np.ndarray:
-    """A Gram matrix summed in float32, cleared of the negative curvature that rounding gives."""
-    matrix = (matrix + matrix.T).astype(float) / 2
-    return matrix + 1e-5 * np.diag(np.diag(matrix))

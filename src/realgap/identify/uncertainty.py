@@ -28,8 +28,8 @@ def posterior(solver: Solver, values: np.ndarray, rivals: Sequence[np.ndarray]) 
     flat, weight, small = solver.linear(solver.errors(values[None])[0])
     table, coordinates = solver.jacobian()
     length = np.hypot(flat, small)
-    weighted = table * (weight / (5 * small))[:, None].astype(np.float32)
-    information = coordinates.T @ (weighted.T.astype(float) @ table) @ coordinates
+    weighted = table * (weight / (5 * small))[:, None]
+    information = coordinates.T @ (weighted.T @ table) @ coordinates
     pulls = (table * (weight * flat / length)[:, None]).reshape(len(windows), -1, table.shape[1])
     pulls = pulls.sum(axis=1) @ coordinates
     scatter = np.zeros_like(information)

@@ -45,10 +45,10 @@ def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
     findings = diagnose(robot, read)
     faults = [finding for finding in findings if finding.severity == "fault"]
     if faults and not force:
-        listed = "\n".join(map(describe, faults))
+        listed = describe(faults)
         raise FaultyLogs(f"{listed}\nNothing was fitted. Correct that, or fit anyway with --force.")
-    for fault in faults:
-        project.say(describe(fault))
+    if faults:
+        project.say(describe(faults))
     if notes := len(findings) - len(faults):
         project.say(f"The check has {notes} notes on the logs. The report lists them.")
     with project.producing(*plan) as folder:
@@ -92,11 +92,15 @@ def stored_fit(project: Folder) -> Fit | None:
     return Fit.load(project.result("fit", "fit.json")) if project.record("fit") else None
 
 
-def describe(finding: "Finding") -> str:
-    subject = f", {finding.subject}" if finding.subject else ""
-    return (
-        f"{finding.severity} ({finding.kind}{subject}): {finding.message}\n    Fix: {finding.fix}"
-    )
+def describe(findings: "Sequence[Finding]") -> str:
+    """Findings that share a fix are listed together, above it."""
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for finding in findings:
+        alike.setdefault((finding.severity, finding.kind, finding.fix), []).append(finding.message)
+    lines = []
+    for (severity, kind, fix), messages in alike.items():
+        lines += [*(f"{severity} ({kind}): {message}" for message in messages), f"    Fix: {fix}"]
+    return "\n".join(lines)
 
 
 def as_paths(logs: Paths) -> list[Path]:

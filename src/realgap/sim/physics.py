@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 from collections.abc import Sequence
 
 import mujoco
@@ -18,6 +19,8 @@ INERTIAL = tuple(f"body/{quantity}" for quantity in inertia.QUANTITIES)
 SHIFT = tuple(f"body/shift_{axis}" for axis in "xyz")
 DRAG = tuple(f"base/drag_{axis}" for axis in "xyz")
 RUNAWAY = 1e3  # rad/s or m/s: no robot, only a diverged simulation, moves this fast
+# The cores that this process may use, which in a container can be far fewer than the machine's.
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
 
 # A diverged copy is found and counted here. MuJoCo would also print it, and litter a log file.
 _logging = mujoco.MjLogConfig.get()
@@ -40,7 +43,7 @@ class Physics:
         model = copy.copy(rig.model)
         model.actuator_gainprm[: len(rig.dofs), 0] = 1  # The drive scales the command itself.
         model.actuator_forcelimited[: len(rig.dofs)] = True
-        self.batch = Batch(model, count)
+        self.batch = Batch(model, count, THREADS)
         self.qpos, self.qvel = self.batch.qpos, self.batch.qvel
         self.drive = Drive(rig, self.batch, self.values, residual)
         self.force = np.zeros(self.qvel.shape)  # from outside, on each degree of freedom

@@ -54,13 +54,13 @@ class Environment:
         self.length = max(1, round((episode or task.seconds) / interface.period))
         actions = np.zeros((2, count, len(interface.commands)), np.float32)
         goal = np.zeros((count, len(interface.goals)))
-        self.state = State(self.sim, rng, episode is not None, np.zeros(count, int), goal, *actions)
+        clocks = np.zeros(count, int), np.zeros(count)
+        self.state = State(self.sim, rng, episode is not None, *clocks, goal, *actions)
         self.memory = np.zeros((count, interface.memory_size), np.float32)
         self.parameters = np.zeros((count, len(names)))
         self.deadline = np.full(count, self.length)
         self.edge = np.full(count, -1)  # the spread that each robot takes at an end, if any
         self.diverged = 0  # how many simulations have blown up
-        self._good_for = np.zeros(count, int)
         self.values: dict[str, np.ndarray] = {}
         self.restart(self.sim.everyone)
 
@@ -75,7 +75,7 @@ class Environment:
             parameters = self.world.population.sample(state.rng, len(ids), self.edge[ids])
         self.parameters[ids] = parameters
         self.sim.set_parameters(parameters, ids)
-        for array in (state.step, state.action, state.last_action, self.memory, self._good_for):
+        for array in (state.step, state.action, state.last_action, state.good_for, self.memory):
             array[ids] = 0
         self.deadline[ids] = self.length
         self.task.start(state, ids)
@@ -97,14 +97,14 @@ class Environment:
         task.update(state)
         failed = np.array(task.failed(state), bool)
         failed[lost] = True
+        state.good_for = (state.good_for + task.interface.period) * task.good(state)
         terms = {
             name: weight * term(state) for name, (weight, term) in task.terms.items() if weight
         }
         for term in terms.values():
             term[lost] = 0
-        self._good_for = (self._good_for + 1) * task.good(state)
         timed_out = (state.step >= self.deadline) & ~failed
-        held = self._good_for >= max(1, round(task.hold / task.interface.period))
+        held = state.good_for > max(task.hold - 1e-6, 0)
         self.values = task.interface.look(sim.read(), state.goal, self.memory)
         reward = sum(terms.values(), np.zeros(self.count))
         return Outcome(reward, terms, failed, timed_out, timed_out & held)

@@ -13,6 +13,7 @@ from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.tasks import anatomy, terms
 from realgap.tasks.settings import TaskSettings
+from realgap.tasks.symmetry import observation_mirror
 from realgap.tasks.task import (
     ASSUMED,
     VARIED,
@@ -27,6 +28,8 @@ from realgap.tasks.task import (
 HIGH_ENOUGH = 0.9  # of the tip's full height over the pivot
 FALL = 0.8  # s
 WILD = 45.0  # rad/s: a training episode that spins this fast teaches nothing more
+LEARNING = {"steps": 4_000_000, "episode": 6.0, "robots": 256, "critic": [64, 64]}
+LEARNING |= {"discount": 0.985, "entropy": 0.03}
 
 
 def guess(robot: Robot) -> dict[str, Any]:
@@ -54,6 +57,10 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
         speed = np.mean(state.sim.velocity**2, axis=1)
         return np.exp(-(1 - height(state)) / 0.1) / (1 + speed / 16)
 
+    def streak(state: State) -> np.ndarray:
+        """Without it a fall costs only the moment that it takes to swing up again."""
+        return np.minimum(state.good_for / 1.5, 1)
+
     def start(state: State, ids: np.ndarray) -> None:
         rng, shape = state.rng, (len(ids), count)
         position, velocity = rng.normal(0, 0.02, shape), rng.normal(0, 0.02, shape)
@@ -75,7 +82,7 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
 
     def privileged(state: State) -> np.ndarray:
         position, velocity = state.sim.position, state.sim.velocity
-        return np.column_stack([np.sin(position), np.cos(position), velocity, height(state)])
+        return np.column_stack([np.sin(position), np.cos(position), velocity, height(state), streak(state)])
 
     wires = wiring(rig, settings)
     position, velocity = joint_state(wires, robot)
@@ -85,15 +92,24 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
     # Commands still on their way through the delay are part of the state.
     observed = with_history(wires, wires.concat(*sensed), settings.history or 0)
     observed.append(wires.past("applied", max(3, round(0.06 / robot.period))))
+    # Balance needs fine detail near the top, and a slow memory to sense an encoder's zero.
+    lean = wires.apply("sin", wires.scale(position, 1, -upright))
+    observed += [wires.apply("tanh", wires.scale(x, k)) for x, k in ((lean, 4), (velocity, 0.5))]
+    change = wires.rate(position)  # later than a measured velocity, but often far less noisy
+    observed += [wires.apply("tanh", wires.scale(change, 0.5))]
+    observed.append(wires.low_pass("applied", 0.3))
     least, most = limits(robot)
     command = wires.scale("applied", (most - least) / 2, (most + least) / 2)
+    interface = wires.finish(observed, command, least, most)
+    reverse = [-np.eye(len(names)) for names in (interface.readings, (), interface.commands)]
     return Task(
         rig,
-        wires.finish(observed, command, least, most),
+        interface,
         start,
         terms={
             "height": (0.5, lambda state: (1 + height(state)) / 2),
             "balance": (1.0, balance),
+            "streak": (1.5, streak),
             "effort": (-0.05, terms.effort),
             "action_rate": (-0.05, terms.action_rate),
             "overspeed": (-0.5, terms.overspeed),
@@ -104,7 +120,8 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
         privileged=privileged,
         assumed=ASSUMED,
         varied=VARIED,
-        learning={"steps": 4_000_000, "episode": 4.0},
+        learning=LEARNING,
+        mirror=observation_mirror(interface, *reverse) if np.allclose([*low, *least], [*-high, *-most]) else None,
         criterion=f"the tip stays above {HIGH_ENOUGH} of its full height for the last 2 s of 10",
     )
 

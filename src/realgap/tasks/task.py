@@ -24,6 +24,7 @@ class State:
     rng: np.random.Generator
     training: bool  # Tests start as the task says. Training may start wherever helps.
     step: np.ndarray  # control steps since the episode began
+    good_for: np.ndarray  # s for which the task's `good` has held without a break
     goal: np.ndarray
     action: np.ndarray  # from -1 to 1
     last_action: np.ndarray

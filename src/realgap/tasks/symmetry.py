@@ -1,0 +1,40 @@
+"""Mirror symmetry, which lets one side of a robot learn from the other."""
+
+import numpy as np
+
+from realgap.core.interface import Interface
+from realgap.core.program import run
+
+
+def observation_mirror(
+    interface: Interface, readings: np.ndarray, goal: np.ndarray, action: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The matrices that mirror an observation and an action, or None if no matrix does.
+
+    The arguments mirror their values, as `values @ matrix`. The interface is run on random
+    inputs and on their mirror images, and its outputs are matched column by column.
+    """
+    rng, count = np.random.default_rng(0), 64
+    memory = np.zeros((2, count, interface.memory_size), np.float32)
+    for step in interface.observe:
+        if step.kind == "fraction":  # In a mirrored gait the other feet step: half a turn later.
+            turns = next(o for o in interface.observe if o.output == step.inputs[0]).inputs[0]
+            slot = next(o for o in interface.observe if o.output == turns).constants["columns"]
+            memory[0][:, slot] = rng.random((count, 1))
+            memory[1][:, slot] = memory[0][:, slot] + 0.5
+    for _ in range(1 + interface.memory_size // max(len(action), 1)):
+        given = [rng.uniform(-0.9, 0.9, (count, len(m))) for m in (readings, goal, action)]
+        images = [x @ m for x, m in zip(given, (readings, goal, action), strict=True)]
+        seen = []
+        for side, (read, aim, act) in enumerate((given, images)):
+            values = interface.look(read, aim, memory[side]) | {"action": np.float32(act)}
+            seen.append(values["observation"])
+            memory[side] = run(interface.act, values)["next_memory"]
+    matrix = np.zeros((seen[0].shape[1],) * 2, np.float32)
+    for column, image in enumerate(seen[1].T):
+        misses = np.abs(np.stack([seen[0], -seen[0]]) - image[:, None]).max(axis=1)
+        sign, source = np.unravel_index(misses.argmin(), misses.shape)
+        if misses.min() > 0.02 * (1 + np.abs(image).max()):
+            return None
+        matrix[source, column] = -1 if sign else 1
+    return matrix, np.float32(action)
