@@ -34,6 +34,7 @@ class Priors:
         self.servo = self.driven & rig.mode("position")
         self.direct = self.driven & rig.mode("torque")
         self.speed = _typical(np.diff(position, axis=1) / SPACING, 95) + 0.1
+        self.top_speed = _typical(np.diff(position, axis=1) / SPACING, 100)
         self.command_rate = _typical(np.diff(windows.command, axis=1) / rig.timestep, 100)
         lead = windows.lead_in[:, 1:, 7 * rig.robot.floating :]
         command = windows.command[:, : lead.shape[1], :count]
@@ -69,6 +70,9 @@ class Priors:
         ]
         if rig.robot.floating:
             parts += [self._each(f"imu/tilt_{axis}", [True], 0.03) for axis in "xy"]
+        if self.rotor.any():
+            # In flight the commands answer the air. A fit that lacked it would blame the rotors.
+            parts += [self._air(), self.slow_force(NOTHING)]
         return sum(parts, NOTHING)
 
     def saturation(self, fitted: Parameters) -> Parameters:
@@ -113,7 +117,7 @@ class Priors:
         return self._each("motor/winding_lag", self.servo, 0.01, start=0.002, together=0.9)
 
     def rate_limit(self, fitted: Parameters) -> Parameters:
-        rate = 1.5 * _typical(np.diff(self.windows.future, axis=1) / SPACING, 100)[-self.count :]
+        rate = 1.5 * self.top_speed
         jumps = self.servo[: self.count] & (self.command_rate[: self.count] > rate)
         return self._each("motor/rate_limit", jumps & (rate > 0), rate, start=rate)
 
@@ -148,11 +152,7 @@ class Priors:
         return self._each("battery/sag", [len(load) > 1], 0.2 / (load.sum() + 1e-9))
 
     def drag(self, fitted: Parameters) -> Parameters:
-        if not self.rig.robot.floating:
-            return NOTHING
-        mass, turning = self.rig.inertias[0], self.rig.inertias[3:6].mean()
-        parts = [self._each(f"base/drag_{axis}", [True], 0.5 * mass) for axis in "xyz"]
-        return sum(parts, self._each("base/spin_drag", [True], 10 * turning))
+        return self._air() if self.rig.robot.floating and not self.rotor.any() else NOTHING
 
     def cogging(self, cycles: np.ndarray) -> Parameters:
         """Given the ripples a turn at each joint, which a search has found; 0 for none."""
@@ -167,6 +167,12 @@ class Priors:
         """Not physics: the observer learns a force in the lead-in, and carries it forward."""
         start = self._observer({"observer/force": 10.0, "observer/forgetting": 5.0})
         return start.around(np.array([2.0, 1.0]))
+
+    def _air(self) -> Parameters:
+        mass, turning = self.rig.inertias[0], self.rig.inertias[3:6].mean()
+        parts = [self._each(f"base/drag_{axis}", [True], 0.5 * mass) for axis in "xyz"]
+        parts.append(self._each("base/flapping", [self.rotor.any()], 20 * turning))
+        return sum(parts, self._each("base/spin_drag", [True], 2 * turning))
 
     def _each(
         self,
@@ -245,7 +251,9 @@ class Priors:
         moved = [inertia.pack(np.full(3, mass), centre + s * shifts, tensor) for s in (1, -1)]
         shape = np.eye(10)[4:] * (np.trace(tensor) / 6 + mass * (0.15 * size) ** 2)
         shape[3:] *= 0.3
-        ways = np.concatenate([[0.3 * body], (moved[0] - moved[1]) / 2, shape])
+        # A flight shows only thrust over mass. Holding the mass puts the doubt on the thrust.
+        density = 0.02 if self.rotor.any() else 0.3
+        ways = np.concatenate([[density * body], (moved[0] - moved[1]) / 2, shape])
         stated.low[0], stated.high[0] = mass / 10, mass * 10
         return replace(stated, mean=body, covariance=ways.T @ ways)
 
@@ -295,4 +303,4 @@ def tied(prior: Parameters, groups: Sequence[str], joints: Sequence[str]) -> Par
 
 def _typical(values: np.ndarray, percent: float) -> np.ndarray:
     """That percentile of the size of each column, over the first two axes. Gaps count as zero."""
-    return np.percentile(np.abs(np.nan_to_num(values)), percent, axis=(0, 1))
+    return np.array([np.percentile(np.abs(np.nan_to_num(v)), percent) for v in values.T])

@@ -25,6 +25,9 @@ from realgap.identify.windows import SPACING, Windows, pose_channels, tile
 from realgap.sim.rig import Rig
 
 MOST_WINDOWS = 1000  # cut from the logs, however long they are
+# s. A flight's commands answer gusts that no log holds, and replayed for long they tumble the
+# simulation. A fit would escape that by making the rotors feeble, so it looks less far ahead.
+FLIGHT_HORIZON = 0.12
 DRAWS = 19  # The lowest and highest of 19 draws bound 90% of further ones.
 
 
@@ -43,6 +46,9 @@ def identify(
     windows = tile(rig, logs, MOST_WINDOWS)
     priors = Priors(rig, windows)
     fitted, aside = _split(windows, settings.windows)
+    everything = windows.at_most(settings.windows * 3 // 2)
+    if priors.rotor.any():
+        fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
     selection = Selection(rig, priors.rigid_body(), fitted, aside, settings)
     progress("identify", 0.1, "rigid bodies")
     selection.refine(fitted.lively(30), rounds=10, enough=0.01)
@@ -66,7 +72,7 @@ def identify(
     unfitted = Replay(rig, ()).errors(np.zeros((1, 0)), aside)[0]
 
     progress("identify", 0.85, "all the data")
-    solver = selection.refine(windows.at_most(settings.windows * 3 // 2), rounds=3, enough=0.01)
+    solver = selection.refine(everything, rounds=3, enough=0.01)
     final = uncertainty.posterior(solver, selection.estimate.values, selection.rivals)
 
     def errors_of_draws(widening: float) -> np.ndarray:
@@ -164,7 +170,7 @@ def _choose_observer(selection: Selection, priors: Priors, slow_force: bool) -> 
     found = selection.estimate.parameters
     usual = found.only([name for name in found.names if name in OBSERVER])
     rates = dict(zip(usual.names, usual.mean.tolist(), strict=True))
-    if not slow_force:
+    if not slow_force or "observer/force" in rates:
         return rates
     physical = _physical(found)
     frozen = replace(physical, covariance=0 * physical.covariance) + usual
@@ -213,7 +219,7 @@ def _examples(
 
     return {
         "titles": [
-            f"{logs[aside.run[w]].name}, {aside.cut[w] - logs[aside.run[w]].time[0]:.1f} s"
+            f"{logs[aside.run[w]].name}, {aside.cut[w]:.1f} s"
             for w in picks
         ],
         "channels": [pose_channels(robot)[k] for k in poses[shown]],

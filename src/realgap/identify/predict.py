@@ -59,7 +59,7 @@ def predict(
 
 def _last_measured(robot: Robot, log: Log) -> float:
     rows = np.flatnonzero(np.isfinite(log.table(pose_channels(robot))).any(axis=1))
-    return float(log.time[rows[-1]] if len(rows) else log.time[0] - 1e-9)
+    return float(log.time[rows[-1]] if len(rows) else log.time[0] - 1e-5)
 
 
 def _reach(fit: Fit, replay: Replay, windows: Windows, poses: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ floats, followed by the joints' positions.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -28,7 +28,7 @@ class Windows:
     """Arrays whose first axis is the window. NaN means that nothing was measured."""
 
     run: np.ndarray  # which log
-    cut: np.ndarray  # s, where the lead-in ends
+    cut: np.ndarray  # s from the log's start to the end of the lead-in
     block: np.ndarray
     command: np.ndarray  # (windows, steps, actuators), the mean over each step
     kp: np.ndarray  # as `command`
@@ -53,6 +53,13 @@ class Windows:
         """An evenly spread part, which covers no moment more than about twice."""
         count = min(count, round(2 * self.seconds / HORIZON))
         return self[np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int)]
+
+    def shortened(self, seconds: float) -> "Windows":
+        """The same, with a shorter horizon."""
+        samples, lead = round(seconds / SPACING), self.lead_in.shape[1] - 1
+        steps = lead + (self.command.shape[1] - lead) // self.future.shape[1] * samples
+        inputs = {n: getattr(self, n)[:, :steps] for n in ("command", "kp", "kd", "enabled")}
+        return replace(self, future=self.future[:, :samples], **inputs)
 
     def lively(self, count: int) -> "Windows":
         """A part in which things move: half spread evenly, half where each column moves most."""
@@ -127,6 +134,8 @@ def cut_at(
 ) -> Windows:
     """The windows of one log whose lead-ins end at `cuts`."""
     robot, dt, count = rig.robot, rig.timestep, len(cuts)
+    # Unix times are too large for the sums and the small tolerances here.
+    log, cuts = replace(log, time=log.time - log.time[0]), cuts - log.time[0]
     lead, samples = round(LEAD_IN / dt), int(np.ceil(horizon / (stride(rig) * dt) - 1e-9))
     grid = cuts[:, None] + dt * np.arange(-lead, samples * stride(rig) + 1)
     channels = pose_channels(robot)
@@ -236,13 +245,9 @@ def _step_means(log: Log, channel: str, grid: np.ndarray, default: np.ndarray) -
     if not log.has(channel):
         return np.broadcast_to(default, grid[:, 1:].shape).astype(float)
     time, values = log.samples(channel)
-    origin = time[0]  # Unix times would cost the sums their precision.
-    time = np.concatenate([[grid.min() - origin - 1], time - origin])
-    time[0] = min(time[0], -1.0)
-    time = np.append(time, max(time[-1], grid.max() - origin) + 1)
-    values = np.concatenate([values[:1], values])
-    area = np.concatenate([[0], np.cumsum(values * np.diff(time))])
-    return np.diff(np.interp(grid - origin, time, area)) / np.diff(grid - origin)
+    time = np.concatenate([[min(grid.min(), time[0]) - 1], time, [max(grid.max(), time[-1]) + 1]])
+    area = np.append(0, np.cumsum(np.append(values[0], values) * np.diff(time)))
+    return np.diff(np.interp(grid, time, area)) / np.diff(grid)
 
 
 def _latest(log: Log, channel: str, at: np.ndarray, default: float) -> np.ndarray:

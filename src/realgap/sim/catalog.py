@@ -69,6 +69,7 @@ KINDS = {
     "battery/sensitivity": Kind("1/V", "strength gained per volt"),
     "battery/sag": Kind("1/(N m)", "strength lost per unit of all motors' effort"),
     **{f"base/drag_{a}": Kind("N s/m", "air drag along an axis of the base") for a in "xyz"},
+    "base/flapping": _signed("N m s/m", "torque with which rotors tip away from the airflow"),
     "base/spin_drag": Kind("N m s/rad", "air drag against turning"),
     "base/payload": Kind("kg", "carried at the centre of mass of the base, or of the last link"),
     "base/push": Kind("m/s", "largest sudden change of velocity, every few seconds"),

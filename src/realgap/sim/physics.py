@@ -96,7 +96,7 @@ class Physics:
     def advance(self, commands: Sequence[np.ndarray]) -> None:
         """One substep for each (simulations, actuators) array of commands."""
         drive, batch = self.drive, self.batch
-        force = self.force + self._drag() if self.values.has(*DRAG) else self.force
+        force = self.force + self._drag() if self.values.has(*DRAG, "base/flapping") else self.force
         batch.qfrc_applied = force
         if len(commands) > 1 and not drive.reactive:
             control = np.stack([drive.control(drive.aim(c)) for c in commands], axis=1)
@@ -133,4 +133,5 @@ class Physics:
         airspeed = rotation.unrotate(quat, self.qvel[:, :3] - self.wind)
         drag = np.concatenate([self.values[kind] for kind in DRAG], axis=1)
         force[:, :3] = rotation.rotate(quat, -drag * airspeed)
+        force[:, 3:5] = self.values["base/flapping"] * airspeed[:, [1, 0]] * [1, -1]
         return force
