@@ -52,14 +52,20 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     arguments, rows = parser.parse_args(), []
     for seed in arguments.seeds:
-        results = {n: kept(f"swing_up/{n}_{seed}", partial(measure, n, seed)) for n in arguments.robots}
+        results = {
+            n: kept(f"swing_up/{n}_{seed}", partial(measure, n, seed)) for n in arguments.robots
+        }
         drawing = project(f"drawing_{seed}")
         drawing.run(seed=seed)
         for number, result in results.items():
             truth = machine(number)
             masses = f"{truth.mass[0] / 0.5235 - 1:+.0%}, {truth.mass[1] / 0.6256 - 1:+.0%}"
             facts = [number, masses, f"{truth.gain[0] - 1:+.0%}", 1000 * truth.delay, seed]
-            scores = [hidden_successes(drawing, truth), result["hidden"], f"{result['validated']:.0%}"]
+            scores = [
+                hidden_successes(drawing, truth),
+                result["hidden"],
+                f"{result['validated']:.0%}",
+            ]
             rows.append([*facts, *scores, result["steps"] / 1e6, result["seconds"]])
     header = ["robot", "masses", "motor", "delay, ms", "seed", f"drawing, of {TRIALS}"]
     show([*header, f"identified, of {TRIALS}", "validation", "M steps", "wall s"], rows)

@@ -58,8 +58,8 @@ def realgap(
 def init(
     model: Annotated[Path, Argument(help="A URDF, xacro or MJCF file.")],
     out: Annotated[Path, Option(metavar="PROJECT", help="The folder to make.")],
-    task: Annotated[str | None, Option(help="What to learn, such as swing-up.")] = None,
-    control: Annotated[str | None, Option(metavar="torque|position")] = None,
+    task: Annotated[str | None, Option(help="swing-up, reach, walk, fly or navigate.")] = None,
+    control: Annotated[str | None, Option(metavar="torque|position|velocity")] = None,
     kp: Annotated[float | None, Option(help="Position gain, in N m/rad.")] = None,
     kd: Annotated[float | None, Option(help="Velocity gain, in N m s/rad.")] = None,
     max_effort: Annotated[float | None, Option(help="The policy's limit, in N m or N.")] = None,
@@ -126,6 +126,19 @@ def predict(
     """Simulate the rows after each log's last measured position."""
     with opened(project) as it:
         it.predict(logs, out, bands)
+
+
+@app.command()
+def excite(
+    project: Folder,
+    out: Annotated[Path | None, Option(metavar="FILE", help="By default, in the project.")] = None,
+    seconds: Annotated[float, Option(help="Rounded to a multiple of 2.")] = 20.0,
+    amplitude: Annotated[float, Option(help="As a share of each command's half range.")] = 0.3,
+    seed: Annotated[int, Option(min=0, help="Another seed gives another sequence.")] = 0,
+) -> None:
+    """Design the commands to record next, to pin down what is least known."""
+    with opened(project) as it:
+        it.excite(out, seconds, amplitude, seed)
 
 
 @app.command()

@@ -21,6 +21,7 @@ KINDS: dict[str, Callable[..., np.ndarray]] = {
     "cos": np.cos,
     "tanh": np.tanh,
     "fraction": lambda x: x - np.floor(x),
+    "least": lambda x, columns: x[:, columns].min(axis=2),  # one output a row of `columns`
     "unrotate": rotation.unrotate,
     "dense": lambda x, weight, bias: x @ weight + bias,
 }

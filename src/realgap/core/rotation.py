@@ -38,6 +38,12 @@ def between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     return quat[..., 1:] * np.copysign(angle / sine, quat[..., :1])
 
 
+def yaw(quat: np.ndarray) -> np.ndarray:
+    """The heading of the rotated x axis, in rad."""
+    w, x, y, z = np.moveaxis(quat, -1, 0)
+    return np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+
+
 def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     # Several times quicker than np.cross on small batches.
     return a[..., [1, 2, 0]] * b[..., [2, 0, 1]] - a[..., [2, 0, 1]] * b[..., [1, 2, 0]]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx
@@ -66,6 +67,10 @@ class _Graph:
         match step.kind:
             case "select":
                 return node("Gather", x, c["columns"], axis=1)
+            case "least":
+                return node(
+                    "ReduceMin", node("Gather", x, c["columns"], axis=1), axes=[2], keepdims=0
+                )
             case "concat":
                 return node("Concat", *step.inputs, axis=1)
             case "affine":
@@ -93,12 +98,12 @@ class _Graph:
 
         return self._node("Sub", product([1, 2, 0], [2, 0, 1]), product([2, 0, 1], [1, 2, 0]))
 
-    def _node(self, kind: str, *inputs: str | np.ndarray, **attributes: int) -> str:
+    def _node(self, kind: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         names = []
         for value in inputs:
             if not isinstance(value, str):
                 self.constants.append(numpy_helper.from_array(value, f"_c{len(self.constants)}"))
             names.append(value if isinstance(value, str) else self.constants[-1].name)
         output = f"_t{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [output], **attributes))  # type: ignore[arg-type]
+        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
         return output

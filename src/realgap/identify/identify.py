@@ -218,10 +218,7 @@ def _examples(
         return np.where(np.isfinite(curves), curves, None).tolist()  # type: ignore[call-overload]
 
     return {
-        "titles": [
-            f"{logs[aside.run[w]].name}, {aside.cut[w]:.1f} s"
-            for w in picks
-        ],
+        "titles": [f"{logs[aside.run[w]].name}, {aside.cut[w]:.1f} s" for w in picks],
         "channels": [pose_channels(robot)[k] for k in poses[shown]],
         "spacing": SPACING,
         "measured": listed(0 * after),

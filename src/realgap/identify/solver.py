@@ -106,9 +106,7 @@ class Solver:
         pull = self.precision @ ((values - self.prior.mean)[self.free] / self.std)
         step = np.zeros(len(self.free))
         for _ in range(3):  # Reweighting on the linear model is cheap beside simulating.
-            weights = weight / np.hypot(
-                flat + table @ (coordinates @ step), small
-            )
+            weights = weight / np.hypot(flat + table @ (coordinates @ step), small)
             weighted = table * weights[:, None]
             hessian = coordinates.T @ (weighted.T @ table) @ coordinates + self.precision
             gradient = coordinates.T @ (flat @ weighted) + pull

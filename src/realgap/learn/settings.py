@@ -31,6 +31,16 @@ class TrainSettings(BaseModel):
     target_kl: float = Field(
         default=0.02, gt=0, description="The change of policy an update aims at."
     )
+    curriculum: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The share of `steps` over which goals and ranges grow from easy to full.",
+    )
+    automatic: bool = Field(
+        default=False,
+        description="Widen each range while the policy copes at its ends, and narrow it when not.",
+    )
     residual: Literal["simulate", "correct", "off"] = Field(
         default="simulate",
         description="If the fit kept a residual network: train with it in the simulator, or "

@@ -17,7 +17,7 @@ from realgap.core.files import write_atomic
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
-from realgap.learn import ppo
+from realgap.learn import ppo, ranges
 from realgap.learn.settings import TrainSettings
 from realgap.tasks.environment import Environment, World
 from realgap.tasks.trials import run_trials
@@ -38,6 +38,7 @@ class Record:
     converged: bool = False
     best_score: float = -1e9
     best_steps: int = 0
+    widths: dict[str, float] = field(default_factory=dict)  # of the ranges, if automatic
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
 
@@ -53,7 +54,7 @@ def train(
 
     `deployed` is the policy's interface, if that differs from the one it trains through.
     """
-    learner = best = ppo.begin(_environment(world, settings, 0), settings)
+    learner = best = ppo.begin(_environment(world, settings, Record()), settings)
     record = Record()
     if folder and (folder / "checkpoint.npz").exists():
         learner, best, record = _load(folder / "checkpoint.npz", learner)
@@ -69,14 +70,15 @@ def train(
     try:
         while record.steps < last and not record.converged:
             # Each round starts its episodes afresh, so a resumed run repeats an unbroken one.
-            env, ended = _environment(world, settings, record.steps), []
+            env, ended, edges = _environment(world, settings, record), [], []
             for _ in range(min(max(ROUND // size, 1), (last - record.steps) // size)):
+                env.state.difficulty = _difficulty(settings, record.steps)
                 tally: dict[str, list] = defaultdict(list)
                 batch = ppo.collect(env, learner, settings, tally)
                 learner, measures = _update(learner, batch, env, settings, record.steps / last)
                 record.steps += size
                 ended += tally["success"]
-                tally.pop("edge", None)
+                edges += tally.pop("edge", [])
                 for name, values in (tally | measures).items():
                     if np.size(values):
                         note(f"train/{name}", np.mean(values))
@@ -85,6 +87,11 @@ def train(
                 status += f", {tests[-1][1]:.0%} succeed" if tests else ""
                 progress("train", record.steps / last, status)
             record.diverged += env.diverged
+            if settings.automatic:
+                widths = ranges.adapted(env.widths, np.array(edges), np.array(ended))
+                record.widths = dict(zip(world.population.patterns, widths.tolist(), strict=True))
+                for pattern, width in record.widths.items():
+                    note(f"range/{pattern.replace('*', 'all')}", width)
             if record.steps == last or np.sum(ended) >= 0.25 * len(ended):  # worth a test
                 seed = [settings.seed, TESTING, record.steps]
                 trials = run_trials(world, ppo.actor(learner), TEST_ROBOTS, seed)
@@ -108,12 +115,25 @@ def train(
     return Policy(world.task.interface, ppo.actor(best), _test_vectors(world, best)), record
 
 
-def _environment(world: World, settings: TrainSettings, steps: int) -> Environment:
-    env = Environment(world, settings.robots, [settings.seed, TRAINING, steps], settings.episode)
+def _environment(world: World, settings: TrainSettings, record: Record) -> Environment:
+    env = Environment(
+        world, settings.robots, [settings.seed, TRAINING, record.steps], settings.episode
+    )
+    env.state.difficulty = _difficulty(settings, record.steps)
+    if settings.automatic:
+        env.widths[:] = [record.widths.get(pattern, 1) for pattern in world.population.patterns]
+        env.edge = ranges.probes(env.count, len(env.widths))
+    if settings.automatic or settings.curriculum:
+        env.restart(env.sim.everyone)
     # First episodes end at different times, so that a batch holds all stages of the task. Only
     # a few such times are used, since restarting many robots costs little more than one.
     env.deadline[:] = np.ceil(env.state.rng.integers(1, 11, env.count) * env.length / 10)
     return env
+
+
+def _difficulty(settings: TrainSettings, steps: int) -> float:
+    ramp = settings.curriculum * settings.steps
+    return min(1.0, 0.3 + 0.7 * steps / ramp) if ramp else 1.0
 
 
 def _update(

@@ -10,7 +10,7 @@ from realgap.core.errors import InputError
 from realgap.core.files import write_atomic
 from realgap.project.settings import checked, render
 from realgap.sim.model import import_model, load_robot
-from realgap.tasks.catalog import guess, make_task
+from realgap.tasks.catalog import guess, make_task, robot_defaults
 
 
 def create(
@@ -22,7 +22,8 @@ def create(
             f"{out} already holds a project or a model, which stays as it is. "
             "Choose another --out, or edit its realgap.toml."
         )
-    content: dict[str, Any] = {"robot": {"model": "model/robot.xml", **options}}
+    suited = {k: v for k, v in (robot_defaults(task) if task else {}).items() if k not in options}
+    content: dict[str, Any] = {"robot": {"model": "model/robot.xml", **suited, **options}}
     content["task"] = {"name": task} if task else {}
     settings = checked(content, "The options")
     imported = import_model(model)
@@ -44,7 +45,9 @@ def create(
     (out / "model").chmod(out.stat().st_mode)  # A temporary folder is private.
     write_atomic(out / "realgap.toml", render(content, learning))
     guesses = [
-        f"Guessed {key} = {value}." for key, value in content["task"].items() if key != "name"
+        f"Guessed {key} = {value}."
+        for key, value in (suited | content["task"]).items()
+        if key != "name"
     ]
     for note in (*imported.notes, *notes, *guesses):
         say(f"- {note}")

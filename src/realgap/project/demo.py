@@ -16,7 +16,13 @@ from realgap.project.real_data import real_pendulum
 from realgap.validate.verdict import Verdict, success_interval
 
 EXAMPLES = Path(__file__).parent / "examples"
-ROBOTS = {"swing-up": ("pendulum.urdf", {"control": "torque", "passive": ["elbow"]})}
+ROBOTS: dict[str, tuple[str, dict]] = {
+    "swing-up": ("pendulum.urdf", {"control": "torque", "passive": ["elbow"]}),
+    "reach": ("arm.xml", {}),
+    "walk": ("quadruped.xml", {}),
+    "fly": ("drone.xml", {}),
+    "navigate": ("rover.xml", {}),
+}
 REAL_PENDULUM = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
 TRIALS = 100
 

@@ -20,6 +20,7 @@ class Project(Folder):
     check = fitting.check
     identify = fitting.identify
     predict = fitting.predict
+    excite = fitting.excite
     train = training.train
     validate = training.validate
     export = training.export

@@ -92,6 +92,7 @@ KINDS = {
     "sensor/dropout": Kind("1", "chance that a reading repeats the last", high=1),
     **{f"imu/tilt_{a}": _signed("rad", "misalignment of the IMU") for a in "xyz"},
     "lidar/divergence": Kind("rad", "full width of a beam"),
+    "lidar/noise": Kind("m", "standard deviation of a range"),
     "lidar/loss": Kind("1", "chance of no return from a black surface at full range", high=1),
     "lidar/phantoms": Kind("1", "chance of a return from nothing", high=1),
     "odometry/scale": Kind("1", "scale on the distance travelled", 1.0, 0.1),

@@ -13,6 +13,7 @@ from realgap.core import inertia, rotation
 from realgap.core.program import Op
 from realgap.sim.catalog import Values
 from realgap.sim.drive import Drive
+from realgap.sim.ground import configure_floor
 from realgap.sim.rig import Rig, inertial_fields
 
 INERTIAL = tuple(f"body/{quantity}" for quantity in inertia.QUANTITIES)
@@ -77,6 +78,7 @@ class Physics:
             field("opt.gravity")[ids] = down * values["world/gravity"][ids]
         if values.has("base/spin_drag") and rig.robot.floating:
             field("dof_damping")[ids, 3:6] = values["base/spin_drag"][ids]
+        configure_floor(self.batch, values, ids)
         self.drive.configure(ids)
         if values.has(*INERTIAL, *SHIFT, "base/payload", "body/length", "joint/armature"):
             with contextlib.suppress(SimulationError):  # `diverged` finds that copy later.

@@ -51,14 +51,21 @@ class Population:
         self.patterns = [pattern for pattern, _ in groups]
         self.spreads = [spread for _, spread in groups]
         self._columns = [np.array(columns) for columns in groups.values()]
-        self.widths = np.ones(len(groups))  # of each spread, as a share of what was asked
         self._pool = np.zeros((0, len(fitted)))
         self._pool_rng: np.random.Generator | None = None
 
     def sample(
-        self, rng: np.random.Generator, count: int, edge: np.ndarray | None = None
+        self,
+        rng: np.random.Generator,
+        count: int,
+        widths: np.ndarray | None = None,
+        edge: np.ndarray | None = None,
     ) -> np.ndarray:
-        """(count, names). Row `i` takes spread number `edge[i]` at one of its two ends."""
+        """(count, names).
+
+        `widths` stretch each spread about its middle, and row `i` takes spread number `edge[i]`
+        at one of its two ends.
+        """
         rows = np.tile(self.stated.mean, (count, 1))
         rows[:, : len(self.fitted)] = self._from_fit(rng, count)
         bodies = self.stated.bodies
@@ -68,7 +75,7 @@ class Population:
             place = rng.standard_normal(shape) if spread.normal else rng.uniform(-1, 1, shape)
             if edge is not None:
                 place[edge == k] = np.sign(place[edge == k]) * (2 if spread.normal else 1)
-            draw = spread.at(place * self.widths[k])
+            draw = spread.at(place if widths is None else place * widths[k])
             before = {"set": 0, "add": rows[:, columns]}.get(spread.how)
             rows[:, columns] = rows[:, columns] * draw if before is None else before + draw
         rows = np.clip(rows, self.stated.low, self.stated.high)

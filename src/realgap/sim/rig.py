@@ -68,9 +68,9 @@ class Rig:
 
     @cached_property
     def channels(self) -> tuple[str, ...]:
-        """Everything that the simulator can measure. "lidar" stands for all its beams."""
+        """Everything that the simulator can measure, but for a lidar."""
         joints = [f"{j.name}.{q}" for q in ("position", "velocity") for j in self.robot.joints]
-        base = (*GYRO, *ACCEL, *IMU_QUAT, *BASE_POSITION, *BASE_QUAT, *ODOMETRY, "lidar")
+        base = (*GYRO, *ACCEL, *IMU_QUAT, *BASE_POSITION, *BASE_QUAT, *ODOMETRY)
         return (*joints, *(base if self.robot.floating else ()))
 
     @cached_property

@@ -7,13 +7,14 @@ import numpy as np
 from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
 from realgap.core.program import Op
+from realgap.sim import lidar
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig
 from realgap.sim.sensors import Sensors
 
 
 class Simulator(Physics):
-    """A `Plant` that also has true state and parameters."""
+    """A `Plant` that also has true state and parameters. A lidar's beams end `channels`."""
 
     def __init__(
         self,
@@ -35,6 +36,8 @@ class Simulator(Physics):
                 f"The control period, {robot.period:g} s, is no whole number of time steps of "
                 f"{rig.timestep:g} s. Change `rate` or `timestep` in realgap.toml."
             )
+        self._scans = self.channels[-lidar.BEAMS :] == lidar.CHANNELS
+        channels = self.channels[: -lidar.BEAMS] if self._scans else channels
         for channel in set(channels).difference(rig.channels):
             raise unknown("channel", channel, rig.channels)
         self._columns = [rig.channels.index(channel) for channel in channels]
@@ -45,6 +48,8 @@ class Simulator(Physics):
         self._command = np.zeros((count, len(robot.actuators)))
         self._base_speed, self._felt = np.zeros((2, count, 3))
         self._odometry = np.zeros((count, 3))
+        self.obstacles = np.zeros((count, 0, 4))  # what a lidar sees: see `lidar.scan`
+        self._ranges = np.zeros((count, lidar.BEAMS * self._scans))
 
     def reset(self) -> None:
         """Every robot at rest at home."""
@@ -64,6 +69,7 @@ class Simulator(Physics):
         if self.rig.robot.floating:
             self._base_speed[ids], self._felt[ids], self._odometry[ids] = qvel[:, :3], 0, 0
         self.sensors.reset(ids, self._truth(ids), self.rng)
+        self._scan(ids)
 
     def apply(self, command: np.ndarray) -> None:
         self._command[:, self.driven] = command
@@ -74,12 +80,19 @@ class Simulator(Physics):
         if self.rig.robot.floating:
             self._follow_base()
         self.sensors.update(self._truth(slice(None)), self.rng)
+        self._scan(self.everyone)
 
     def read(self) -> np.ndarray:
-        return self.sensors.readings
+        return np.hstack([self.sensors.readings, self._ranges], dtype=np.float32)
 
     def close(self) -> None:
         """Nothing needs letting go."""
+
+    def _scan(self, ids: np.ndarray) -> None:
+        if self._scans:
+            qpos = np.nan_to_num(self.qpos[ids, :7], posinf=0, neginf=0)
+            pose = np.column_stack([qpos[:, :2], rotation.yaw(qpos[:, 3:])])
+            self._ranges[ids] = lidar.scan(pose, self.obstacles[ids], self.values, ids, self.rng)
 
     def _follow_base(self) -> None:
         period, speed = self.rig.robot.period, self.qvel[:, :3].copy()

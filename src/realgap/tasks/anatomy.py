@@ -1,4 +1,7 @@
-"""Find a robot's tip from its model."""
+"""Find a robot's tip, feet, wheels and symmetry from its model."""
+
+import re
+from collections.abc import Mapping
 
 import mujoco
 import numpy as np
@@ -7,6 +10,8 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
 from realgap.sim.rig import Scene
 from realgap.tasks.settings import TaskSettings
+
+TOOL = re.compile(r"(?i)(^|_)(tip|tool\d*|tcp|ee|end_?effector|gripper_?frame|attachment)(_|$)")
 
 
 def compiled(robot: Robot) -> tuple[mujoco.MjModel, mujoco.MjData]:
@@ -29,6 +34,86 @@ def last_link(robot: Robot) -> tuple[str, tuple[float, ...]]:
     body = int(np.argmax(depth))
     centre = data.xmat[body].reshape(3, 3).T @ (data.subtree_com[body] - data.xpos[body])
     return model.body(body).name, tuple(centre.round(6).tolist())
+
+
+def tool_tip(robot: Robot) -> tuple[str, tuple[float, ...]]:
+    """A site or a welded link that is named like one, or else the last link before the fingers."""
+    model, _ = compiled(robot)
+    for site in map(model.site, reversed(range(model.nsite))):
+        if TOOL.search(site.name) and model.body_weldid[site.bodyid[0]]:
+            return model.body(site.bodyid[0]).name, tuple(site.pos.round(6).tolist())
+    for body in map(model.body, reversed(range(model.nbody))):
+        if TOOL.search(body.name) and body.weldid[0] and not body.jntnum[0]:
+            return body.name, (0.0, 0.0, 0.0)
+    name, centre = last_link(robot)
+    if re.search("finger|jaw", name, re.IGNORECASE):
+        return model.body(model.body(name).parentid[0]).name, tuple(
+            model.body(name).pos.round(6).tolist()
+        )
+    return name, centre
+
+
+def solid_geoms(model: mujoco.MjModel, body: int) -> np.ndarray:
+    """Those of a link and its welded parts that can collide."""
+    own = model.body_weldid[model.geom_bodyid] == model.body_weldid[body]
+    return np.flatnonzero(own & ((model.geom_contype | model.geom_conaffinity) > 0))
+
+
+def sole(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> int | None:
+    """The lowest solid geom of a link."""
+    geoms = solid_geoms(model, body)
+    return int(geoms[np.argmin(data.geom_xpos[geoms, 2])]) if len(geoms) else None
+
+
+def feet(robot: Robot) -> list[str]:
+    """The links that end a limb, and stand in the lowest third of the robot."""
+    model, data = compiled(robot)
+    moving = np.flatnonzero(model.body_jntnum)[1:]
+    ends = [b for b in moving if b not in model.body_weldid[model.body_parentid[moving]]]
+    soles = {model.body(b).name: sole(model, data, b) for b in ends}
+    low = data.subtree_com[1, 2] / 3
+    return [
+        name for name, geom in soles.items() if geom is not None and data.geom_xpos[geom, 2] < low
+    ]
+
+
+def wheels(robot: Robot) -> list[str]:
+    """Driven hinges without a range, whose axis points sideways."""
+    _, data = compiled(robot)
+    driven = {actuator.name for actuator in robot.driven}
+    endless = [j.name for j in robot.joints if j.unit == "rad" and not np.isfinite(j.range).any()]
+    return [name for name in endless if name in driven and abs(data.joint(name).xaxis[1]) > 0.9]
+
+
+def twins(robot: Robot) -> dict[str, str]:
+    """Each left or central joint's mirror image in the x-z plane, or nothing if one has none."""
+    _, data = compiled(robot)
+    names = [joint.name for joint in robot.joints]
+    anchors = np.array([data.joint(name).xanchor - data.xpos[1] for name in names])
+    axes = np.array([data.joint(name).xaxis for name in names])
+    apart = np.linalg.norm(anchors[:, None] * [1, -1, 1] - anchors, axis=-1)
+    apart += 1 - np.abs(axes * [1, -1, 1] @ axes.T)
+    if apart.min(axis=1).max() > 0.02 * np.abs(anchors).max():
+        return {}
+    pairs = enumerate(apart.argmin(axis=1))
+    return {names[k]: names[twin] for k, twin in pairs if anchors[k, 1] >= anchors[twin, 1]}
+
+
+def joint_mirror(robot: Robot, pairs: Mapping[str, str]) -> np.ndarray:
+    """The matrix that takes joint positions to their mirror image."""
+    _, data = compiled(robot)
+    names = [joint.name for joint in robot.joints]
+    matrix = np.zeros((len(names), len(names)))
+    for pair in pairs.items():
+        for name in set(pair).difference(names):
+            raise unknown("joint", name, names, "`twins` in realgap.toml")
+        a, b = map(names.index, pair)
+        # A mirror reverses the sense of a turn, but not of a slide.
+        image = (
+            data.joint(pair[0]).xaxis * [1, -1, 1] * (-1 if robot.joints[a].unit == "rad" else 1)
+        )
+        matrix[a, b] = matrix[b, a] = np.sign(image @ data.joint(pair[1]).xaxis)
+    return matrix
 
 
 def tip_site(robot: Robot, settings: TaskSettings) -> Scene:

@@ -16,12 +16,17 @@ from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import State, Task, Term
 
 # Each is a module here, with a function of the same name and a function `guess`.
-BUILT_IN = ("swing-up",)
+BUILT_IN = ("swing-up", "reach", "walk", "fly", "navigate")
 
 
 def guess(name: str, robot: Robot) -> dict[str, Any]:
     """The settings that a task works out from the model."""
     return {} if ":" in name else _module(name).guess(robot)
+
+
+def robot_defaults(name: str) -> dict[str, Any]:
+    """The [robot] settings that suit a task, where the user gives none."""
+    return {} if ":" in name else getattr(_module(name), "ROBOT", {})
 
 
 def make_task(

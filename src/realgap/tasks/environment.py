@@ -59,6 +59,7 @@ class Environment:
         self.memory = np.zeros((count, interface.memory_size), np.float32)
         self.parameters = np.zeros((count, len(names)))
         self.deadline = np.full(count, self.length)
+        self.widths = np.ones(len(world.population.spreads))  # as a share of what was asked
         self.edge = np.full(count, -1)  # the spread that each robot takes at an end, if any
         self.diverged = 0  # how many simulations have blown up
         self.values: dict[str, np.ndarray] = {}
@@ -72,7 +73,8 @@ class Environment:
         """New episodes on new robots, or on the given ones."""
         state = self.state
         if parameters is None:
-            parameters = self.world.population.sample(state.rng, len(ids), self.edge[ids])
+            widths = self.widths * state.difficulty
+            parameters = self.world.population.sample(state.rng, len(ids), widths, self.edge[ids])
         self.parameters[ids] = parameters
         self.sim.set_parameters(parameters, ids)
         for array in (state.step, state.action, state.last_action, state.good_for, self.memory):
@@ -93,7 +95,7 @@ class Environment:
         lost = np.flatnonzero(sim.diverged())
         if len(lost):  # Put them somewhere finite, so that nothing downstream sees their numbers.
             self.diverged += len(lost)
-            sim.start(lost, np.tile(sim.rig.home, (len(lost), 1)), np.zeros_like(sim.qvel[lost]))
+            sim.start(lost, *state.poses(lost))
         task.update(state)
         failed = np.array(task.failed(state), bool)
         failed[lost] = True

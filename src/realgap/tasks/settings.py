@@ -1,6 +1,8 @@
 """The `[task]` table of realgap.toml."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 
 class TaskSettings(BaseModel):
@@ -17,6 +19,18 @@ class TaskSettings(BaseModel):
     tip: tuple[float, float, float] | None = Field(
         default=None, description="The tip in that link's frame, in m."
     )
+    feet: list[str] | None = Field(default=None, description="For walk: the links that are feet.")
+    terrain: Literal["flat", "rough"] = Field(default="flat", description="For walk.")
+    top_speed: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = Field(
+        default=None,
+        description="For walk: the fastest goals, forward and sideways in m/s, and in rad/s.",
+    )
+    cadence: PositiveFloat | None = Field(default=None, description="For walk: strides a second.")
+    twins: dict[str, str] | None = Field(
+        default=None,
+        description="For walk: each left joint's right twin. Empty turns symmetry off.",
+    )
+    wheels: list[str] | None = Field(default=None, description="For navigate: the wheels' joints.")
     channels: list[str] | None = Field(
         default=None,
         description="What the robot can measure while a policy runs, as patterns of log columns: "

@@ -74,15 +74,16 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
             velocity = np.where(
                 kind < 0.5, arriving[:, 1], velocity * np.where(kind < 0.65, 100, 1)
             )
-        qpos = np.tile(state.sim.rig.home, (len(ids), 1))
-        qvel = np.zeros((len(ids), state.sim.qvel.shape[1]))
+        qpos, qvel = state.poses(ids)
         qpos[:, state.sim.rig.qpos] = np.clip(position, low, high)
         qvel[:, state.sim.rig.dofs] = velocity
         state.sim.start(ids, qpos, qvel)
 
     def privileged(state: State) -> np.ndarray:
         position, velocity = state.sim.position, state.sim.velocity
-        return np.column_stack([np.sin(position), np.cos(position), velocity, height(state), streak(state)])
+        return np.column_stack(
+            [np.sin(position), np.cos(position), velocity, height(state), streak(state)]
+        )
 
     wires = wiring(rig, settings)
     position, velocity = joint_state(wires, robot)
@@ -121,7 +122,9 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
         assumed=ASSUMED,
         varied=VARIED,
         learning=LEARNING,
-        mirror=observation_mirror(interface, *reverse) if np.allclose([*low, *least], [*-high, *-most]) else None,
+        mirror=observation_mirror(interface, *reverse)
+        if np.allclose([*low, *least], [*-high, *-most])
+        else None,
         criterion=f"the tip stays above {HIGH_ENOUGH} of its full height for the last 2 s of 10",
     )
 

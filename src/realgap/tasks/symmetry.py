@@ -1,9 +1,29 @@
 """Mirror symmetry, which lets one side of a robot learn from the other."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from realgap.core.interface import Interface
 from realgap.core.program import run
+
+REVERSED = ("gyro_x", "gyro_z", "quat_x", "quat_z", "accel_y", "velocity_y", "yaw_rate")
+
+
+def channel_mirror(
+    channels: Sequence[str], joints: Sequence[str], mirror: np.ndarray
+) -> np.ndarray:
+    """The matrix that mirrors these channels in the x-z plane, given the one for the joints."""
+    matrix = np.zeros((len(channels), len(channels)))
+    for k, channel in enumerate(channels):
+        thing, _, quantity = channel.rpartition(".")
+        if thing in joints:
+            row = mirror[joints.index(thing)]
+            twin = f"{joints[np.abs(row).argmax()]}.{quantity}"
+            matrix[k, channels.index(twin) if twin in channels else k] = row.sum()
+        else:
+            matrix[k, k] = -1 if quantity in REVERSED else 1
+    return matrix
 
 
 def observation_mirror(

@@ -10,6 +10,7 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.interface import Interface, Wiring
 from realgap.core.robot import Robot
+from realgap.sim import lidar
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.sim.variation import Spread, between, scaled, shifted
@@ -29,7 +30,15 @@ class State:
     action: np.ndarray  # from -1 to 1
     last_action: np.ndarray
     difficulty: float = 1.0  # from 0 to 1, while a curriculum runs
-    notes: dict[str, np.ndarray] = field(default_factory=dict)  # whatever the task keeps
+    notes: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def note(self, name: str, *shape: int) -> np.ndarray:
+        """An array of the task's own, with one row an episode. It starts as zeros."""
+        return self.notes.setdefault(name, np.zeros((len(self.step), *shape)))
+
+    def poses(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Positions at home and no velocity, to change and then give to `sim.start`."""
+        return np.tile(self.sim.rig.home, (len(ids), 1)), np.zeros_like(self.sim.qvel[ids])
 
     @property
     def time(self) -> np.ndarray:
@@ -77,6 +86,13 @@ ASSUMED = {
     "sensor/*.position/noise": between(0, 0.001),
     "sensor/*.velocity/noise": between(0, 0.1),
 }
+IMU = {
+    "sensor/imu.gyro_*/noise": between(0.005, 0.05),
+    "sensor/imu.gyro_*/drift": between(0, 0.01),
+    "sensor/imu.gyro_*/warm_up": shifted(0.01),
+    "sensor/imu.quat_*/noise": between(0, 0.003),
+    "imu/tilt_*": shifted(0.015),
+}
 VARIED = {
     "body/*/mass": scaled(0.03),
     "joint/*/friction": scaled(0.25),
@@ -94,7 +110,9 @@ def wiring(rig: Rig, settings: TaskSettings, goals: Sequence[str] = ()) -> Wirin
     robot, patterns = rig.robot, settings.channels or ["*"]
     if not robot.driven:
         raise InputError("No joint is driven. Check `passive` and `control` in realgap.toml.")
-    channels = [c for c in rig.channels if any(fnmatchcase(c, p) for p in patterns)]
+    channels = [
+        c for c in (*rig.channels, *lidar.CHANNELS) if any(fnmatchcase(c, p) for p in patterns)
+    ]
     commands = [f"{actuator.name}.command" for actuator in robot.driven]
     return Wiring(channels, goals, commands, robot.period)
 

@@ -113,7 +113,10 @@ def configure(
         if math.isinf(high):
             low, high = -speed, speed
             notes.add("No range of velocity commands is stated, so it is", f"{name} ±{speed:.3g}")
-        return Actuator(name, mode, (low, high), effort, 0.0, kd or stated.kd, passive)
+        if not kd:  # full effort at a third of full speed
+            kd = _rounded(3 * effort / high if math.isfinite(effort) else 50 * burden.inertia)
+            notes.add("No kd is stated for velocity control, so it is guessed", f"{name} = {kd:g}")
+        return Actuator(name, mode, (low, high), effort, 0.0, kd, passive)
 
     if kp is None:
         kp = _rounded(burden.kp)

@@ -33,6 +33,7 @@ class Imported:
     mjcf: str
     assets: dict[str, bytes]  # by path, relative to the MJCF file
     notes: tuple[str, ...]  # everything that was repaired or assumed
+    actuated: bool  # whether the file states its actuators, as a URDF cannot
 
 
 def import_model(source: Path) -> Imported:
@@ -65,7 +66,7 @@ def import_model(source: Path) -> Imported:
                 "Export the model in one of those formats."
             )
         mjcf = write_mjcf(spec)
-    return Imported(mjcf, dict(spec.assets), notes.lines())
+    return Imported(mjcf, dict(spec.assets), notes.lines(), root.tag == "mujoco")
 
 
 def load_robot(path: Path, options: RobotOptions) -> tuple[Robot, tuple[str, ...]]:

@@ -14,9 +14,9 @@ class RobotOptions(BaseModel):
         default="model/robot.xml",
         description="The robot's MJCF file, relative to this one. You may edit it.",
     )
-    control: Literal["torque", "position"] | None = Field(
+    control: Literal["torque", "position", "velocity"] | None = Field(
         default=None,
-        description='What a joint\'s command is: "torque" or "position". '
+        description='What a joint\'s command is: "torque", "position" or "velocity". '
         "Without it, the model's own actuators stand.",
     )
     kp: PositiveFloat | dict[str, PositiveFloat] | None = Field(
