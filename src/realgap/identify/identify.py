@@ -45,8 +45,9 @@ def identify(
     progress("identify", 0.0, "global start")
     windows = tile(rig, logs, MOST_WINDOWS)
     priors = Priors(rig, windows)
-    fitted, aside = _split(windows, settings.windows)
-    everything = windows.at_most(settings.windows * 3 // 2)
+    most = settings.windows or max(80, 180 // rig.model.nv**2)
+    fitted, aside = _split(windows, most)
+    everything = windows.at_most(most * 3 // 2)
     if priors.rotor.any():
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
     selection = Selection(rig, priors.rigid_body(), fitted, aside, settings)

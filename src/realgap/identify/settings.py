@@ -43,10 +43,11 @@ class IdentifySettings(BaseModel):
         default=[],
         description="Patterns of like joints that share friction, gains and delay: ['*_hip'].",
     )
-    windows: int = Field(
-        default=80,
+    windows: int | None = Field(
+        default=None,
         ge=4,
         le=2000,
-        description="The most half-second windows to fit. Time grows with it.",
+        description="The most half-second windows to fit; time grows with it. "
+        "Without it, 80, or 180 for a single joint.",
     )
     seed: int = Field(default=0, ge=0, description="Of the global start and the draws.")

@@ -14,7 +14,7 @@ COVERED = 0.8  # the share of the samples set aside that the training distributi
 WIDENINGS = (1.0, 1.6, 2.5, 4.0, 6.0)
 # Some of a wrong model's bias leaves no trace in the errors. It is taken to be as large as a
 # change of the parameters that would move the predictions by this share of the error.
-HIDDEN_BIAS = 0.25
+HIDDEN_BIAS = 0.85
 
 
 def posterior(solver: Solver, values: np.ndarray, rivals: Sequence[np.ndarray]) -> Parameters:

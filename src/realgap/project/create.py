@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,12 @@ def create(
             "Choose another --out, or edit its realgap.toml."
         )
     suited = {k: v for k, v in (robot_defaults(task) if task else {}).items() if k not in options}
+    imported = import_model(model)
+    if imported.actuated:  # The model's own actuators stand.
+        suited.pop("control", None)
     content: dict[str, Any] = {"robot": {"model": "model/robot.xml", **suited, **options}}
     content["task"] = {"name": task} if task else {}
     settings = checked(content, "The options")
-    imported = import_model(model)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)
         write_atomic(draft / "robot.xml", imported.mjcf)
@@ -51,7 +54,8 @@ def create(
     ]
     for note in (*imported.notes, *notes, *guesses):
         say(f"- {note}")
-    driven = (
-        ", ".join(f"{actuator.name} ({actuator.mode})" for actuator in robot.driven) or "nothing"
-    )
-    say(f"Made {out / 'realgap.toml'}. Joints: {len(robot.joints)}. A policy drives {driven}.")
+    modes = Counter(actuator.mode for actuator in robot.driven)
+    driven = ", ".join(f"{count} by {mode}" for mode, count in modes.items()) or "none"
+    if (usual := robot_defaults(task).get("control") if task else None) and usual not in modes:
+        say(f'- {task} learns far more readily with control = "{usual}", if the robot offers it.')
+    say(f"Made {out / 'realgap.toml'}. Joints: {len(robot.joints)}. A policy commands: {driven}.")
