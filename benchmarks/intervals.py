@@ -41,7 +41,8 @@ def fitted_values(fit: Parameters) -> tuple[np.ndarray, np.ndarray]:
         moments = np.hypot(
             both("body/Link{}/moment_y"), both("body/Link{}/moment_z") - [0.2 * carried, 0]
         )
-        inertias = both("body/Link{}/inertia_xx") + [p["joint/Joint1/armature"] + 0.04 * carried, 0]
+        inertias = both("body/Link{}/inertia_xx")
+        inertias += [p["joint/Joint1/armature"] + 0.04 * carried, 0]
         forces = [
             *moments,
             *inertias,
@@ -80,7 +81,7 @@ def hidden_intervals(numbers: Sequence[int] = range(30)) -> None:
 
 
 def excitation_ratio(number: int, seconds: int = 12, amplitude: float = 0.12) -> list[float]:
-    """Designed over chirp: the geometric means of half-widths and of true errors. Rigid-body fits."""
+    """Designed over chirp: geometric means of half-widths and of errors, in rigid-body fits."""
     robot, machine = open_model(PENDULUM, **CONTINUOUS), hidden_machine(number)
     designed = excite(robot, None, seconds, amplitude, number)[0]
     steps = np.repeat(designed.table(list(designed.channels)), round(robot.period / PERIOD), axis=0)

@@ -93,7 +93,7 @@ class Wiring:
                 self._readings.append(channel)
         return self.select("readings", [self._readings.index(channel) for channel in channels])
 
-    def select(self, value: str, columns: Sequence[int]) -> str:
+    def select(self, value: str, columns: Sequence[int] | np.ndarray) -> str:
         return self.apply("select", value, size=len(columns), columns=list(columns))
 
     def scale(self, value: str, scale: ArrayLike, offset: ArrayLike = 0.0) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from realgap.core import rotation
 
 # Each takes float32 arrays of shape (batch, size), then its constants by name.
-KINDS: dict[str, Callable[..., np.ndarray]] = {
+KINDS: dict[str, Callable[..., Any]] = {
     "select": lambda x, columns: x[:, columns],
     "concat": lambda *parts: np.concatenate(parts, axis=1),
     "affine": lambda x, scale, offset: x * scale + offset,

@@ -74,8 +74,8 @@ def write_robot(
     lost = [name for name, value in left.items() if value != rig.catalog.value(name)]
     lost += ["the residual network"] if network else []
     write_atomic(folder / "robot.xml", spec.to_xml())
-    for name, content in robot.assets.items():
-        write_atomic(folder / name, content)
+    for name, asset in robot.assets.items():
+        write_atomic(folder / name, asset)
     low, high = training.interval(0.9)
     columns = zip(training.names, training.units, training.mean, low, high, strict=True)
     content = {

@@ -8,7 +8,7 @@ from realgap.identify.windows import Windows, difference
 def black_box_error(fitted: Windows, aside: Windows, floating: bool) -> float:
     """The mean absolute error on `aside` of kernel ridge regression from lead-ins and commands.
 
-    Its two settings are picked on `aside` itself, which flatters it as choosing effects does the fit.
+    Its two settings are picked on `aside`, which flatters it as choosing effects does the fit.
     """
     (seen, answers), (unseen, truth) = (_table(windows, floating) for windows in (fitted, aside))
     centre, width = seen.mean(axis=0), seen.std(axis=0) + 1e-6

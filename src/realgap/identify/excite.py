@@ -135,12 +135,13 @@ class _Bench:
             signals *= np.clip((time[-1] - time) / 0.8, 0, 1) if last else 1  # End at rest.
             signals = np.concatenate([np.tile(played, (CANDIDATES, 1, 1)), signals], axis=1)
             positions, past = self._play(self.commands(signals))
-            safe = np.flatnonzero(~past.any(axis=1))
+            unsafe = past.max(axis=1)
+            safe = np.flatnonzero(~unsafe)
             if len(safe) >= CANDIDATES // 2 or (attempt >= 6 and len(safe)):
                 return list(signals[safe]), [self._log(signals[k], positions[k]) for k in safe]
             # A passive joint is calmed only through the others.
             own = np.pad(past, [(0, 0), (0, played.shape[1] - past.shape[1])])
-            scale *= np.where(own, 0.55, np.where(past.any(axis=1)[:, None], 0.85, 1))[:, None]
+            scale *= np.where(own, 0.55, np.where(unsafe[:, None], 0.85, 1))[:, None]
         robot = self.physics.rig.robot
         raise InputError(
             f"Even gentle commands take {robot.joints[past.sum(axis=0).argmax()].name} past its "
@@ -180,7 +181,7 @@ class _Bench:
             past |= (physics.position < low) | (physics.position > high)
             past |= (np.abs(physics.velocity) > fastest) | (np.abs(effort) > 1.001 * strongest)
         past |= physics.diverged()[:, None]
-        return np.stack(positions, axis=1), past.reshape(CANDIDATES, ROBOTS, -1).any(axis=1)
+        return np.stack(positions, axis=1), past.reshape(CANDIDATES, ROBOTS, -1).max(axis=1)
 
     def _log(self, signal: np.ndarray, positions: np.ndarray) -> Log:
         robot, commands = self.physics.rig.robot, self.commands(signal)

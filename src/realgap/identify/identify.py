@@ -132,14 +132,15 @@ def _choose_effects(
     selection: Selection, priors: Priors, wanted: Sequence[str], progress: Progress
 ) -> None:
     names = [name for name in EFFECTS if name in wanted]
-    errors: dict[str, float] = {}  # of the model to which each rejected effect was added
-    for k, name in enumerate(names):
-        progress("identify", 0.2 + 0.45 * k / len(names), name.replace("_", " "))
-        if not selection.attempt(name, EFFECTS[name](priors, selection.estimate.parameters)):
-            errors[name] = selection.error
-    for name, error in errors.items():  # A large error can hide a small effect.
-        if selection.error < 0.7 * error:
-            selection.attempt(name, EFFECTS[name](priors, selection.estimate.parameters))
+    rejected: dict[str, float] = {}  # the error of the model to which each was added
+    for k, newest in enumerate(names):
+        progress("identify", 0.2 + 0.45 * k / len(names), newest.replace("_", " "))
+        # A large error can hide a small effect, so once it has gone that effect is tried again.
+        again = [name for name, error in rejected.items() if selection.error < 0.7 * error]
+        for name in (*again, newest):
+            rejected.pop(name, None)
+            if not selection.attempt(name, EFFECTS[name](priors, selection.estimate.parameters)):
+                rejected[name] = selection.error
 
     if not priors.seen.any() or not {"cogging", "residual_network"}.intersection(wanted):
         return
@@ -216,7 +217,7 @@ def _examples(
 
     def listed(offset: np.ndarray) -> list:
         curves = (measured + offset[..., freedoms])[picks][..., shown].round(5)
-        return np.where(np.isfinite(curves), curves, None).tolist()  # type: ignore[call-overload]
+        return np.ma.masked_invalid(curves).tolist()
 
     return {
         "titles": [f"{logs[aside.run[w]].name}, {aside.cut[w]:.1f} s" for w in picks],

@@ -41,7 +41,7 @@ def predict(
     # Logs of about one length share a batch.
     lengths = np.ceil(2 * np.log2(np.maximum(horizons, 0.51)))
     for length in np.unique(lengths[horizons > 0]):
-        group = np.flatnonzero((lengths == length) & (horizons > 0))
+        group = np.flatnonzero((lengths == length) & (horizons > 0)).tolist()
         horizon = horizons[group].max() + SPACING
         windows = Windows.join([cut_at(rig, logs[k], cuts[k : k + 1], horizon) for k in group])
         poses = replay.poses(best, windows, every=1)[0]

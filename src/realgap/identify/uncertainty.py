@@ -65,7 +65,7 @@ def widened(fit: Parameters, prior: Parameters, factor: float) -> Parameters:
 def calibrate(
     errors_of_draws: Callable[[float], np.ndarray], errors: np.ndarray
 ) -> tuple[float, float, float, np.ndarray]:
-    """The least widening that covers the data set aside, its coverage, and a band's scale and floor.
+    """The least widening that covers the data set aside, its coverage, a band's scale and floor.
 
     `errors` are the best values', and `errors_of_draws` gives those of draws at a widening.
     """

@@ -224,7 +224,7 @@ def _resample(time: np.ndarray, table: np.ndarray, at: np.ndarray, until: float)
     result = np.full((len(at), table.shape[1]), np.nan)
     present = np.isfinite(table) & (np.diff(time, append=np.inf) > 1e-9)[:, None]
     for pattern in np.unique(present.T, axis=0):
-        columns, t = np.flatnonzero(np.all(present.T == pattern, axis=1)), time[pattern]
+        columns, t = np.flatnonzero(np.all(pattern == present.T, axis=1)), time[pattern]
         values = table[pattern][:, columns]
         if len(t) == 1:
             result[np.ix_([np.abs(at - t[0]).argmin()], columns)] = values

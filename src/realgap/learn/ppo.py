@@ -6,12 +6,14 @@ microseconds. All the learning from one batch is a single compiled JAX function.
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 
 from realgap.core.program import Op, network, op, run
 from realgap.learn.settings import TrainSettings
@@ -54,7 +56,7 @@ def begin(env: Environment, settings: TrainSettings) -> Learner:
 
     def layers(sizes: Sequence[int], last_scale: float) -> Layers:
         made = []
-        for k, shape in enumerate(zip(sizes, sizes[1:], strict=False)):
+        for k, shape in enumerate(pairwise(sizes)):
             left, _, right = np.linalg.svd(rng.standard_normal(shape), full_matrices=False)
             scale = last_scale if k == len(sizes) - 2 else max(1, shape[1] / shape[0]) ** 0.5
             made.append((np.float32(scale * left @ right), np.zeros(shape[1], np.float32)))
@@ -128,7 +130,7 @@ def collect(
 
 
 def advantages(
-    reward: jax.Array, value: jax.Array, ended: jax.Array, discount: float, trace: float
+    reward: jax.Array, value: jax.Array, ended: ArrayLike, discount: float, trace: float
 ) -> jax.Array:
     """Generalised advantage estimation. `value` has one more step than the rest."""
     going = discount * (1 - ended)
@@ -167,7 +169,7 @@ def update(
     inputs = inputs[:-1].reshape(len(target), -1)
     action = batch.action.reshape(len(target), -1)
 
-    def log_density(weights: dict, mean: jax.Array, action: jax.Array) -> jax.Array:
+    def log_density(weights: dict, mean: jax.Array, action: ArrayLike) -> jax.Array:
         distance = (action - mean) * jnp.exp(-weights["log_std"])
         return -jnp.sum(distance**2 / 2 + weights["log_std"], axis=-1)
 

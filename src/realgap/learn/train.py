@@ -175,4 +175,5 @@ def _load(path: Path, like: ppo.Learner) -> tuple[ppo.Learner, ppo.Learner, Reco
         raise InputError(f"{path} is damaged ({error}). Delete it to train afresh.") from None
     if header.pop("format_version") > FORMAT_VERSION:
         raise InputError(f"{path} was written by a later release. Upgrade realgap.")
-    return *jax.tree.unflatten(structure, arrays), Record(**header)
+    learner, best = jax.tree.unflatten(structure, arrays)
+    return learner, best, Record(**header)

@@ -76,7 +76,7 @@ def demo(
         successes = hidden_successes(each, Machine())
         low, high = success_interval(successes, TRIALS)
         say(
-            f"   {label:14}{successes / TRIALS:5.0%} success  (95% interval {low:.0%} to {high:.0%})"
+            f"   {label:14}{successes / TRIALS:5.0%} success (95% interval {low:.0%} to {high:.0%})"
         )
     say(f"\nOpen {out / 'report.html'}.")
     return verdict

@@ -114,7 +114,7 @@ def excite(
     project.say(
         f"Wrote {file}. Play it from rest at home, and log the positions beside the commands.\n"
         f"It should narrow the intervals of {most}.\n"
-        f"Its limits were checked in simulation on {basis}. Collisions were not: keep a stop at hand."
+        f"Its limits were checked in simulation on {basis}. Collisions were not checked."
     )
     return file
 

@@ -141,7 +141,7 @@ class Folder:
         settings = self.settings
 
         def table(name: str, *ignored: str) -> Any:
-            # Only what differs from a default, so that a later release's new settings change nothing.
+            # Only what differs from a default, so that a release's new settings change nothing.
             values = settings.model_dump(mode="json", exclude_defaults=True).get(name, {})
             return {key: value for key, value in values.items() if key not in ignored}
 

@@ -58,7 +58,7 @@ class Simulator(Physics):
     def start(
         self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, command: np.ndarray | None = None
     ) -> None:
-        """Put these robots in a state. Until told otherwise, servos hold it and the rest are off."""
+        """Put these robots in a state. Until told otherwise, servos hold it and others idle."""
         held = np.zeros((len(ids), len(self.driven)))
         held[:, self.drive.joints] = qpos[:, self.rig.qpos]
         held *= self.drive.servo

@@ -35,7 +35,7 @@ class Spread(BaseModel):
         if self.log_uniform:
             low, high = np.log(self.log_uniform)
             return np.exp((low + high + (high - low) * place) / 2)
-        low, high = self.uniform or (self.value, self.value)
+        low, high = self.uniform or (self.value or 0.0,) * 2
         return (low + high + (high - low) * place) / 2
 
 

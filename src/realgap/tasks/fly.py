@@ -18,8 +18,15 @@ GOALS = ("position_x", "position_y", "position_z")  # m, in the frame that the b
 FURTHEST, CLOSE = 2.0, 0.1  # m
 START = np.array([0, 0, 2.5])  # m, so that every waypoint is above the ground
 GUST_TIME = 1.5  # s, the correlation time of the wind
-LEARNING = {"steps": 5_000_000, "robots": 256, "episode": 5.0, "critic": [64, 64]}
-LEARNING |= {"discount": 0.98, "exploration": 0.25, "entropy": 0.005}
+LEARNING: dict[str, Any] = {
+    "steps": 5_000_000,
+    "robots": 256,
+    "episode": 5.0,
+    "critic": [64, 64],
+    "discount": 0.98,
+    "exploration": 0.25,
+    "entropy": 0.005,
+}
 
 
 def guess(robot: Robot) -> dict[str, Any]:
@@ -122,5 +129,5 @@ def fly(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> 
         assumed=assumed | IMU,
         varied=VARIED | {"motor/*/gain": scaled(0.02), "world/wind": Spread(value=2.0)},
         learning=LEARNING,
-        criterion="after a toss, the drone stays within 10 cm of its waypoint for the last 2 s of 6",
+        criterion="after a toss, it stays within 10 cm of its waypoint for the last 2 s of 6",
     )

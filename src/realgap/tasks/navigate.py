@@ -1,5 +1,6 @@
 """Drive a differential-drive robot to a goal among obstacles, by lidar and drifting odometry."""
 
+from itertools import pairwise
 from typing import Any
 
 import mujoco
@@ -31,8 +32,17 @@ SENSES = {
     "odometry/turn_drift": shifted(0.005),
     "floor/friction": between(0.6, 1.2),
 }
-LEARNING = {"steps": 1_500_000, "robots": 256, "horizon": 16, "minibatches": 4, "episode": 30.0}
-LEARNING |= {"discount": 0.97, "critic": [64, 64], "entropy": 0.005, "stop_at": 0.975}
+LEARNING: dict[str, Any] = {
+    "steps": 1_500_000,
+    "robots": 256,
+    "horizon": 16,
+    "minibatches": 4,
+    "episode": 14.0,
+    "discount": 0.97,
+    "critic": [64, 64],
+    "entropy": 0.005,
+    "stop_at": 0.975,
+}
 
 
 def guess(robot: Robot) -> dict[str, Any]:
@@ -82,10 +92,7 @@ def navigate(robot: Robot, settings: TaskSettings, timestep: float | None = None
     heading = wires.scale(wires.select(half, [1, 0, 0, 0]), [1, 0, 0, 1])
     ahead = wires.select(wires.apply("unrotate", heading, wires.select(away, [0, 1, 1])), [0, 1])
     edges = np.round(np.degrees([*SECTORS, *-SECTORS[::-1]])).astype(int)
-    beams = [
-        np.resize(np.arange(a, b + 1), 46) % lidar.BEAMS
-        for a, b in zip(edges, edges[1:], strict=False)
-    ]
+    beams = [np.resize(np.arange(a, b + 1), 46) % lidar.BEAMS for a, b in pairwise(edges)]
     nearest = wires.apply("least", wires.read(lidar.CHANNELS), size=len(beams), columns=beams)
     sensed = wires.apply("tanh", wires.scale(nearest, 0.6, -0.6 * size))
     observed = [*with_history(wires, sensed, settings.history or 0), wires.past("applied")]
@@ -115,9 +122,9 @@ def navigate(robot: Robot, settings: TaskSettings, timestep: float | None = None
         privileged=privileged,
         assumed=ASSUMED,
         varied=VARIED | SENSES,
-        learning=LEARNING | {"episode": 14.0},
+        learning=LEARNING,
         quick_rig=quick,
-        criterion="the robot comes within 0.5 m of its goal in 30 s, and never touches an obstacle",
+        criterion="the robot comes within 0.5 m of its goal in 30 s, untouched",
     )
 
 

@@ -28,8 +28,16 @@ GOALS = ("position_x", "position_y", "position_z")  # m, in the model's world fr
 CLOSE = 0.02  # m
 SPAN = 1.0  # rad: starts and targets come from poses this far from home, and inside the ranges
 STRIDE = 0.35  # rad from the measured position at a full action
-LEARNING = {"steps": 2_000_000, "robots": 256, "horizon": 16, "minibatches": 4, "episode": 2.5}
-LEARNING |= {"critic": [64, 64], "discount": 0.95, "exploration": 0.4}
+LEARNING: dict[str, Any] = {
+    "steps": 2_000_000,
+    "robots": 256,
+    "horizon": 16,
+    "minibatches": 4,
+    "episode": 2.5,
+    "critic": [64, 64],
+    "discount": 0.95,
+    "exploration": 0.4,
+}
 
 
 def guess(robot: Robot) -> dict[str, Any]:

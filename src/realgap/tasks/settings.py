@@ -34,7 +34,7 @@ class TaskSettings(BaseModel):
     channels: list[str] | None = Field(
         default=None,
         description="What the robot can measure while a policy runs, as patterns of log columns: "
-        '["*.position", "imu.*"]. Without it, velocities are used unless the fitted logs lack them.',
+        '["*.position", "imu.*"]. By default velocities too, unless the fitted logs lack them.',
     )
     history: int | None = Field(
         default=None,

@@ -28,8 +28,14 @@ from realgap.tasks.task import (
 HIGH_ENOUGH = 0.9  # of the tip's full height over the pivot
 FALL = 0.8  # s
 WILD = 45.0  # rad/s: a training episode that spins this fast teaches nothing more
-LEARNING = {"steps": 4_500_000, "episode": 6.0, "robots": 256, "critic": [64, 64]}
-LEARNING |= {"discount": 0.985, "entropy": 0.03}
+LEARNING: dict[str, Any] = {
+    "steps": 4_500_000,
+    "episode": 6.0,
+    "robots": 256,
+    "critic": [64, 64],
+    "discount": 0.985,
+    "entropy": 0.03,
+}
 
 
 def guess(robot: Robot) -> dict[str, Any]:

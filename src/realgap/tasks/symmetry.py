@@ -47,7 +47,7 @@ def observation_mirror(
         images = [x @ m for x, m in zip(given, (readings, goal, action), strict=True)]
         seen = []
         for side, (read, aim, act) in enumerate((given, images)):
-            values = interface.look(read, aim, memory[side]) | {"action": np.float32(act)}
+            values = interface.look(read, aim, memory[side]) | {"action": act.astype(np.float32)}
             seen.append(values["observation"])
             memory[side] = run(interface.act, values)["next_memory"]
     matrix = np.zeros((seen[0].shape[1],) * 2, np.float32)
@@ -57,4 +57,4 @@ def observation_mirror(
         if misses.min() > 0.02 * (1 + np.abs(image).max()):
             return None
         matrix[source, column] = -1 if sign else 1
-    return matrix, np.float32(action)
+    return matrix, action.astype(np.float32)

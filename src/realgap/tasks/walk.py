@@ -14,6 +14,7 @@ from realgap.sim.ground import add_floor
 from realgap.sim.rig import Rig
 from realgap.sim.variation import Spread, between, scaled
 from realgap.tasks import anatomy, terms
+from realgap.tasks.gait import stepping
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.symmetry import channel_mirror, observation_mirror
 from realgap.tasks.task import (
@@ -31,12 +32,16 @@ from realgap.tasks.task import (
 ROBOT = {"control": "position"}  # what `init` uses, unless told otherwise
 GOALS = ("velocity_x", "velocity_y", "yaw_rate")
 NEW_GOAL, NEW_PUSH = 5.0, 4.0  # s between them, on average
-REACH = 1.0  # rad from home at a full action
+REACH = 1.0  # rad from the stepping pattern at a full action
 GROUND = {"floor/friction": between(0.5, 1.25), "base/push": Spread(value=0.5)}
-LEARNING = {"steps": 3_000_000, "robots": 256, "horizon": 16, "epochs": 3, "actor": [128, 128]}
-LEARNING |= {
+LEARNING: dict[str, Any] = {
+    "steps": 3_000_000,
+    "robots": 256,
+    "horizon": 16,
+    "epochs": 3,
+    "actor": [128, 128],
     "discount": 0.97,
-    "exploration": 0.2,
+    "exploration": 0.12,
     "target_kl": 0.03,
     "entropy": 0.004,
     "stop_at": 2,
@@ -57,6 +62,7 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
     soles, phases, height = _stance(robot, settings.feet or [])
     rough, cadence = settings.terrain == "rough", settings.cadence or 1
     rig, quick = (Rig(robot, timestep, partial(_scene, soles, rough, q)) for q in (False, True))
+    lift = 0.28 if rough else 0.2  # of a foot, as a share of the hip's height
     home, top = rig.home[rig.qpos], np.array(settings.top_speed)
 
     def start(state: State, ids: np.ndarray) -> None:
@@ -106,11 +112,14 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         return np.sin(2 * np.pi * (cadence * state.time[:, None] + phases))
 
     def gait(state: State) -> np.ndarray:
-        wanted = (0.25 if rough else 0.2) * np.maximum(swing(state), 0)
+        wanted = lift * np.maximum(swing(state), 0)
         return np.exp(-np.mean((clearance(state) - wanted) ** 2, axis=1) / 0.01)
 
     def error(state: State) -> np.ndarray:
         return np.hypot(*state.notes["error"][:, :2].T)
+
+    def tracking(state: State) -> np.ndarray:
+        return (np.exp(-error(state) / 0.3) + np.maximum(1 - error(state) / 1.5, 0)) / 2
 
     def fallen(state: State) -> np.ndarray:
         above = state.sim.qpos[:, 2] - state.notes["feet"][..., 2].mean(axis=1)
@@ -131,14 +140,16 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
     down = wires.apply("unrotate", wires.read(IMU_QUAT), wires.constant([0, 0, -1]))
     sensed = wires.concat(wires.read(GYRO), down, wires.scale(position, 1, -home), velocity)
     observed = [*with_history(wires, sensed, settings.history or 0), wires.past("applied")]
-    observed += ["goal", wires.clock(cadence)]
-    # A leg in stance carries the body, so what its joints do says how fast that moves.
-    observed += [wires.low_pass("goal", 0.25), wires.low_pass(wires.scale(position, 1, -home), 0.1)]
+    clock, eased = wires.clock(cadence), wires.low_pass("goal", 0.12)
+    sites = [rig.model.site(f"realgap/{name}").id for name in soles]
+    pattern = stepping(wires, rig, sites, phases, cadence, lift * height, clock, eased)
+    observed += ["goal", eased, clock, pattern]
     least, most = limits(robot)
     driven = np.flatnonzero([not actuator.passive for actuator in robot.actuators])
     servo = rig.mode("position")[driven]
-    rest = np.where(servo, np.resize(home, len(robot.actuators))[driven], 0)
-    command = wires.scale("applied", np.where(servo, REACH, most), rest)
+    to_servos = np.eye(len(home), len(robot.actuators))[:, driven] * servo
+    rest = wires.apply("dense", pattern, size=len(driven), weight=to_servos, bias=home @ to_servos)
+    command = wires.apply("add", rest, wires.scale("applied", np.where(servo, REACH, most)))
     interface, mirror = wires.finish(observed, command, least, most), None
     if settings.twins:
         joints = [joint.name for joint in robot.joints], anatomy.joint_mirror(robot, settings.twins)
@@ -151,12 +162,9 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         start,
         terms={
             "alive": (0.5, lambda state: np.ones(state.sim.count)),
-            "velocity": (
-                2.0,
-                lambda state: (np.exp(-error(state) / 0.3) + np.exp(-error(state))) / 2,
-            ),
+            "velocity": (3.0, tracking),
             "yaw_rate": (0.5, lambda state: np.exp(-(state.notes["error"][:, 2] ** 2) / 0.25)),
-            "gait": (0.6, gait),
+            "gait": (0.4, gait),
             "posture": (-3.0, posture),
             "bounce": (-0.3, lambda state: state.notes["velocity"][:, 2] ** 2),
             "slide": (
@@ -184,7 +192,7 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         learning=LEARNING,
         quick_rig=quick,
         mirror=mirror,
-        criterion="the robot never falls in 10 s, and its mean velocity error is under 0.3 m/s",
+        criterion="it never falls in 10 s, and errs by under 0.3 m/s on average",
     )
 
 

@@ -51,7 +51,8 @@ class Verdict:
     @staticmethod
     def load(path: Path) -> "Verdict":
         content = read_json(Path(path), FORMAT_VERSION)
-        return Verdict(**content | {"interval": tuple(content["interval"])})
+        content["interval"] = tuple(content["interval"])
+        return Verdict(**content)
 
 
 def validate(world: World, policy: Policy, settings: ValidateSettings) -> Verdict:
