@@ -113,6 +113,16 @@ class Wiring:
         self._next_memory.append(self.concat(value, *kept))
         return recalled
 
+    def held(self, value: str) -> str:
+        """The value, or where it is NaN the last one that was not."""
+        last = self._recall(self.sizes[value])
+        bounded = self.apply("clip", value, low=-1e3, high=1e3)
+        change = self.apply(
+            "replace_nan", self.apply("add", bounded, self.scale(last, -1)), value=0
+        )
+        self._next_memory.append(self.apply("add", last, change))
+        return self._next_memory[-1]
+
     def rate(self, value: str) -> str:
         """The change per second since the last step, and zero at the first."""
         started = self.past(self.constant([1 / self.period]))

@@ -25,6 +25,8 @@ from realgap.sim.variation import scaled
 PIECE = 2.0  # s, chosen at a time
 CANDIDATES = 16  # for each piece
 ROBOTS = 8  # on which each must stay inside the limits
+ATTEMPTS = 10  # at making them gentle enough
+FADE = 0.8  # s, in which the commands return to rest
 MARGIN = 0.85  # the share of a limit that may be used
 UNSTATED_SPEED = 10.0  # rad/s or m/s, where the model gives no limit
 UNFITTED_ERROR = 0.01  # rad: the error that a first fit is expected to leave
@@ -129,24 +131,28 @@ class _Bench:
         fresh = np.array([self._signal(rows, period) for _ in range(CANDIDATES)])
         scale = np.ones((CANDIDATES, 1, played.shape[1]))
         time = period * np.arange(rows)[:, None]
-        for attempt in range(12):
-            ramp = np.clip(time / (0.1 * (1 + attempt)), 0, 1)
-            signals = before + ramp * (scale * fresh - before)
-            signals *= np.clip((time[-1] - time) / 0.8, 0, 1) if last else 1  # End at rest.
+        fading = np.clip(1 - time / FADE, 0, 1)
+        for attempt in range(1, ATTEMPTS + 1):
+            ramp = np.clip(time / (FADE * attempt / ATTEMPTS), 0, 1)
+            signals = before + ramp * (scale * fresh * (attempt < ATTEMPTS) - before)
+            signals *= 1 - fading[::-1] if last and attempt < ATTEMPTS else 1  # End at rest.
             signals = np.concatenate([np.tile(played, (CANDIDATES, 1, 1)), signals], axis=1)
-            positions, past = self._play(self.commands(signals))
+            # Each must also be safe to fade out from, so that the last attempt always works.
+            faded = np.concatenate([signals, signals[:, -1:] * fading], axis=1)
+            positions, past = self._play(self.commands(faded))
             unsafe = past.max(axis=1)
             safe = np.flatnonzero(~unsafe)
-            if len(safe) >= CANDIDATES // 2 or (attempt >= 6 and len(safe)):
-                return list(signals[safe]), [self._log(signals[k], positions[k]) for k in safe]
+            if len(safe) >= CANDIDATES // 2 or (attempt > ATTEMPTS // 2 and len(safe)):
+                logs = [self._log(signals[k], positions[k, :-rows]) for k in safe]
+                return list(signals[safe]), logs
             # A passive joint is calmed only through the others.
             own = np.pad(past, [(0, 0), (0, played.shape[1] - past.shape[1])])
             scale *= np.where(own, 0.55, np.where(unsafe[:, None], 0.85, 1))[:, None]
         robot = self.physics.rig.robot
         raise InputError(
-            f"Even gentle commands take {robot.joints[past.sum(axis=0).argmax()].name} past its "
+            f"Even at rest, {robot.joints[past.sum(axis=0).argmax()].name} goes past its "
             "limits. A joint that falls under torque control needs position control, or a `home` "
-            "in which it hangs. Otherwise lower --amplitude."
+            "in which it hangs."
         )
 
     def _signal(self, rows: int, period: float) -> np.ndarray:

@@ -79,8 +79,9 @@ def calibrate(
         if coverage >= COVERED:
             break
     floor = 0.3 * typical + 1e-6
+    level = min(LEVEL * (1 + 1 / len(errors)), 0.95)  # the conformal allowance for few windows
     ratio = np.abs(errors) / (spread(draws) + floor)
-    return widening, coverage, float(np.quantile(ratio[present], LEVEL)), floor
+    return widening, coverage, float(np.quantile(ratio[present], level)), floor
 
 
 def spread(draws: np.ndarray) -> np.ndarray:

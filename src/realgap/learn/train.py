@@ -92,7 +92,9 @@ def train(
                 record.widths = dict(zip(world.population.patterns, widths.tolist(), strict=True))
                 for pattern, width in record.widths.items():
                     note(f"range/{pattern.replace('*', 'all')}", width)
-            if record.steps == last or np.sum(ended) >= 0.25 * len(ended):  # worth a test
+            # A test costs a fifth of a round, so it waits until its result could matter.
+            hopeful = settings.stop_at <= 1 or record.steps > 0.75 * last
+            if record.steps == last or (hopeful and np.sum(ended) >= 0.25 * len(ended)):
                 seed = [settings.seed, TESTING, record.steps]
                 trials = run_trials(world, ppo.actor(learner), TEST_ROBOTS, seed)
                 note("test/success", trials.success.mean())

@@ -78,7 +78,7 @@ KINDS = {
     "floor/friction": Kind("1", "sliding friction of the ground", 1.0, 0.01),
     "floor/softness": Kind("s", "time constant of a contact; stiffer is shorter", 0.02, 0.005),
     "floor/restitution": Kind("1", "share of speed that a bounce keeps", high=0.9),
-    "floor/roughness": Kind("m", "height of the ground's bumps"),
+    "floor/roughness": Kind("m", "height of the ground's bumps", high=0.1),
     "sensor/zero": _signed("reading", "added to the true value"),
     "sensor/step": Kind("reading", "resolution"),
     "sensor/noise": Kind("reading", "standard deviation"),

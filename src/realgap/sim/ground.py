@@ -5,45 +5,44 @@ import numpy as np
 from mujoco.batch import Batch
 from scipy.ndimage import gaussian_filter
 
-from realgap.sim.catalog import Values
+from realgap.sim.catalog import KINDS, Values
 
-FLOOR = "realgap/floor"
+FLOOR, BUMPS = "realgap/floor", "realgap/bumps"
 EXTENT = 20.0  # m from the centre of rough ground to its edge
 CELL = 0.2  # m
+TALLEST = KINDS["floor/roughness"].high
 
 
 def add_floor(spec: mujoco.MjSpec, rough: bool = False) -> None:
-    """Rough ground lies between z = 0 and `floor/roughness`."""
-    # A contact takes the larger friction of its two geoms, unless one has priority.
-    floor = spec.worldbody.add_geom(
-        name=FLOOR, priority=100, condim=3, contype=0, conaffinity=0xFFFF
-    )
-    floor.type, floor.size, floor.margin = mujoco.mjtGeom.mjGEOM_PLANE, [0, 0, 1], 0
-    floor.solref, floor.solimp, floor.friction[0] = [0.02, 1], [0.9, 0.95, 0.001, 0.5, 2], 1
+    """Rough ground is one landscape for all, sunk until `floor/roughness` of it shows."""
+    geoms = [spec.worldbody.add_geom(name=FLOOR, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])]
     if rough:
         side = round(2 * EXTENT / CELL) + 1
         heights = gaussian_filter(np.random.default_rng(0).random((side, side)), 0.6)
-        field = spec.add_hfield(name=FLOOR, nrow=side, ncol=side, size=[EXTENT, EXTENT, 1e-4, 1])
-        field.userdata = np.clip(heights, *np.percentile(heights, [2, 98])).ravel()
-        floor.type, floor.hfieldname = mujoco.mjtGeom.mjGEOM_HFIELD, FLOOR
+        field = spec.add_hfield(name=BUMPS, nrow=side, ncol=side, size=[EXTENT, EXTENT, TALLEST, 1])
+        field.userdata = np.clip(heights, *np.percentile(heights, [2, 75])).ravel()
+        body = spec.worldbody.add_body(name=BUMPS, mocap=True, pos=[0, 0, -TALLEST])
+        geoms.append(body.add_geom(name=BUMPS, type=mujoco.mjtGeom.mjGEOM_HFIELD, hfieldname=BUMPS))
+    for geom in geoms:
+        # A contact takes the larger friction of its two geoms, unless one has priority.
+        geom.priority, geom.condim, geom.contype, geom.conaffinity = 100, 3, 0, 0xFFFF
+        geom.solref, geom.solimp = [0.02, 1], [0.9, 0.95, 0.001, 0.5, 2]
+        geom.friction[0], geom.margin = 1, 0
 
 
 def configure_floor(batch: Batch, values: Values, ids: np.ndarray) -> None:
-    floor = mujoco.mj_name2id(batch.model, mujoco.mjtObj.mjOBJ_GEOM, FLOOR)
-    if floor < 0:
-        return
-    if values.has("floor/friction"):
-        batch.expand("geom_friction")[ids, floor, 0] = values["floor/friction"][ids, 0]
-    if values.has("floor/softness", "floor/restitution"):
-        # The damping ratio of a spring that keeps this share of its speed. MuJoCo's stiffness is
-        # 1 / (time × ratio)², so the time constant is stretched to leave it as asked.
-        loss = np.log(np.maximum(values["floor/restitution"][ids], 1e-9))
-        ratio = np.where(loss < -20, 1, -loss / np.hypot(np.pi, loss))
-        time = values["floor/softness"][ids] / ratio
-        batch.expand("geom_solref")[ids, floor] = np.hstack([time, ratio])
-    if (
-        values.has("floor/roughness")
-        and batch.model.geom_type[floor] == mujoco.mjtGeom.mjGEOM_HFIELD
-    ):
-        height = np.maximum(values["floor/roughness"][ids, 0], 1e-4)
-        batch.expand("hfield_size")[ids, batch.model.geom_dataid[floor], 2] = height
+    for name in (FLOOR, BUMPS):
+        if (geom := mujoco.mj_name2id(batch.model, mujoco.mjtObj.mjOBJ_GEOM, name)) < 0:
+            continue
+        if values.has("floor/friction"):
+            batch.expand("geom_friction")[ids, geom, 0] = values["floor/friction"][ids, 0]
+        if values.has("floor/softness", "floor/restitution"):
+            # The damping ratio of a spring that keeps this share of its speed. MuJoCo's stiffness
+            # is 1 / (time × ratio)², so the time constant is stretched to leave it as asked.
+            loss = np.log(np.maximum(values["floor/restitution"][ids], 1e-99))
+            ratio = -loss / np.hypot(np.pi, loss)
+            time = values["floor/softness"][ids] / ratio
+            batch.expand("geom_solref")[ids, geom] = np.hstack([time, ratio])
+        if name == BUMPS:
+            body = batch.model.geom_bodyid[geom]
+            batch.expand("body_pos")[ids, body, 2] = values["floor/roughness"][ids, 0] - TALLEST

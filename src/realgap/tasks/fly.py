@@ -19,7 +19,7 @@ FURTHEST, CLOSE = 2.0, 0.1  # m
 START = np.array([0, 0, 2.5])  # m, so that every waypoint is above the ground
 GUST_TIME = 1.5  # s, the correlation time of the wind
 LEARNING: dict[str, Any] = {
-    "steps": 5_000_000,
+    "steps": 2_500_000,
     "robots": 256,
     "episode": 5.0,
     "critic": [64, 64],
@@ -90,7 +90,7 @@ def fly(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> 
     world += [wires.rate(position), wires.constant([0, 0, -1])]
     sensed = wires.concat(wires.read(GYRO), *(wires.apply("unrotate", quat, v) for v in world))
     observed = with_history(wires, sensed, settings.history or 0)
-    observed += [wires.past("applied", 2), wires.low_pass("applied", 0.15)]
+    observed += [wires.past("applied", 3), wires.low_pass("applied", 0.15)]
     least, most = limits(robot)
     rest = np.where(rotor, hover, (least + most) / 2)
     command = wires.scale("applied", np.maximum(most - rest, rest - least), rest)

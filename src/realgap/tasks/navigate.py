@@ -124,7 +124,7 @@ def navigate(robot: Robot, settings: TaskSettings, timestep: float | None = None
         varied=VARIED | SENSES,
         learning=LEARNING,
         quick_rig=quick,
-        criterion="the robot comes within 0.5 m of its goal in 30 s, untouched",
+        criterion="it comes within 0.5 m of its goal in 30 s, and touches nothing",
     )
 
 
@@ -178,7 +178,7 @@ def _floor(spec: mujoco.MjSpec) -> None:
 
 
 def _arena(spec: mujoco.MjSpec) -> None:
-    """With posts that the robot can hit. Training leaves them out: a near touch ends its episode."""
+    """With posts to hit. Training leaves them out, since a near touch ends its episode."""
     add_floor(spec)
     for k in range(MOST):
         post = spec.worldbody.add_body(name=f"realgap/post{k}", mocap=True, pos=[1000, 2 * k, 0.5])

@@ -9,6 +9,7 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.robot import Robot
 from realgap.sim.rig import Rig
+from realgap.sim.variation import between
 from realgap.tasks import anatomy, terms
 from realgap.tasks.kinematics import chain, tip_and_pulls
 from realgap.tasks.settings import TaskSettings
@@ -26,6 +27,8 @@ from realgap.tasks.task import (
 ROBOT = {"control": "position"}  # what `init` uses, unless told otherwise
 GOALS = ("position_x", "position_y", "position_z")  # m, in the model's world frame
 CLOSE = 0.02  # m
+# rad. Logs barely show a servo's zero, and no policy can sense it, so the arm must be calibrated.
+CALIBRATED = 0.01
 SPAN = 1.0  # rad: starts and targets come from poses this far from home, and inside the ranges
 STRIDE = 0.35  # rad from the measured position at a full action
 LEARNING: dict[str, Any] = {
@@ -82,7 +85,9 @@ def reach(robot: Robot, settings: TaskSettings, timestep: float | None = None) -
     following = np.eye(len(home), len(robot.actuators))[:, driven] * (servo & own)
     resting = np.resize(home, len(robot.actuators))[driven] * (servo & ~own)
     stride = np.where(servo, np.minimum(STRIDE, (most - least) / 8), most) * own
-    base = wires.apply("dense", position, size=len(driven), weight=following, bias=resting)
+    base = wires.apply(
+        "dense", wires.held(position), size=len(driven), weight=following, bias=resting
+    )
     command = wires.apply("add", base, wires.scale("applied", stride))
     size = float(np.linalg.norm(np.ptp(poses()[1], axis=0)) / 3)
     return Task(
@@ -103,9 +108,10 @@ def reach(robot: Robot, settings: TaskSettings, timestep: float | None = None) -
         privileged=lambda state: np.column_stack([error(state), np.log(distance(state) + 0.005)]),
         metrics={"distance, m": distance},
         assumed=ASSUMED,
-        varied=VARIED,
+        varied=VARIED | {"sensor/*.position/zero": between(-CALIBRATED, CALIBRATED)},
         learning=LEARNING,
-        criterion="the tip stays within 2 cm of its target for the last 1 s of 4",
+        criterion="the tip stays within 2 cm of its target for the last 1 s of 4, given encoders "
+        f"calibrated to {CALIBRATED} rad",
     )
 
 

@@ -163,7 +163,7 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         terms={
             "alive": (0.5, lambda state: np.ones(state.sim.count)),
             "velocity": (3.0, tracking),
-            "yaw_rate": (0.5, lambda state: np.exp(-(state.notes["error"][:, 2] ** 2) / 0.25)),
+            "yaw_rate": (0.7, lambda state: np.exp(-(state.notes["error"][:, 2] ** 2) / 0.25)),
             "gait": (0.4, gait),
             "posture": (-3.0, posture),
             "bounce": (-0.3, lambda state: state.notes["velocity"][:, 2] ** 2),
@@ -203,7 +203,7 @@ def _mean_error(state: State, error: np.ndarray) -> np.ndarray:
 
 
 def _stance(robot: Robot, feet: list[str]) -> tuple[list[str], np.ndarray, float]:
-    """Each foot's lowest geom, its phase in a gait of two alternating sets, and the hip's height."""
+    """Each foot's lowest geom, its phase in a gait of two alternating sets, and hip height."""
     model, data = anatomy.compiled(robot)
     links = [model.body(k).name for k in range(1, model.nbody)]
     for name in set(feet).difference(links):

@@ -1,0 +1,33 @@
+import subprocess
+import sys
+
+import numpy as np
+
+import realgap
+from realgap.identify.identify import identify
+from realgap.logs import read_logs
+from realgap.sim.model import open_model
+
+
+def test_the_real_pendulum_scores_under_45(data, tmp_path):
+    folder = data / "logs" / "double-pendulum"
+    options = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
+    project = realgap.init(folder / "model.urdf", tmp_path / "p", passive=["Joint2"], **options)
+    file = project.path / "realgap.toml"
+    file.write_text(file.read_text().replace("# effects = ...", 'effects = ["zero_per_run"]'))
+    p = project.identify(folder / "fit").parameters
+    scorer = [sys.executable, data / "tools" / "score_prediction.py", folder / "test", "--"]
+    output = subprocess.check_output(
+        [*scorer, sys.executable, "-m", "realgap", "predict", project.path]
+    )
+    assert float(output) < 45
+    moments = [0.2 * p["body/Link2/mass"] - p["body/Link1/moment_z"], p["body/Link2/moment_z"]]
+    np.testing.assert_allclose(moments, [0.208, 0.154], rtol=0.12)  # as published
+
+
+def test_a_real_drone_is_fitted_from_one_flight(data):
+    robot = open_model(data / "robots" / "crazyflie" / "cf2x.urdf")
+    logs = read_logs([data / "logs" / "crazyflie" / "original" / "B2_circle_fast_rep1.csv"], robot)
+    fit = identify(robot, logs)
+    assert fit.errors["fit"] < 0.2 * fit.errors["model"]
+    assert 0.1 < fit.parameters["base/drag_x"] / fit.parameters["body/base_link/mass"] < 1

@@ -1,0 +1,103 @@
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from robots import ROD, from_text
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from realgap.learn import ppo, ranges
+from realgap.learn import train as training
+from realgap.learn.settings import TrainSettings
+from realgap.sim.population import Population
+from realgap.sim.variation import between
+from realgap.tasks.catalog import make_task
+from realgap.tasks.environment import Environment, World
+from realgap.tasks.settings import TaskSettings
+from realgap.validate.settings import ValidateSettings
+from realgap.validate.verdict import success_interval, validate
+
+TASK = make_task(from_text(ROD), TaskSettings(name="swing-up"))
+WORLD = World(TASK, Population(TASK.rig.catalog, assumed=TASK.assumed))
+SMALL = TrainSettings(robots=128, horizon=16, actor=[32], critic=[32], episode=2, discount=0.95)
+
+
+@given(st.integers(0, 10_000))
+def test_advantages_match_their_definition(seed):
+    rng = np.random.default_rng(seed)
+    reward, value, ended = rng.random(6), rng.random(7), rng.random(6) < 0.3
+    expected = np.zeros(6)
+    for start in range(6):
+        for t in range(start, 6):
+            surprise = reward[t] + 0.9 * value[t + 1] * (not ended[t]) - value[t]
+            expected[start] += (0.9 * 0.8) ** (t - start) * surprise
+            if ended[t]:
+                break
+    np.testing.assert_allclose(ppo.advantages(reward, value, ended, 0.9, 0.8), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_time_limit_is_no_ending_but_a_failure_is(fails):
+    """A critic that values a reward of 1 for ever at 1 is right, unless episodes truly end."""
+    task = replace(TASK, terms={"one": (1.0, lambda state: np.ones(len(state.step)))})
+    task = replace(task, failed=lambda state: (state.step >= 4) & fails)
+    settings = SMALL.model_copy(update={"episode": 0.08, "epochs": 1, "minibatches": 1})
+    env = Environment(replace(WORLD, task=task), settings.robots, 0, settings.episode)
+    learner = ppo.begin(env, settings)
+    weight, bias = learner.weights["critic"][-1]
+    weight[:], bias[:] = 0, 1
+    batch = ppo.collect(env, learner, settings, defaultdict(list))
+    error = training._update(learner, batch, env, settings, 0)[1]["value_error"]
+    assert batch.ended.mean() == 0.25
+    expected = np.mean((0.95 * (0.95 * 0.9) ** np.arange(4)) ** 2) if fails else 0
+    assert error == pytest.approx(expected, abs=1e-5)
+
+
+def test_it_learns_to_swing_a_rod_up_and_stops_early(tmp_path):
+    policy, record = training.train(WORLD, SMALL.model_copy(update={"steps": 3_000_000}), tmp_path)
+    assert record.converged and record.steps < 1_000_000
+    verdict = validate(WORLD, policy, ValidateSettings(trials=100))
+    assert verdict.passed
+    weak = Population(TASK.rig.catalog, chosen={"motor/pivot/gain": between(0.01, 1)})
+    verdict = validate(replace(WORLD, population=weak), policy, ValidateSettings(trials=200))
+    assert not verdict.passed and verdict.suspects["motor/pivot/gain"] < 0
+    curves = EventAccumulator(str(tmp_path / "curves")).Reload()
+    assert curves.Scalars("test/success")[-1].value >= 0.99
+    assert "train/reward/action_rate" in curves.Tags()["scalars"]
+
+
+def test_a_seed_fixes_the_policy_even_through_an_interruption(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "ROUND", 4096)
+    settings = SMALL.model_copy(update={"steps": 12_288, "automatic": True, "curriculum": 0.5})
+
+    def weights(settings, **options):
+        return training.train(WORLD, settings, **options)[0].network[-1].constants["weight"]
+
+    def interrupt(stage, fraction, status):
+        if fraction > 0.4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        weights(settings, folder=tmp_path, progress=interrupt)
+    seen = []
+    resumed = weights(settings, folder=tmp_path, progress=lambda *state: seen.append(state[1]))
+    assert seen[0] == 0.5
+    np.testing.assert_array_equal(resumed, weights(settings))
+    assert not np.array_equal(resumed, weights(settings.model_copy(update={"seed": 1})))
+
+
+def test_automatic_ranges_settle_where_a_policy_stops_coping():
+    chosen = {"motor/pivot/delay": between(0.02, 0.06), "base/payload": between(0.1, 0.2)}
+    population, rng = Population(TASK.rig.catalog, chosen=chosen), np.random.default_rng(0)
+    edge, widths = ranges.probes(400, 2), np.ones(2)
+    for _ in range(12):
+        delay = population.sample(rng, 400, widths, edge)[:, 0]
+        widths = ranges.adapted(widths, edge, delay < 0.05)
+    assert widths[0] == pytest.approx(0.5, abs=0.11)
+    assert widths[1] > 2
+
+
+def test_wilsons_interval():
+    np.testing.assert_allclose(success_interval(81, 263), [0.2553, 0.3662], atol=1e-4)

@@ -1,0 +1,27 @@
+import numpy as np
+
+from realgap.project.demo import demo
+from realgap.project.hidden_pendulum import HiddenPendulum, Machine
+
+
+def test_the_hidden_pendulum_keeps_its_energy_without_friction():
+    lossless = {"friction": (0, 0), "damping": (0, 0), "air": 0, "cable": 0, "noise": (0, 0)}
+    m = Machine(zero=(0, 0), resolution=1e-9, **lossless)
+    plant, energies = HiddenPendulum(m, 1, 0.02), []
+    for step in range(100):
+        plant.apply(np.array([[2.0 * (step < 20), 0]]))
+        a, b, spin_a, spin_b = plant.read()[0]
+        angles, spins = np.array([a, a + b]), np.array([spin_a, spin_a + spin_b])
+        levers = np.array([[m.centre[0], 0], [m.upper_length, m.centre[1]]])
+        speeds = np.abs(levers @ (spins * np.exp(1j * angles)))
+        kinetic = m.mass @ speeds**2 + m.inertia @ spins**2 + m.rotor @ np.square([spin_a, spin_b])
+        energies.append(kinetic / 2 + 9.81 * (m.mass @ levers @ (1 - np.cos(angles))))
+    assert np.ptp(energies[30:]) < 0.01 * energies[30]
+
+
+def test_the_demo_runs_the_whole_loop_and_compares_two_policies(tmp_path):
+    said = []
+    demo(out=tmp_path / "demo", steps=8192, say=said.append)
+    assert sum("success (95% interval" in line for line in said) == 2
+    for file in ("report.html", "export/policy.onnx", "drawing-only/export/policy.onnx"):
+        assert (tmp_path / "demo" / file).stat().st_size > 1000
