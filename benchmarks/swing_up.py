@@ -1,6 +1,7 @@
 """Exported swing-up policies on hidden, simulated pendulums: identified, and from the drawing.
 
 Each pendulum is seen only through four logs of 10 s. About five minutes each, on two cores.
+Robots 1 to 3 served to develop the training settings, so the default leaves them out.
 """
 
 import argparse
@@ -48,7 +49,7 @@ def measure(number: int, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--robots", type=int, nargs="+", default=range(5))
+    parser.add_argument("--robots", type=int, nargs="+", default=[0, 4, 5, 6, 7])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     arguments, rows = parser.parse_args(), []
     for seed in arguments.seeds:

@@ -137,7 +137,7 @@ def test_predict_needs_no_lead_in_and_no_fit(measured, origin):
 
 
 def test_too_little_data_is_refused():
-    with pytest.raises(InputError, match="rod_0.csv: too little to fit"):
+    with pytest.raises(InputError, match=r"rod_0\.csv: too little to fit"):
         fitted([rod_log(0, seconds=1)])
 
 

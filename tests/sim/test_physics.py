@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from robots import ROD, example, example_world, from_text
 
+from realgap.core.program import network
 from realgap.project.hidden_pendulum import HiddenPendulum, Machine
 from realgap.sim.catalog import KINDS
 from realgap.sim.ground import add_floor
@@ -12,7 +13,7 @@ from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.tasks.catalog import make_task
-from realgap.tasks.environment import Environment
+from realgap.tasks.environment import Environment, World
 from realgap.tasks.settings import TaskSettings
 
 WHEEL = ROD.replace('pos="0 0 -0.2"', 'pos="0 0 0"')  # 0.01 kg m², and no gravity torque
@@ -172,8 +173,11 @@ def test_every_kind_of_parameter_changes_the_readings(kind):
     small = 1e-4 if kind.startswith("body/inertia") else 0.003 if "moment" in kind else 0.04
     changed = np.where(own, np.where(np.isinf(plain), 0.5, plain * 1.2 + small), plain)
 
+    push = network([(np.zeros((12, 4)), np.ones(4))], "state", "force")
+    residual = push if kind == "joint/residual_scale" else ()
+
     def readings(row):
-        env = Environment(replace(world, task=task, population=Fixed(names, row)), 16, 0)
+        env = Environment(World(task, Fixed(names, row), residual), 16, 0)
         if name == "reach":
             env.sim.qpos[0, 0], env.sim.qvel[0, 0] = 2, 5  # into a stop
         actions = np.random.default_rng(0).uniform(-1, 1, (25, *env.state.action.shape))

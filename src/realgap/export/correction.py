@@ -27,11 +27,13 @@ def corrected(
     spread = np.zeros((len(robot.driven), len(robot.joints)))
     undo = np.zeros(spread.T.shape)
     for k, actuator in enumerate(robot.driven):
-        joint, name = robot.actuators.index(actuator), f"motor/{actuator.name}/gain"
+        joint = robot.actuators.index(actuator)
         if joint < len(robot.joints):
             slope = {"position": actuator.kp, "velocity": actuator.kd}.get(actuator.mode, 1.0)
             spread[k, joint] = 1
-            undo[joint, k] = -1 / slope / (fitted[name] if name in fitted.names else 1)
+            names = f"motor/{actuator.name}/gain", f"joint/{actuator.name}/residual_scale"
+            gain, scale = (fitted[name] if name in fitted.names else 1 for name in names)
+            undo[joint, k] = -scale / (slope * gain)
     *before, limit = interface.act
     correction = [
         replace(limit, output="planned"),

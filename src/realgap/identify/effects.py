@@ -163,6 +163,10 @@ class Priors:
             + self._each("joint/cogging_cycles", chosen, 0.1, start=cycles)
         )
 
+    def residual_scale(self) -> Parameters:
+        """Taken as exact, a network's force would seem to weigh every other."""
+        return self._each("joint/residual_scale", self.seen, 0.5)
+
     def slow_force(self, fitted: Parameters) -> Parameters:
         """Not physics: the observer learns a force in the lead-in, and carries it forward."""
         start = self._observer({"observer/force": 10.0, "observer/forgetting": 5.0})

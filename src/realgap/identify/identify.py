@@ -59,8 +59,6 @@ def identify(
     black_box = black_box_error(*_split(windows, MOST_WINDOWS, dense=True), robot.floating)
 
     progress("identify", 0.8, "observer")
-    if selection.residual:
-        selection.refine(fitted, rounds=2, enough=0.02)
     observer = _choose_observer(selection, priors, "slow_force" in wanted)
     best = _physical(selection.estimate.parameters)
     replay = Replay(rig, (*best.names, *observer), selection.residual)
@@ -164,7 +162,7 @@ def _choose_effects(
         scores = [mean_error(r, selection.estimate.values, selection.aside) for r in replays]
         # A network extrapolates worse than physics does, so it must buy more.
         if selection.judge("residual_network", min(scores), doubt=3):
-            selection.residual = networks[int(np.argmin(scores))]
+            selection.adopt(networks[int(np.argmin(scores))], priors.residual_scale())
 
 
 def _choose_observer(selection: Selection, priors: Priors, slow_force: bool) -> dict[str, float]:

@@ -74,6 +74,11 @@ class Selection:
         self.trials[-1] = Trial(name, self.trials[-1].before, self.error, True)
         return True
 
+    def adopt(self, residual: tuple[Op, ...], scales: Parameters) -> None:
+        self.residual, self.estimate = residual, self.estimate.plus(scales)
+        self.slopes = self.slopes.extended(self.replay, self.estimate.prior)
+        self.refine(self.fitted, rounds=2, enough=0.02)
+
     def judge(self, name: str, error: float, before: float = 0.0, doubt: float = 1.0) -> bool:
         """Record a trial. `doubt` multiplies the gain that it must bring."""
         before = before or self.error

@@ -143,7 +143,7 @@ def advantages(
     return jax.lax.scan(back, jnp.zeros_like(reward[0]), (surprise, going), reverse=True)[1]
 
 
-@partial(jax.jit, static_argnames=("discount", "trace", "entropy"))
+@partial(jax.jit, static_argnames=("discount", "trace", "entropy", "exploration"))
 def update(
     learner: Learner,
     batch: Batch,
@@ -153,6 +153,7 @@ def update(
     discount: float,
     trace: float,
     entropy: float,
+    exploration: float,
 ) -> tuple[Learner, dict[str, jax.Array]]:
     size = len(learner.weights["actor"][0][0])
     normalise = partial(_normalise, mean=learner.mean, variance=learner.variance)
@@ -210,6 +211,7 @@ def update(
         return (weights, optimiser), measures
 
     (weights, optimiser), (kl, error) = jax.lax.scan(descend, learner[:2], order)
+    weights["log_std"] = jnp.minimum(weights["log_std"], jnp.log(exploration))
     kl = kl[-max(len(kl) // 4, 1) :].mean()
     rate = learner.rate * jnp.clip((target_kl / (kl + 1e-8)) ** 0.5, 0.7, 1.3)
 

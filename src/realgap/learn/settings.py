@@ -26,7 +26,9 @@ class TrainSettings(BaseModel):
     trace: float = Field(default=0.9, ge=0, le=1, description="The λ of advantage estimation.")
     epochs: int = Field(default=4, ge=1, le=100, description="Passes over each batch.")
     minibatches: int = Field(default=8, ge=1, le=16, description="How many in each pass.")
-    exploration: float = Field(default=0.5, gt=0, description="The first deviation of an action.")
+    exploration: float = Field(
+        default=0.5, gt=0, description="An action's first and widest deviation."
+    )
     entropy: float = Field(default=0.0, ge=0, description="The weight of keeping it wide.")
     target_kl: float = Field(
         default=0.02, gt=0, description="The change of policy an update aims at."

@@ -146,7 +146,7 @@ def _update(
     order = np.array([env.state.rng.permutation(size)[:rows] for _ in range(settings.epochs)])
     order = order.reshape(settings.epochs * settings.minibatches, -1)
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - done))  # smaller steps, to settle
-    constants = settings.discount, settings.trace, settings.entropy
+    constants = settings.discount, settings.trace, settings.entropy, settings.exploration
     return ppo.update(learner, batch, order, env.task.mirror, target_kl, *constants)
 
 

@@ -60,8 +60,9 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
     deployed = None
     if fit and fit.residual and settings.residual != "simulate":
         arena = replace(arena, residual=())
-        if settings.residual == "correct":
-            deployed = corrected(arena.task.interface, project.robot, fit.residual, fit.parameters)
+    arena = arena.tailored()
+    if fit and fit.residual and settings.residual == "correct":
+        deployed = corrected(arena.task.interface, project.robot, fit.residual, fit.parameters)
     with project.producing("train", settings.model_dump()) as folder:
         if (folder / "checkpoint.npz").exists():
             project.say("Resuming from the last checkpoint.")

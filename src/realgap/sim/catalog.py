@@ -47,6 +47,7 @@ KINDS = {
     "joint/compliance": Kind("rad/(N m)", "twist of the gearbox under load", 1e-3, 1e-5),
     "joint/twist_damping": Kind("N m s/rad", "viscous friction between motor and link"),
     "joint/output_encoder": Kind("1", "1 if the encoder is on the link, 0 on the motor", high=1),
+    "joint/residual_scale": Kind("1", "scale on the residual network's force", 1.0),
     "joint/overtravel": Kind("rad", "how far the real stops lie past the model's range"),
     "motor/gain": Kind("1", "scale on the torque, thrust or position gain", 1.0, 1e-3),
     "motor/kd_scale": Kind("1", "scale on the velocity gain", 1.0),

@@ -142,7 +142,8 @@ class Drive:
             force[:, rig.dofs] += ripple
         if self.residual:
             state = np.concatenate([position, speed, target[:, joints]], 1, dtype=np.float32)
-            force[:, rig.dofs] += run(self.residual, {"state": state})["force"]
+            learned = run(self.residual, {"state": state})["force"]
+            force[:, rig.dofs] += values["joint/residual_scale"] * learned
         return control, force
 
     def twist(self) -> np.ndarray:

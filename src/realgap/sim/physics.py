@@ -14,7 +14,7 @@ from realgap.core.program import Op
 from realgap.sim.catalog import Values
 from realgap.sim.drive import Drive
 from realgap.sim.ground import configure_floor
-from realgap.sim.rig import Rig, inertial_fields
+from realgap.sim.rig import GAP_INERTIA, Rig, inertial_fields
 
 INERTIAL = tuple(f"body/{quantity}" for quantity in inertia.QUANTITIES)
 SHIFT = tuple(f"body/shift_{axis}" for axis in "xyz")
@@ -83,6 +83,12 @@ class Physics:
         if values.has(*INERTIAL, *SHIFT, "base/payload", "body/length", "joint/armature"):
             with contextlib.suppress(SimulationError):  # `diverged` finds that copy later.
                 self.batch.set_const(ids)
+                if (
+                    rig.loose
+                ):  # A fixed inertia would let a fit believe that it had weighed the rest.
+                    turned = field("dof_M0")[each, rig.dofs[rig.gap_joints]]
+                    field("dof_armature")[each, rig.gap_dofs] = GAP_INERTIA * turned
+                    self.batch.set_const(ids)
 
     def place(
         self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, command: np.ndarray

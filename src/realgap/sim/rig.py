@@ -16,6 +16,7 @@ from realgap.sim.model.mjcf import lighten
 Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
 ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
 LONGEST_STEP = 0.005  # s, by default
+GAP_INERTIA = 0.01  # as a share of the joint's; it keeps two hinges on one axis distinct
 GAP_KINDS = ("/backlash", "/compliance")
 
 
@@ -129,7 +130,7 @@ class Rig:
             gap = joint.parent.add_joint(name=f"{name}/gap", type=joint.type, axis=joint.axis)
             gap.pos, gap.limited = joint.pos, mujoco.mjtLimited.mjLIMITED_FALSE
             gap.frictionloss, gap.damping[:], gap.stiffness[:] = 0, 0, 0
-            gap.armature = 0.01 * drawn.dof_M0[dof]  # keeps two hinges on one axis distinct
+            gap.armature = GAP_INERTIA * drawn.dof_M0[dof]
         for joint in spec.joints:
             # With MuJoCo's default softness, dry friction creeps instead of holding.
             joint.solref_friction = [2 * self.timestep, 1]

@@ -20,6 +20,12 @@ class World:
     population: Population
     residual: Sequence[Op] = ()
 
+    def tailored(self) -> "World":
+        """The same, with whatever the task works out from these robots before training."""
+        if not self.task.tailor:
+            return self
+        return self.through(self.task.tailor(self))
+
     def through(self, interface: Interface) -> "World":
         """The same, as a policy with this interface meets it."""
         return replace(self, task=replace(self.task, interface=interface))

@@ -1,6 +1,6 @@
 """From hanging at position zero, swing up and balance."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import mujoco
@@ -8,10 +8,12 @@ import numpy as np
 from scipy.optimize import minimize
 
 from realgap.core.errors import InputError
+from realgap.core.interface import Interface
 from realgap.core.robot import Robot
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.tasks import anatomy, terms
+from realgap.tasks.balance import Regulator, regulator_for
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.symmetry import observation_mirror
 from realgap.tasks.task import (
@@ -50,8 +52,6 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
     tip, count = rig.model.site("realgap/tip").id, len(robot.joints)
     pivot, reach, upright = _upright(rig, tip)
     low, high = np.array([joint.range for joint in robot.joints]).T
-    hinges = np.flatnonzero([joint.unit == "rad" for joint in robot.joints])
-    slides = np.setdiff1d(np.arange(count), hinges)
 
     approaches = cache(lambda: _approaches(rig, upright))
 
@@ -91,23 +91,8 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
             [np.sin(position), np.cos(position), velocity, height(state), streak(state)]
         )
 
-    wires = wiring(rig, settings)
-    position, velocity = joint_state(wires, robot)
-    sensed = [wires.circle(wires.select(position, hinges)), velocity]
-    bounded = np.flatnonzero(np.isfinite(high - low) | np.isin(np.arange(count), slides))
-    sensed += [wires.select(position, bounded)] if len(bounded) else []
-    # Commands still on their way through the delay are part of the state.
-    observed = with_history(wires, wires.concat(*sensed), settings.history or 0)
-    observed.append(wires.past("applied", max(3, round(0.06 / robot.period))))
-    # Balance needs fine detail near the top, and a slow memory to sense an encoder's zero.
-    lean = wires.apply("sin", wires.scale(position, 1, -upright))
-    observed += [wires.apply("tanh", wires.scale(x, k)) for x, k in ((lean, 4), (velocity, 0.5))]
-    change = wires.rate(position)  # later than a measured velocity, but often far less noisy
-    observed += [wires.apply("tanh", wires.scale(change, 0.5))]
-    observed.append(wires.low_pass("applied", 0.3))
-    least, most = limits(robot)
-    command = wires.scale("applied", (most - least) / 2, (most + least) / 2)
-    interface = wires.finish(observed, command, least, most)
+    build = partial(_interface, rig, settings, upright)
+    interface, (least, most) = build(Regulator(np.zeros(count))), limits(robot)
     reverse = [-np.eye(len(names)) for names in (interface.readings, (), interface.commands)]
     return Task(
         rig,
@@ -131,8 +116,44 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
         mirror=observation_mirror(interface, *reverse)
         if np.allclose([*low, *least], [*-high, *-most])
         else None,
+        tailor=lambda world: build(regulator_for(world, upright)),
         criterion=f"the tip stays above {HIGH_ENOUGH} of its full height for the last 2 s of 10",
     )
+
+
+def _interface(
+    rig: Rig, settings: TaskSettings, upright: np.ndarray, regulator: Regulator
+) -> Interface:
+    robot, wires = rig.robot, wiring(rig, settings)
+    position, velocity = joint_state(wires, robot)
+    position = wires.scale(position, 1, -regulator.offset)
+    hinges = [k for k, joint in enumerate(robot.joints) if joint.unit == "rad"]
+    bounded = [k for k, j in enumerate(robot.joints) if j.unit == "m" or np.isfinite(j.range).any()]
+    sensed = [wires.circle(wires.select(position, hinges)), velocity]
+    sensed += [wires.select(position, bounded)] if bounded else []
+    observed = with_history(wires, wires.concat(*sensed), settings.history or 0)
+    # Commands still on their way through the delay are part of the state.
+    recent = wires.past("applied", max(3, round(0.06 / robot.period)))
+    # Balance needs fine detail near the top, and a slow memory to sense an encoder's zero. A
+    # position's change comes later than a measured velocity, but is often far less noisy.
+    away = wires.scale(position, 1, -upright)
+    lean = wires.apply("sin", away)
+    fine = ((lean, 4), (velocity, 0.5), (wires.rate(position), 0.5))
+    observed += [wires.apply("tanh", wires.scale(value, scale)) for value, scale in fine]
+    observed += [recent, wires.low_pass("applied", 0.3)]
+    state, actions = wires.name(wires.concat(lean, velocity, recent), "balance"), len(robot.driven)
+    gain = np.zeros((wires.sizes[state], actions)) if regulator.gain is None else regulator.gain
+    advice = wires.apply("dense", state, size=actions, weight=gain, bias=np.zeros(actions))
+    near = np.full((len(upright), actions), 3), np.full(actions, 2.2 - 3 * len(upright))
+    gate = wires.apply(
+        "dense", wires.apply("cos", away), size=actions, weight=near[0], bias=near[1]
+    )
+    gate = wires.apply("clip", gate, low=0, high=1)  # The hint means something only near the top.
+    hints = [wires.apply("tanh", wires.scale(advice, scale)) for scale in (0.2, 1)]
+    observed += [wires.apply("multiply", gate, hint) for hint in hints]
+    least, most = limits(robot)
+    command = wires.scale("applied", (most - least) / 2, (most + least) / 2)
+    return wires.finish(observed, command, least, most)
 
 
 def _upright(rig: Rig, tip: int) -> tuple[float, float, np.ndarray]:
