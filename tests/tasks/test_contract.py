@@ -170,12 +170,11 @@ def test_the_wrong_kind_of_robot_is_told_so(name):
 def test_users_add_terms_and_whole_tasks(tmp_path):
     (tmp_path / "mine.py").write_text(
         "from dataclasses import replace\n"
-        "from realgap.tasks.catalog import make_task\n"
+        "from realgap.tasks import built_in\n"
         "def speed(state): return state.sim.velocity[:, 0] ** 2\n"
         "def broken(state): return state.sim.velocity\n"
         "def brief(robot, settings, timestep):\n"
-        "    settings = type(settings)(name='swing-up')\n"
-        "    return replace(make_task(robot, settings, timestep), seconds=3)\n"
+        "    return replace(built_in('swing-up', robot, settings, timestep), seconds=3)\n"
     )
 
     def outcome(**settings):

@@ -4,7 +4,7 @@ import importlib
 import runpy
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,17 @@ def robot_defaults(name: str) -> dict[str, Any]:
     return {} if ":" in name else getattr(_module(name), "ROBOT", {})
 
 
+def built_in(
+    name: str, robot: Robot, settings: TaskSettings, timestep: float | None = None
+) -> Task:
+    """One of realgap's tasks, with its guesses for whatever `settings` leaves out."""
+    guessed = guess(name, robot)
+    if settings.tip_body not in (None, guessed.get("tip_body")):
+        guessed.pop("tip", None)  # That point lies on another link.
+    settings = TaskSettings(**guessed | settings.model_dump(exclude_none=True))
+    return getattr(_module(name), name.replace("-", "_"))(robot, settings, timestep)
+
+
 def make_task(
     robot: Robot, settings: TaskSettings, timestep: float | None = None, folder: Path = Path()
 ) -> Task:
@@ -38,13 +49,8 @@ def make_task(
             f"{folder / 'realgap.toml'} names no task. Under [task], set `name` to one of: "
             f"{', '.join(BUILT_IN)}."
         )
-    guessed = guess(settings.name, robot)
-    if settings.tip_body not in (None, guessed.get("tip_body")):
-        guessed.pop("tip", None)  # That point lies on another link.
-    settings = TaskSettings(**guessed | settings.model_dump(exclude_none=True))
-    name = str(settings.name)
-    own = ":" in name
-    build = _function(name, folder) if own else getattr(_module(name), name.replace("-", "_"))
+    name = settings.name
+    build = _function(name, folder) if ":" in name else partial(built_in, name)
     task = build(robot, settings, timestep)
     if not isinstance(task, Task):
         raise InputError(f"{name} returned {type(task).__name__}. It must return a Task.")

@@ -71,7 +71,7 @@ class Task:
     learning: Mapping[str, Any] = field(default_factory=dict)  # its defaults for [train]
     quick_rig: Rig | None = None  # with simpler contacts, for training
     mirror: tuple[np.ndarray, np.ndarray] | None = None  # matrices: observation and action
-    # Given the `World` that it will train in, an interface with the same observations that suits it.
+    # Given the `World` that it will train in, an interface of the same shape that suits it.
     tailor: Callable[[Any], Interface] | None = None
     criterion: str = ""  # success in words, for the report
 
