@@ -14,6 +14,7 @@ from robots import ROD, rod_log
 import realgap
 from realgap.cli import main
 from realgap.logs import write_log
+from realgap.project.demo import EXAMPLES
 from realgap.project.settings import read_settings
 
 STORED = Path(__file__).parent / "stored"
@@ -218,6 +219,25 @@ def test_a_stopped_training_leaves_the_project_usable(here, cli, stop):
     assert process.returncode in (-signal.SIGKILL, 130)
     assert Path("p/train/policy.json").read_bytes() == before
     assert cli("export", "p")[0] == cli("train", "p", "--seed", "5")[0] == 0
+
+
+@pytest.mark.parametrize("content", ["{", '{"format_version": 1}'])
+def test_a_damaged_result_is_named(here, cli, content):
+    Path("p/train/policy.json").write_text(content)
+    code, _, error = cli("export", "p")
+    assert code == 2 and "policy.json is missing or damaged" in error
+
+
+def test_a_legged_robot_is_fitted_on_a_stand_and_not_on_the_ground(here, cli):
+    cli("init", EXAMPLES / "quadruped.xml", "--out", "q", "--task", "walk")
+    header = "time,front_left_knee.position,front_left_knee.command,imu.gyro_y\n"
+    Path("stand.csv").write_text(header + "0,-1.6,-1.2,0\n0.5,,-1.2,0\n")
+    assert "held in the air" in cli("predict", "q", "stand.csv", "--out", "out")[1]
+    knee = np.genfromtxt("out/stand.csv", delimiter=",")[-1, 1]
+    assert knee == pytest.approx(-1.2, abs=0.02)
+    Path("ground.csv").write_text(header + "0,-1.6,-1.2,1\n0.5,-1.3,-1.2,-1\n")
+    code, _, error = cli("identify", "q", "ground.csv")
+    assert code == 2 and "on a stand" in error
 
 
 def test_a_result_finished_just_before_a_kill_is_moved_in(here):

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,16 +34,24 @@ def write_json(path: Path, content: dict[str, Any], version: int) -> None:
 
 def read_json(path: Path, version: int) -> dict[str, Any]:
     """What `write_json` stored, provided that its format is no newer than `version`."""
-    try:
+    with intact(path):
         content = json.loads(path.read_bytes())
         found = int(content.pop("format_version"))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} is missing or damaged ({error}). Restore it, or run its stage again."
-        ) from None
     if found > version:
         raise InputError(f"{path} has format {found}, newer than {version}. Upgrade realgap.")
     return content
+
+
+@contextmanager
+def intact(path: Path) -> Iterator[None]:
+    """While reading a stored result, a missing or misshapen part means that the file is damaged."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is missing or damaged ({error!r}). Restore it, or delete its folder and run "
+            "its stage again."
+        ) from None
 
 
 def _plain(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from realgap.core.files import read_json, write_json
+from realgap.core.files import intact, read_json, write_json
 from realgap.core.interface import Interface
 from realgap.core.program import Op, run
 
@@ -50,9 +50,13 @@ class Policy:
     @staticmethod
     def load(path: Path) -> "Policy":
         content = read_json(Path(path), FORMAT_VERSION)
-        return Policy(
-            Interface.from_dict(content["interface"]),
-            tuple(map(Op.from_dict, content["network"])),
-            {name: np.array(rows, np.float32) for name, rows in content["test_vectors"].items()},
-            content["provenance"],
-        )
+        with intact(path):
+            return Policy(
+                Interface.from_dict(content["interface"]),
+                tuple(map(Op.from_dict, content["network"])),
+                {
+                    name: np.array(rows, np.float32)
+                    for name, rows in content["test_vectors"].items()
+                },
+                content["provenance"],
+            )

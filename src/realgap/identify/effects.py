@@ -151,9 +151,6 @@ class Priors:
         load = self.torque[self.driven[: self.count]]
         return self._each("battery/sag", [len(load) > 1], 0.2 / (load.sum() + 1e-9))
 
-    def drag(self, fitted: Parameters) -> Parameters:
-        return self._air() if self.rig.robot.floating and not self.rotor.any() else NOTHING
-
     def cogging(self, cycles: np.ndarray) -> Parameters:
         """Given the ripples a turn at each joint, which a search has found; 0 for none."""
         chosen = cycles > 0
@@ -266,7 +263,6 @@ class Priors:
 EFFECTS: dict[str, Callable[[Priors, Parameters], Parameters]] = {
     effect.__name__: effect
     for effect in (
-        Priors.drag,
         Priors.load_friction,
         Priors.back_emf,
         Priors.saturation,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from realgap.core.files import read_json, write_json
+from realgap.core.files import intact, read_json, write_json
 from realgap.core.parameters import Parameters
 from realgap.core.program import Op
 
@@ -77,12 +77,15 @@ class Fit:
     @staticmethod
     def load(path: Path) -> "Fit":
         content = read_json(Path(path), FORMAT_VERSION)
-        content |= {name: Parameters.from_dict(content[name]) for name in _DISTRIBUTIONS}
-        content |= {name: tuple(content[name]) for name in ("channels", "at_bound", "inseparable")}
-        content["residual"] = tuple(map(Op.from_dict, content["residual"]))
-        content["trials"] = tuple(Trial(**trial) for trial in content["trials"])
-        content["band_floor"] = np.array(content["band_floor"])
-        return Fit(**content)
+        with intact(path):
+            content |= {name: Parameters.from_dict(content[name]) for name in _DISTRIBUTIONS}
+            content |= {
+                name: tuple(content[name]) for name in ("channels", "at_bound", "inseparable")
+            }
+            content["residual"] = tuple(map(Op.from_dict, content["residual"]))
+            content["trials"] = tuple(Trial(**trial) for trial in content["trials"])
+            content["band_floor"] = np.array(content["band_floor"])
+            return Fit(**content)
 
 
 _DISTRIBUTIONS = ("parameters", "prior", "training")

@@ -5,7 +5,6 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Effect = Literal[
-    "drag",
     "load_friction",
     "back_emf",
     "saturation",

@@ -120,11 +120,10 @@ def tile(rig: Rig, logs: Sequence[Log], most: int) -> Windows:
             parts.append(cut_at(rig, log, cuts[keep], HORIZON, run, block[keep]))
         blocks += len(starts)
     if sum(map(len, parts)) < 4:
-        need = "positions" if not rig.robot.floating else "base pose in free flight"
-        hint = " If the base was held still, use --fixed-base." if rig.robot.floating else ""
+        need = "base pose in free flight" if rig.robot.floating else "positions"
         raise InputError(
             f"{', '.join(log.name for log in logs)}: too little to fit. Record at least 3 s of "
-            f"commands and {need}, without gaps.{hint}"
+            f"commands and {need}, without gaps."
         )
     return Windows.join(parts)
 

@@ -6,13 +6,18 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from realgap.core.errors import FaultyLogs, InputError
+from realgap.core.log import BASE_POSITION, GYRO, Log
+from realgap.core.robot import Robot
 from realgap.identify.fit import Fit
 from realgap.project.folder import Folder
 
 if TYPE_CHECKING:
     from realgap.diagnose import Finding
 
+STILL = 0.15  # m or rad/s: the most that a base on a stand sways, as a standard deviation
 Paths = Sequence[str | PathLike] | str | PathLike
 
 
@@ -22,8 +27,9 @@ def check(project: Folder, logs: Paths = ()) -> "list[Finding]":
     from realgap.project.recordings import load_logs
 
     paths = as_paths(logs)
-    read = load_logs(project.reload(), paths) if paths else []
-    return diagnose(project.reload().robot, read)
+    project.reload()
+    read = load_logs(project, paths) if paths else []
+    return diagnose(_as_logged(project, read) or project.robot, read)
 
 
 def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
@@ -38,7 +44,7 @@ def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
     if not (paths := as_paths(logs)):
         raise InputError("No log was given. Name the files or folders to fit.")
     read = load_logs(project.reload(), paths)
-    robot, settings = project.robot, project.settings
+    robot, settings = _replayable(project, read), project.settings
     plan = ("fit", settings.identify.model_dump(), log_files(paths))
     if project.is_current(*plan):
         project.say("The fit is up to date with these logs and settings.")
@@ -58,7 +64,9 @@ def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
         fit = fit_logs(robot, cleaned, settings.identify, timestep, project.progress)
         fit.save(folder / "fit.json")
         write_json(folder / "check.json", {"findings": [vars(f) for f in findings]}, 1)
-        write_robot(robot, fit.parameters, fit.training, fit.timestep, folder, bool(fit.residual))
+        write_robot(
+            project.robot, fit.parameters, fit.training, fit.timestep, folder, bool(fit.residual)
+        )
     project.say(str(fit))
     return fit
 
@@ -78,7 +86,7 @@ def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = Fal
     fit = stored_fit(project)
     if not fit:
         project.say("There is no fit yet, so this is the model as it is.")
-    filled = fill(project.robot, read, fit, project.settings.simulator.timestep, bands)
+    filled = fill(_replayable(project, read), read, fit, project.settings.simulator.timestep, bands)
     if whole := [log.name for log, after in zip(read, filled, strict=True) if log is after]:
         project.say(
             f"Nothing to predict in {', '.join(whole[:5])}: the last row is measured. "
@@ -117,6 +125,30 @@ def excite(
         f"Its limits were checked in simulation on {basis}. Collisions were not checked."
     )
     return file
+
+
+def _as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
+    """The robot as the logs had it, or None if it moved on the ground, which no fit simulates."""
+    from realgap.sim.model import load_robot
+
+    robot, options = project.robot, project.settings.robot
+    if not logs or not robot.floating or any(a.mode == "rotor" for a in robot.actuators):
+        return robot
+    for log in logs:
+        moves = [np.std(log.samples(c)[1]) for c in (*BASE_POSITION, *GYRO) if log.has(c)]
+        if max(moves, default=0) > STILL:
+            return None
+    project.say("The logs show no motion of the base, so the robot is taken to be held in the air.")
+    return load_robot(project.path / options.model, options.model_copy(update={"base": "fixed"}))[0]
+
+
+def _replayable(project: Folder, logs: Sequence[Log]) -> Robot:
+    if not (robot := _as_logged(project, logs)):
+        raise InputError(
+            "The base moves in these logs, and contact with the ground cannot be fitted or "
+            "predicted. Record the robot on a stand, with its legs or wheels in the air."
+        )
+    return robot
 
 
 def stored_fit(project: Folder) -> Fit | None:

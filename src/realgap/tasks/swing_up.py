@@ -35,7 +35,6 @@ LEARNING: dict[str, Any] = {
     "episode": 6.0,
     "robots": 256,
     "critic": [64, 64],
-    "discount": 0.985,
     "entropy": 0.03,
 }
 
@@ -112,7 +111,7 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
         privileged=privileged,
         assumed=ASSUMED,
         varied=VARIED,
-        learning=LEARNING,
+        learning=LEARNING | {"discount": round(0.985 ** (robot.period / 0.02), 4)},
         mirror=observation_mirror(interface, *reverse)
         if np.allclose([*low, *least], [*-high, *-most])
         else None,

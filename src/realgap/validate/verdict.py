@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from scipy.stats import binomtest
 
-from realgap.core.files import read_json, write_json
+from realgap.core.files import intact, read_json, write_json
 from realgap.core.policy import Policy
 from realgap.sim.rig import Rig
 from realgap.tasks.environment import World
@@ -51,8 +51,9 @@ class Verdict:
     @staticmethod
     def load(path: Path) -> "Verdict":
         content = read_json(Path(path), FORMAT_VERSION)
-        content["interval"] = tuple(content["interval"])
-        return Verdict(**content)
+        with intact(path):
+            content["interval"] = tuple(content["interval"])
+            return Verdict(**content)
 
 
 def validate(world: World, policy: Policy, settings: ValidateSettings) -> Verdict:
