@@ -52,7 +52,11 @@ class Windows:
     def at_most(self, count: int) -> "Windows":
         """An evenly spread part, which covers no moment more than about twice."""
         count = min(count, round(2 * self.seconds / HORIZON))
-        return self[np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int)]
+        places = np.linspace(0, len(self) - 1, min(count, len(self)))
+        if count * BLOCK < self.seconds:  # A steady beat could pick the same moment of each repeat.
+            places = (np.arange(len(places)) + np.arange(len(places)) * 0.618 % 1) / len(places)
+            places *= len(self) - 1
+        return self[places.round().astype(int)]
 
     def shortened(self, seconds: float) -> "Windows":
         """The same, with a shorter horizon."""
