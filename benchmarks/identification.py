@@ -1,6 +1,6 @@
 """How well identification predicts real robots, and how honest its uncertainty is.
 
-Default settings, unless a table says otherwise. About 40 minutes on two cores; finished parts are
+Default settings, unless a table says otherwise. About 30 minutes on two cores; finished parts are
 kept in benchmarks/work, so delete that folder to measure afresh.
 """
 
@@ -133,7 +133,6 @@ def speed() -> list[list[Any]]:
     best = int(np.argmin(scores))  # Hindsight, in the peer's favour.
     rows = [["mujoco.sysid, its best step", steps[best][0], scores[best]]]
     cases: dict[str, dict[str, Any]] = {
-        "realgap, effects = [], windows = 20": {"effects": [], "windows": 20},
         "realgap, effects = []": {"effects": []},
         "realgap": {},
         "realgap, each log ten times": {"copies": 10},

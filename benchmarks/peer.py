@@ -1,6 +1,7 @@
 """`mujoco.sysid` on the real double pendulum, by its documented route, on 0.5 s windows."""
 
 import contextlib
+import io
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,7 +54,7 @@ def fit(robot: Robot, logs: Sequence[Log], budget: float) -> list[tuple[float, R
         return result
 
     with contextlib.suppress(OutOfTime):
-        sysid.optimize(parameters, watched, verbose=False)
+        sysid.optimize(parameters, watched, verbose=False, output=io.StringIO())
     robots = []
     for seconds, _, x in found:
         parameters.update_from_vector(x)

@@ -11,7 +11,6 @@ from realgap.identify.solver import Solver
 
 LEVEL = 0.9  # of bands
 COVERED = 0.8  # the share of the samples set aside that the training distribution must reach
-FLOORS = (0.3, 1.0)  # of a band, under the draws' spread, as a share of the typical error
 WIDENINGS = (1.0, 1.6, 2.5, 4.0, 6.0)
 # Some of a wrong model's bias leaves no trace in the errors. It is taken to be as large as a
 # change of the parameters that would move the predictions by this share of the error.
@@ -79,16 +78,11 @@ def calibrate(
         coverage = float(((low < noise) & (high > -noise))[present].mean())
         if coverage >= COVERED:
             break
-    level = min(LEVEL * (1 + 1 / len(errors)), 0.95)  # the conformal allowance for few windows
-    bands = []
-    for k, share in enumerate(FLOORS):
-        floor = share * typical + 1e-6
-        shape = (spread(draws) + floor)[present]
-        scale = float(np.quantile(np.abs(errors[present]) / shape, level))
-        # The draws' spread carries over to new motions and a floor does not, so it must earn 10%.
-        bands.append((scale * shape.mean() * 1.1**k, scale, floor))
-    _, scale, floor = min(bands, key=lambda band: band[0])
-    return widening, coverage, scale, floor
+    floor = 0.3 * typical + 1e-6
+    ratio = (np.abs(errors) / (spread(draws) + floor))[present]
+    # The conformal allowance for few windows, unless it would rest on a single wild one.
+    plain, allowed = np.quantile(ratio, [LEVEL, min(LEVEL * (1 + 1 / len(errors)), 0.95)])
+    return widening, coverage, float(min(allowed, 1.25 * plain)), floor
 
 
 def spread(draws: np.ndarray) -> np.ndarray:
