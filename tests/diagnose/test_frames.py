@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from diagnose.bench import ARM, DOUBLE, PENDULUM, chain, drone, flight, said
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from realgap.core.log import Log
@@ -40,6 +40,7 @@ def test_a_sensor_slower_than_the_logger():
     assert len(masked(encoded(TIME[np.arange(600) // 4 * 4]))) > 440
 
 
+@example(0.1016, 1.0, 5.0, 0.0)  # It stops dead on the log's third row.
 @given(st.floats(0.1, 0.9), st.floats(0.05, 2), st.floats(1, 8), st.floats(0, 2))
 def test_a_joint_stuck_in_friction_is_not_masked(stuck, size, rate, jitter):
     swing = size * np.clip(np.sin(rate * TIME), -stuck, stuck)

@@ -44,7 +44,8 @@ def glitches(values: np.ndarray, share: float) -> np.ndarray:
             inward = (
                 values[end - 1 : end + 2] if start == 0 else values[start - 2 : start + 1][::-1]
             )
-            away[start:end] = abs(inward[2] - inward[1]) < 0.1 * abs(inward[1] - inward[0])
+            jump, tallest = abs(inward[1] - inward[0]), np.abs(values - usual)[start:end].max()
+            away[start:end] = abs(inward[2] - inward[1]) < 0.1 * jump and jump > 0.7 * tallest
     return away
 
 

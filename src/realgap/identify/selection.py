@@ -14,6 +14,8 @@ from realgap.identify.solver import Estimate, Solver, recentred
 from realgap.identify.windows import Windows
 from realgap.sim.rig import Rig
 
+# Kept by chance, these would cap a torque motor at the gentle commands that it was logged with.
+CAPS = ("saturation", "torque_speed_limit", "battery", "heating")
 SCALES = (0.3, 0.55, 1.0, 3.0)  # on an effect's starting values, since its slope may mislead
 
 
@@ -65,7 +67,8 @@ class Selection:
             values = solver.best(np.clip(rows, trial.prior.low, trial.prior.high))
         values = solver.improve(values, rounds=3, fresh_from=known, enough=0.01)
         error = mean_error(replay, values, self.aside)
-        if not self.judge(name, error):
+        risky = name in CAPS and self.rig.mode("torque").any()
+        if not self.judge(name, error, doubt=5 if risky else 1):
             if error < 1.02 * self.error:
                 self.rivals.append(values[:known] - self.estimate.values)
             return False
