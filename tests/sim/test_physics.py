@@ -179,7 +179,10 @@ def test_every_kind_of_parameter_changes_the_readings(kind):
     def readings(row):
         env = Environment(World(task, Fixed(names, row), residual), 16, 0)
         if name == "reach":
-            env.sim.qpos[0, 0], env.sim.qvel[0, 0] = 2, 5  # into a stop
+            env.sim.qpos[0, 0], env.sim.qvel[0, 0] = (
+                2,
+                30,
+            )  # into a stop, faster than a servo brakes
         actions = np.random.default_rng(0).uniform(-1, 1, (25, *env.state.action.shape))
         return np.array([(env.step(a.astype("f")), env.sim.read())[1] for a in actions])
 

@@ -1,5 +1,6 @@
 """Commands, progress bars and messages."""
 
+import io
 import sys
 
 
@@ -8,6 +9,8 @@ def main() -> None:
     from realgap.cli.app import app
     from realgap.core.errors import FaultyLogs, InputError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A plain terminal must not choke on a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="realgap")
     except InputError as error:
