@@ -51,7 +51,9 @@ def learning(curves: Mapping[str, Sequence[Sequence[float]]]) -> str:
 
     def draw(plot: Any, name: str, label: str, **style: Any) -> None:
         if curves.get(name):
-            steps, values = np.array(curves[name]).T
+            # Single updates are noisy, so neighbours are averaged.
+            parts = np.array_split(np.array(curves[name]), min(len(curves[name]), 40))
+            steps, values = np.array([part.mean(axis=0) for part in parts]).T
             plot.plot(steps / 1e6, values, label=label, **style)
 
     for plot, name in ((success, "success"), (reward, "reward")):
@@ -78,7 +80,7 @@ def films(film: Mapping[str, Any]) -> list[dict[str, Any]]:
     shown = []
     for frames, success in zip(view, film["success"], strict=True):
         size = np.ptp(frames, axis=(1, 2)).max()
-        if np.ptp(frames[..., 0]) > 6 * size:  # The camera follows a robot that travels.
+        if np.ptp(frames[..., 0]) > 2.5 * size:  # The camera follows a robot that travels.
             frames[..., 0] -= frames[..., 0].mean(axis=(1, 2), keepdims=True)
         low, high = frames.min(axis=(0, 1, 2)), frames.max(axis=(0, 1, 2))
         side = 1.15 * max(*(high - low), 1)
