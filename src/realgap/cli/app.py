@@ -1,44 +1,18 @@
 """The commands. Each only calls the method of the same name on a `Project`."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from realgap.cli import deploy, export, finetune, lesson, sweep, validate  # noqa: F401
 from realgap.cli.convert import convert
 from realgap.cli.screen import screen
-
-if TYPE_CHECKING:
-    from realgap.project.loop import Project
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-Folder = Annotated[Path, Argument(metavar="PROJECT", help="The folder that init made.")]
-Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Log files or folders.")]
-AnyLogs = Annotated[list[Path] | None, Argument(metavar="[LOG]...", help="Log files or folders.")]
-Seed = Annotated[int | None, Option(help="Of training. The same seed gives the same policy.")]
-Steps = Annotated[int | None, Option(help="The most control steps to learn from.")]
-Force = Annotated[bool, Option("--force", help="Fit even if the check finds a fault.")]
-Joints = Annotated[list[str] | None, Option(metavar="JOINT", help="May be given several times.")]
-
-
-@contextmanager
-def opened(path: Path) -> Iterator["Project"]:
-    from realgap.project.loop import Project
-
-    with screen() as shown:
-        yield Project(path, shown.say, shown.progress)
+from realgap.cli.shared import AnyLogs, Folder, Force, Joints, Logs, Seed, Steps, app, opened
 
 
 def _show_version(asked: bool) -> None:
@@ -146,22 +120,6 @@ def train(project: Folder, seed: Seed = None, steps: Steps = None) -> None:
     """Train a policy, or go on with training that was cut short."""
     with opened(project) as it:
         it.train(seed, steps)
-
-
-@app.command()
-def validate(project: Folder) -> None:
-    """Test the policy on robots that it never trained on. Exits 1 if it fails the gate."""
-    with opened(project) as it:
-        verdict = it.validate()
-        it.report()
-    raise typer.Exit(int(not verdict.passed))
-
-
-@app.command()
-def export(project: Folder) -> None:
-    """Write the whole control step as ONNX."""
-    with opened(project) as it:
-        it.export()
 
 
 @app.command()

@@ -164,7 +164,7 @@ class Folder:
                 "[train]": settings.train.model_dump(exclude_unset=True),
             },
             "validation": world | policy | {"[validate]": table("validation")},
-            "export": {ROBOT: world[ROBOT]} | policy,
+            "export": {ROBOT: world[ROBOT], "[export]": table("export")} | policy,
         }[stage]
         encoded = {
             name: json.dumps(value, sort_keys=True).encode() for name, value in inputs.items()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from realgap.core.files import write_atomic
-from realgap.project import fitting, training
+from realgap.project import exporting, fitting, training, validating
 from realgap.project.fitting import Paths
 from realgap.project.folder import STAGES, Folder, to_stderr
 
@@ -22,8 +22,8 @@ class Project(Folder):
     predict = fitting.predict
     excite = fitting.excite
     train = training.train
-    validate = training.validate
-    export = training.export
+    validate = validating.validate
+    export = exporting.export
 
     def convert(self, logs: Paths, out: str | PathLike) -> list[Path]:
         """Write each run to the folder `out` as a tidy log."""

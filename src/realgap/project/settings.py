@@ -11,9 +11,11 @@ import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from realgap.core.errors import InputError, unknown
+from realgap.export.settings import ExportSettings
 from realgap.identify.settings import IdentifySettings
 from realgap.learn.settings import TrainSettings
 from realgap.logs.settings import LogSettings
+from realgap.runtime.settings import DeploySettings
 from realgap.sim.model.options import RobotOptions
 from realgap.sim.variation import Spread
 from realgap.tasks.settings import TaskSettings
@@ -52,6 +54,8 @@ class Settings(BaseModel):
     vary: dict[str, Spread] = {}
     train: TrainSettings = TrainSettings()
     validation: ValidateSettings = Field(default=ValidateSettings(), alias="validate")
+    export: ExportSettings = ExportSettings()
+    deploy: DeploySettings = DeploySettings()
     logs: LogSettings = LogSettings()
 
 

@@ -1,8 +1,6 @@
-"""The stages that work on a policy."""
+"""The stage that makes a policy."""
 
-import shutil
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from realgap.core.errors import InputError
@@ -16,7 +14,6 @@ from realgap.project.settings import checked
 
 if TYPE_CHECKING:
     from realgap.tasks.environment import World
-    from realgap.validate.verdict import Verdict
 
 CURVES_VERSION = 1
 
@@ -93,41 +90,7 @@ def train_settings(
     return checked({"train": chosen}, "The options").train
 
 
-def validate(project: Folder) -> "Verdict":
-    """Test the policy on robots that it never trained on, against the project's gate."""
-    from realgap.validate.verdict import Verdict
-    from realgap.validate.verdict import validate as judge
-
-    policy, settings = _usable_policy(project.reload()), project.settings.validation
-    if not project.is_current("validation", settings.model_dump()):
-        with project.producing("validation", settings.model_dump()) as folder:
-            project.progress("validate", 0.0, f"{settings.trials} trials")
-            judge(world(project), policy, settings).save(folder / "verdict.json")
-            project.progress("validate", 1.0, f"{settings.trials} trials")
-    verdict = Verdict.load(project.result("validation", "verdict.json"))
-    basis = "the fit" if project.record("fit") else "assumed ranges, since no logs were fitted"
-    project.say(f"{verdict}\nThese are simulated robots, drawn from {basis}.")
-    return verdict
-
-
-def export(project: Folder) -> Path:
-    """Write the whole control step to export/, once it has been checked against training."""
-    from realgap.export.bundle import write_bundle
-
-    policy = _usable_policy(project.reload())
-    files = [project.path / "export" / name for name in ("policy.onnx", "policy.json")]
-    if not project.is_current("export", {}) or not all(map(Path.exists, files)):
-        with project.producing("export", {}) as folder:
-            worst = write_bundle(policy, project.robot, folder)
-            if project.record("fit"):
-                skipped = shutil.ignore_patterns("stage.json", "fit.json", "check.json")
-                shutil.copytree(project.path / "fit", folder, ignore=skipped, dirs_exist_ok=True)
-        project.say(f"The exported step matches training to {worst:.0e} of a command's range.")
-    project.say(f"Exported {files[0]}.")
-    return project.path / "export"
-
-
-def _usable_policy(project: Folder) -> Policy:
+def usable_policy(project: Folder) -> Policy:
     file, changed = project.result("train", "policy.json"), project.stale("train")
     message = f"The policy is stale: {', '.join(changed)} changed since it was trained."
     if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.

@@ -1,0 +1,37 @@
+"""The application, and the arguments that several commands take."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from realgap.cli.screen import screen
+
+if TYPE_CHECKING:
+    from realgap.project.loop import Project
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Folder = Annotated[Path, Argument(metavar="PROJECT", help="The folder that init made.")]
+Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Log files or folders.")]
+AnyLogs = Annotated[list[Path] | None, Argument(metavar="[LOG]...", help="Log files or folders.")]
+Seed = Annotated[int | None, Option(help="Of training. The same seed gives the same policy.")]
+Steps = Annotated[int | None, Option(help="The most control steps to learn from.")]
+Force = Annotated[bool, Option("--force", help="Fit even if the check finds a fault.")]
+Joints = Annotated[list[str] | None, Option(metavar="JOINT", help="May be given several times.")]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator["Project"]:
+    from realgap.project.loop import Project
+
+    with screen() as shown:
+        yield Project(path, shown.say, shown.progress)

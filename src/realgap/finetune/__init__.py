@@ -1,0 +1,1 @@
+"""Improves a policy from its runs on the robot."""

@@ -1,0 +1,1 @@
+"""The reality gap on a small grid."""

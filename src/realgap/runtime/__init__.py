@@ -1,0 +1,1 @@
+"""Runs a policy on a robot, under a guard."""

@@ -1,0 +1,7 @@
+"""The `[deploy]` table of realgap.toml."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class DeploySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
