@@ -1,7 +1,101 @@
-"""The `[deploy]` table of realgap.toml."""
+"""The `[deploy]` table of realgap.toml. The runtime itself never imports this."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, Any, Literal
+
+from pydantic import AllowInfNan, BaseModel, ConfigDict, Field, field_validator
+
+from realgap.runtime.setup import Setup
+
+Bound = Annotated[float, AllowInfNan()]
+Gain = Annotated[float, Field(ge=0)]
 
 
 class DeploySettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    driver: str | None = Field(
+        default=None,
+        description='"udp:HOST:PORT", "serial:DEVICE", "feetech:DEVICE", "dynamixel:DEVICE", or '
+        '"file.py:Class".',
+    )
+    stop: dict[str, Literal["hold", "damp", "off"]] | None = Field(
+        default=None,
+        description='The safe stop: "hold", "damp" or "off", or a table of them by joint. Servos '
+        "hold by default. Torque motors and rotors have no default.",
+    )
+    stop_time: float = Field(
+        default=Setup.stop_time,
+        ge=0,
+        le=600,
+        description="s for which the stop is commanded, before the device is left to its own.",
+    )
+    stop_kp: dict[str, Gain] | None = Field(
+        default=None,
+        description="N m/rad with which a torque motor holds: a number, or a table by joint. "
+        "Without it, a soft one that is stable for the model's inertia.",
+    )
+    stop_kd: dict[str, Gain] | None = Field(
+        default=None, description="N m s/rad with which it holds or damps, likewise."
+    )
+    effort: float = Field(
+        default=Setup.effort, ge=0, le=1, description="The share of each motor's effort to use."
+    )
+    ramp: float = Field(
+        default=Setup.ramp, ge=0, le=60, description="s in which the commands fade in."
+    )
+    approach_speed: float = Field(
+        default=Setup.approach_speed,
+        ge=0,
+        description="rad/s (a tenth of it in m/s) at which position servos first go home. At 0 "
+        "they start where they are.",
+    )
+    dropped_reads: int = Field(
+        default=Setup.dropped_reads,
+        ge=0,
+        description="Reads in a row that may lack a sample. The last command is repeated.",
+    )
+    frozen_time: float | None = Field(
+        default=None,
+        gt=0,
+        description="s for which all readings may stay exactly the same. Set it for noisy sensors.",
+    )
+    max_late: float = Field(
+        default=Setup.max_late, gt=0, description="s by which the loop may fall behind."
+    )
+    timeout: float | None = Field(
+        default=None,
+        gt=0,
+        description="s without a command after which the device stops by itself. Without it, 0.1 "
+        "or three periods.",
+    )
+    max_tilt: float | None = Field(
+        default=None, gt=0, description="rad from upright. Without it 1, or 2 for a flyer."
+    )
+    baud: int = Field(default=Setup.baud, gt=0, description="Of a serial device.")
+    torque_constant: dict[str, Annotated[float, Field(gt=0)]] | None = Field(
+        default=None,
+        description="N m/A of Dynamixel servos: a number, or a table by joint. Torque control and "
+        "the reading of efforts need it.",
+    )
+    ids: dict[str, Annotated[int, Field(ge=0, le=252)]] = Field(
+        default={}, description="Each joint's servo. Without it 1, 2, ... in the model's order."
+    )
+    limits: dict[str, tuple[Bound, Bound]] = Field(
+        default={},
+        description='The guard\'s limits by channel, as in "*.velocity" = [-8, 8]. They replace '
+        "the model's. Those of a command can only narrow it.",
+    )
+    scales: dict[str, float] = Field(
+        default={},
+        description="The model's units in one of the device's, for a joint or a channel. -1 "
+        "reverses it.",
+    )
+    zeros: dict[str, float] = Field(
+        default={}, description="What a joint reads at the model's zero, once scaled."
+    )
+
+    @field_validator("stop", "stop_kp", "stop_kd", "torque_constant", mode="before")
+    @classmethod
+    def _by_joint(cls, given: Any) -> Any:
+        table = given if isinstance(given, dict) else {"*": given}
+        return {k: v.strip().lower() if isinstance(v, str) else v for k, v in table.items()}

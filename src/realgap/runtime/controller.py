@@ -1,0 +1,61 @@
+"""What the loop runs: a policy, or any function from readings to commands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.core.policy import Policy
+from realgap.core.program import run
+from realgap.runtime.setup import Setup
+
+TOLERANCE = 1e-3  # of a command's range: another machine's float32 rounds differently
+
+
+@dataclass(frozen=True)
+class Controller:
+    """`step(readings, goal)` is called once a period, and returns `Setup.commands`. All are 1-D."""
+
+    step: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    readings: Sequence[str] = ()
+    goals: Sequence[str] = ()
+
+
+def from_policy(policy: Policy, setup: Setup) -> Controller:
+    """For one episode, once the policy is shown to suit this robot and this computer."""
+    interface = policy.interface
+    if interface.commands != setup.commands or abs(interface.period - setup.period) > 1e-9:
+        raise InputError(
+            f"The policy gives {', '.join(interface.commands)} every {interface.period:g} s, but "
+            f"the robot takes {', '.join(setup.commands)} every {setup.period:g} s. "
+            "Use the policy that was trained for this robot."
+        )
+    if policy.test_vectors:
+        _replay(policy, setup)
+    memory = np.zeros((1, interface.memory_size), np.float32)
+
+    def step(readings: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        nonlocal memory
+        values = interface.look(readings[None], goal[None], memory)
+        run((*policy.network, *interface.act), values)
+        memory = values["next_memory"]
+        # The step turns a NaN action into a harmless-looking command. The guard must see it.
+        broken = not np.isfinite(values["action"]).all()
+        return values["command"][0] * (np.nan if broken else 1)
+
+    return Controller(step, interface.readings, interface.goals)
+
+
+def _replay(policy: Policy, setup: Setup) -> None:
+    vectors, ranges = policy.test_vectors, [np.ptp(a.limits) for a in setup.driven]
+    try:
+        command, _ = policy.step(vectors["readings"], vectors["goal"], vectors["memory"])
+        worst = np.max(np.abs(command - vectors["command"]) / np.minimum(ranges, 10))
+    except (KeyError, ValueError, IndexError, TypeError):
+        worst = np.inf
+    if not worst <= TOLERANCE:
+        raise InputError(
+            f"The policy misses its own test vectors by {worst:.2g} of a command's range, so it "
+            "was not run. Copy it again, and use the release of realgap that exported it."
+        )

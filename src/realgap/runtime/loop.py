@@ -1,0 +1,284 @@
+"""One guarded, logged episode at a fixed rate, which always ends in the safe stop."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.core.log import Log
+from realgap.core.plant import Plant
+from realgap.core.policy import Policy
+from realgap.runtime.clock import Clock, Overdue, VirtualClock, WallClock
+from realgap.runtime.console import Console
+from realgap.runtime.controller import Controller, from_policy
+from realgap.runtime.guard import MARGIN, Fault, Guard
+from realgap.runtime.logbook import Logbook
+from realgap.runtime.setup import Setup
+from realgap.runtime.stop import SafeStop
+
+APPROACH, RUN, STOP = 0, 1, 2  # the log's `run.phase`
+Goal = Sequence[float] | np.ndarray | Callable[[float], np.ndarray]  # or by the time in s
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """The arrays cover the controller's steps. A run with no set length keeps none of them."""
+
+    readings: np.ndarray  # (steps + 1, the controller's): the last came after the last command
+    goals: np.ndarray  # (steps, goals)
+    commands: np.ndarray  # (steps, commands), as they were sent
+    log: Log  # every channel, with the approach and the stop
+    fault: Fault | None
+    trouble: tuple[str, ...]  # what went wrong during the stop itself
+    seconds: float  # of the robot's time, with the approach and the stop
+    file: Path | None
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether someone asked for the stop, and so wants no further episode."""
+        return self.fault is not None and self.fault.kind in ("key", "signal")
+
+
+def run_episode(
+    plant: Plant,
+    setup: Setup,
+    controller: Policy | Controller,
+    seconds: float | None = None,
+    goal: Goal = (),
+    *,
+    folder: Path | None = None,
+    stem: str = "run",
+    before: Callable[[], object] = lambda: None,
+    clock: Clock | None = None,
+    console: Console | None = None,
+) -> Episode:
+    """Check the names, call `before`, then reset, drive, stop and close the plant.
+
+    A fault is returned, not raised. The clock is the wall's, unless `plant.lockstep` is true.
+    """
+    if isinstance(controller, Policy):
+        controller = from_policy(controller, setup)
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise InputError(f"A run cannot last {seconds} s. Give a time above 0.")
+    clock = clock or (VirtualClock() if getattr(plant, "lockstep", False) else WallClock())
+    loop = _Loop(plant, setup, controller, clock, console or Console(), keep=seconds is not None)
+    steps = math.inf if seconds is None else max(1, round(seconds / setup.period))
+    goal_at = goal if callable(goal) else lambda time: np.array(goal, float)
+    if np.shape(goal_at(0)) != (len(controller.goals),):
+        raise InputError(f"Give a goal with one number for each of: {', '.join(controller.goals)}.")
+    before()
+    fault = None
+    loop.book = Logbook(folder, stem, loop.columns) if folder else None
+    with loop.console.watching():
+        try:
+            plant.reset()
+            loop.drive(steps, goal_at)
+        except BaseException as error:
+            fault = _as_fault(error, setup)
+        loop.stop()
+    if fault and isinstance(fault.__cause__, InputError) and not loop.powered:
+        raise fault.__cause__
+    return loop.episode(fault)
+
+
+class _Loop:
+    def __init__(
+        self,
+        plant: Plant,
+        setup: Setup,
+        controller: Controller,
+        clock: Clock,
+        console: Console,
+        keep: bool,
+    ) -> None:
+        _check_names(plant, setup, controller)
+        self.plant, self.setup, self.controller = plant, setup, controller
+        self.clock, self.console, self.keep = clock, console, keep
+        self.guard = Guard(setup, plant.channels, controller.readings)
+        self.safe_stop = SafeStop(setup, plant.channels) if setup.effort else None
+        self.inputs = [plant.channels.index(name) for name in controller.readings]
+        self.outputs = [plant.commands.index(name) for name in setup.commands]
+        # To `identify`, a motor with no column would be one that is on.
+        off = [a.name for a in setup.actuators if a.passive or not setup.effort]
+        self.columns = ["time", *plant.channels, *setup.commands]
+        self.columns += [*(f"goal.{name}" for name in controller.goals), "run.phase"]
+        self.columns += [f"{name}.enabled" for name in off]
+        self.off, self.goal = np.zeros(len(off)), np.full(len(controller.goals), np.nan)
+        self.nothing = self.raw = np.full(len(plant.channels), np.nan)
+        self.began = self.due = self.read_at = self.behind = 0.0
+        self.command, self.powered, self.logged_at = np.zeros(len(self.outputs)), False, -1.0
+        self.book: Logbook | None = None
+        self.file: Path | None = None
+        self.rows: list[np.ndarray] = []
+        self.seen: list[np.ndarray] = []
+        self.trouble: list[str] = []
+
+    def drive(self, steps: float, goal_at: Callable[[float], np.ndarray]) -> None:
+        setup, guard = self.setup, self.guard
+        self.began = self.due = self.clock.now()
+        readings = self._sense()
+        while not guard.complete:  # The guard bounds this wait.
+            self._next_tick()
+            readings = self._sense()
+        start = self.command = guard.idle()
+        for target in _approach(setup, guard, start):
+            self._act(start := target, APPROACH)
+            readings = self._sense()
+        for step in itertools.count():
+            time, inputs = step * setup.period, readings[self.inputs]
+            self.seen += [inputs] * self.keep
+            if step >= steps:
+                return
+            self.goal = goal_at(time) if self.console.goal is None else self.console.goal
+            with self.clock.deadline(self._deadline):
+                wanted = guard.check(self.controller.step(inputs.copy(), self.goal))
+            share = min(1, (time + setup.period) / max(setup.ramp, setup.period))
+            wanted = start + share * (np.clip(wanted, guard.least, guard.most) - start)
+            self._act(wanted, RUN)
+            readings = self._sense()
+
+    def stop(self) -> None:
+        """No failure may keep the rest of this from being tried."""
+        if self.powered and self.safe_stop:
+            ticks = 0 if self.safe_stop.all_off else round(self.setup.stop_time / self.setup.period)
+            self.safe_stop.begin(self.guard.trusted, self.command)
+            for tick in range(max(ticks, 1)):
+                if tick:
+                    self._next_tick()
+                    with self._noting():
+                        self._read(self.due + self.setup.max_late)
+                with self._noting():
+                    self._send(self.safe_stop.command(self.raw))
+                with self._noting():
+                    self._log(STOP)
+        with self._noting():
+            self.plant.close()
+        with self._noting():
+            self.file = self.book.close() if self.book else None
+
+    def episode(self, fault: Fault | None) -> Episode:
+        table = np.reshape(self.rows, (-1, len(self.columns)))
+        channels = dict(zip(self.columns[1:], table.T[1:], strict=True))
+        log = Log(self.file.name if self.file else "run", table[:, 0], channels)
+        run = channels["run.phase"] == RUN
+        goals = log.table([f"goal.{name}" for name in self.controller.goals])[run]
+        if self.keep and len(self.seen) == len(goals):  # The guard refused the last read.
+            last = np.where(np.isfinite(self.refused), self.refused, self.guard.trusted)
+            self.seen.append(last[self.inputs])
+        readings = np.reshape(self.seen, (len(self.seen), len(self.inputs)))
+        commands, trouble = log.table(self.setup.commands)[run], tuple(dict.fromkeys(self.trouble))
+        seconds = max(self.logged_at, 0)
+        return Episode(readings, goals, commands, log, fault, trouble, seconds, self.file)
+
+    @property
+    def _deadline(self) -> float:
+        return self.due + self.setup.max_late - self.behind
+
+    def _sense(self) -> np.ndarray:
+        self.refused = self.nothing
+        self._read(self._deadline)
+        self.refused = self.raw
+        self.console.check(len(self.goal))
+        return self.guard.watch(self.raw, self.read_at)
+
+    def _read(self, deadline: float) -> None:
+        self.raw = self.nothing
+        self.clock.wait_until(self.due)
+        self.read_at = self.clock.now() - self.began
+        with self.clock.deadline(deadline):
+            self.raw = np.array(self.plant.read(), float).reshape(len(self.nothing))
+
+    def _act(self, wanted: np.ndarray, phase: int) -> None:
+        if self.clock.now() > self._deadline:
+            raise Overdue
+        self._send(self.guard.limit(wanted) if self.guard.complete else self.command)
+        self._log(phase)
+        self._next_tick()
+
+    def _send(self, command: np.ndarray) -> None:
+        self.command = command
+        if self.setup.effort:
+            whole = np.zeros((1, len(self.plant.commands)))
+            whole[0, self.outputs], self.powered = command, True
+            self.plant.apply(whole)
+
+    def _log(self, phase: int) -> None:
+        if self.read_at > self.logged_at + 1e-6:
+            self.logged_at = self.read_at
+            parts = [[self.read_at], self.raw, self.command, self.goal, [phase], self.off]
+            self.rows += [row := np.concatenate(parts)][: self.keep]
+            if self.book:
+                self.book.write(row)
+
+    def _next_tick(self) -> None:
+        """Ticks that were missed are skipped, and count against `max_late` until one is made."""
+        period = self.setup.period
+        missed = period * max(0, math.floor((self.clock.now() - self.due) / period))
+        self.behind = self.behind + missed if missed else 0.0
+        self.due += missed + period
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.trouble.append(str(_as_fault(error, self.setup)))
+
+
+def _approach(setup: Setup, guard: Guard, start: np.ndarray) -> np.ndarray:
+    """The commands that take position servos home, where controllers expect to start."""
+    joints, home, gap = {joint.name: joint for joint in setup.joints}, start.copy(), 0.0
+    for k, column in zip(np.flatnonzero(guard.servo), guard.positions, strict=True):
+        joint, at = joints[setup.driven[k].name], guard.trusted[column]
+        if abs(at - start[k]) > MARGIN[joint.unit] and setup.effort:
+            raise Fault(
+                "position",
+                f"{joint.name} is at {at:.3g}, but can be commanded no nearer than "
+                f"{start[k]:.3g}, so it would jump. Move it there first.",
+            )
+        home[k] = np.clip(joint.home, guard.least[k], guard.most[k])
+        gap = max(gap, abs(home[k] - start[k]) * (10 if joint.unit == "m" else 1))
+    moving = setup.approach_speed and setup.effort
+    ticks = math.ceil(gap / setup.approach_speed / setup.period) if moving else 0
+    return np.linspace(start, home, ticks + 1)[1:]
+
+
+def _check_names(plant: Plant, setup: Setup, controller: Controller) -> None:
+    wanted = {
+        "read": (controller.readings, plant.channels),
+        "take": (setup.commands, plant.commands),
+    }
+    for verb, (needed, offered) in wanted.items():
+        if lacking := [name for name in needed if name not in offered]:
+            raise InputError(
+                f"The robot does not {verb} {_some(lacking)}. It has {_some(offered)}. "
+                "Correct the names in the driver, or train with only the channels that it has."
+            )
+    # A passive motor can be given zero. Zero would fling a servo, and means nothing to the rest.
+    limp = [f"{a.name}.command" for a in setup.actuators if a.passive and a.mode == "torque"]
+    if extra := [name for name in plant.commands if name not in (*setup.commands, *limp)]:
+        raise InputError(f"The robot takes {_some(extra)}, which nothing here commands.")
+    if abs((period := getattr(plant, "period", 0) or setup.period) - setup.period) > 1e-6:
+        raise InputError(
+            f"The robot's period is {period:g} s, and the controller's {setup.period:g} s. "
+            "Change the robot's, or `rate` in realgap.toml."
+        )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:24]) + (f" and {len(names) - 24} more" if len(names) > 24 else "")
+
+
+def _as_fault(error: BaseException, setup: Setup) -> Fault:
+    if isinstance(error, Fault):
+        return error
+    if isinstance(error, Overdue):
+        return Fault("deadline", f"The loop fell over {setup.max_late:g} s behind (`max_late`).")
+    fault = Fault("exception", f"{type(error).__name__}: {error}")
+    fault.__cause__ = error
+    return fault

@@ -1,0 +1,139 @@
+"""All that the runtime knows about a robot, as plain data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from realgap.core.errors import InputError, unknown
+from realgap.core.files import intact, read_json, write_json
+from realgap.core.robot import Actuator, Joint
+
+FORMAT_VERSION = 1
+STOPS = ("hold", "damp", "off")
+WHERE = "under [deploy] in realgap.toml"
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """The robot, then the settings of `runtime.settings`. A table's keys may be patterns."""
+
+    period: float
+    joints: tuple[Joint, ...]
+    actuators: tuple[Actuator, ...]
+    driver: str = ""
+    stop: Mapping[str, str] = field(default_factory=dict)
+    stop_time: float = 1.0
+    stop_kp: Mapping[str, float] = field(default_factory=dict)
+    stop_kd: Mapping[str, float] = field(default_factory=dict)
+    effort: float = 1.0  # At 0 the motors stay off.
+    ramp: float = 0.5
+    approach_speed: float = 0.5
+    dropped_reads: int = 2
+    frozen_time: float | None = None
+    max_late: float = 0.05
+    timeout: float | None = None
+    max_tilt: float | None = None
+    limits: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    scales: Mapping[str, float] = field(default_factory=dict)
+    zeros: Mapping[str, float] = field(default_factory=dict)
+    baud: int = 1_000_000
+    ids: Mapping[str, int] = field(default_factory=dict)
+    torque_constant: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        times = ("period", "stop_time", "ramp", "approach_speed", "dropped_reads", "max_late")
+        for name in (*times, "frozen_time", "timeout", "max_tilt"):
+            if not 0 <= (getattr(self, name) or 0) < math.inf:
+                raise InputError(f"`{name}` cannot be {getattr(self, name)}. Give 0 or more.")
+        if not 0 <= self.effort <= 1:
+            raise InputError(f"The effort cannot be {self.effort}. Give a share from 0 to 1.")
+        if self.patience <= self.period:
+            raise InputError(f"`timeout` must be longer than the period of {self.period:g} s.")
+        if not self.driven:
+            raise InputError("No joint is driven. Check `passive` and `control` in realgap.toml.")
+        for table in ("stop", "stop_kp", "stop_kd", "ids", "zeros", "torque_constant"):
+            for pattern in getattr(self, table):
+                matching(pattern, [actuator.name for actuator in self.actuators], table)
+        for word in self.stop.values():
+            if word not in STOPS:
+                raise unknown("safe stop", word, STOPS)
+        for pattern, (low, high) in self.limits.items():
+            if not low < high:
+                raise InputError(f"The limits of {pattern} {WHERE} must be [lowest, highest].")
+
+    @property
+    def driven(self) -> tuple[Actuator, ...]:
+        return tuple(actuator for actuator in self.actuators if not actuator.passive)
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        return tuple(f"{actuator.name}.command" for actuator in self.driven)
+
+    @property
+    def patience(self) -> float:
+        """s without a command, after which the device should stop by itself."""
+        return self.timeout or max(0.1, 3 * self.period)
+
+    def mode(self, *modes: str) -> np.ndarray:
+        """Which driven actuators have one of these modes."""
+        return np.array([actuator.mode in modes for actuator in self.driven])
+
+    def stop_of(self, actuator: Actuator) -> str:
+        """Only a servo has a default: for the others, each choice can break some robot."""
+        servo = actuator.mode in ("position", "velocity")
+        word = look_up(self.stop, actuator.name, "hold" if servo else "")
+        if not word or (actuator.mode == "rotor" and word != "off"):
+            choices = '"off"' if actuator.mode == "rotor" else '"hold", "damp" or "off"'
+            raise InputError(
+                f"Declare the safe stop of {actuator.name}, since cutting its motor may drop the "
+                f"robot. Set `stop` {WHERE}, or give --stop, as {choices}."
+            )
+        return word
+
+    def save(self, path: Path) -> None:
+        write_json(path, _spelled(asdict(self)), FORMAT_VERSION)
+
+    @staticmethod
+    def load(path: Path) -> "Setup":
+        content = read_json(path, FORMAT_VERSION)
+        with intact(path):
+            joints = [Joint(**_numbers(j, "range", "max_speed")) for j in content["joints"]]
+            drives = [Actuator(**_numbers(a, "limits", "max_effort")) for a in content["actuators"]]
+            limits = _numbers(content["limits"], *content["limits"])
+            parts = {"joints": tuple(joints), "actuators": tuple(drives), "limits": limits}
+            return Setup(**content | parts)
+
+
+def look_up(table: Mapping[str, Any], name: str, default: Any) -> Any:
+    """The value under this name, or else under the longest pattern that matches it."""
+    keys = [name] if name in table else [key for key in table if fnmatchcase(name, key)]
+    return table[max(keys, key=len)] if keys else default
+
+
+def matching(pattern: str, names: Sequence[str], table: str) -> list[str]:
+    """A line that applies to nothing is a mistake, and may be a limit that someone relies on."""
+    found = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
+    if not found:
+        raise unknown("name", pattern, names, f"`{table}` {WHERE}")
+    return found
+
+
+def _spelled(value: Any) -> Any:
+    """JSON has no infinity, so it is stored as text."""
+    if isinstance(value, Mapping):
+        return {key: _spelled(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelled(item) for item in value]
+    return str(value) if isinstance(value, float) and math.isinf(value) else value
+
+
+def _numbers(content: dict[str, Any], *keys: str) -> dict[str, Any]:
+    def number(value: Any) -> Any:
+        return tuple(map(float, value)) if isinstance(value, list) else float(value)
+
+    return content | {key: number(content[key]) for key in keys}
