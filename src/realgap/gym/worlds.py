@@ -1,0 +1,70 @@
+"""What an environment simulates: a task on its example robot, or a project."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from os import PathLike
+from typing import Any
+
+from realgap.core.errors import InputError, unknown
+from realgap.core.interface import Interface, Wiring
+from realgap.project import training
+from realgap.project.folder import Folder
+from realgap.project.settings import checked
+from realgap.sim.model import open_model
+from realgap.sim.population import Population
+from realgap.tasks.catalog import make_task, robot_defaults
+from realgap.tasks.environment import World
+from realgap.tasks.settings import TaskSettings
+from realgap.tasks.task import Task, limits
+
+Source = str | PathLike | Folder | World
+
+
+def make_world(
+    task: str | None, project: Source | None, vary: Mapping[str, Any], raw: bool
+) -> World:
+    if bool(task) == bool(project):
+        raise InputError(
+            'Name a task or a project, as in gymnasium.make("realgap/Project-v0", project=FOLDER).'
+        )
+    world = _example(task) if not project else _of(project)
+    # A population keeps a pool of draws, which two environments must not share.
+    robots = copy.copy(world.population)
+    if vary:  # After tailoring, so that observations mean the same on the changed robots.
+        lines = {**robots.chosen, **checked({"vary": vary}, "`vary`").vary}
+        own = world.task
+        robots = Population(own.rig.catalog, robots.fitted, own.assumed, own.varied, lines)
+    world = replace(world, population=robots)
+    return world.through(_bare(world.task)) if raw else world
+
+
+def _of(project: Source) -> World:
+    if isinstance(project, World):
+        return project
+    folder = project.reload() if isinstance(project, Folder) else Folder(str(project))
+    if changed := folder.stale("fit"):
+        folder.say(f"The fit is stale: {', '.join(changed)} changed. Run `realgap identify` again.")
+    return training.world(folder).tailored()
+
+
+@cache
+def _example(name: str) -> World:
+    from realgap.project.demo import EXAMPLES, ROBOTS
+
+    if name not in ROBOTS:
+        raise unknown("task", name, ROBOTS)
+    file, options = ROBOTS[name]
+    robot = open_model(EXAMPLES / file, **robot_defaults(name) | options)
+    task = make_task(robot, TaskSettings(name=name))
+    robots = Population(task.rig.catalog, assumed=task.assumed, varied=task.varied)
+    return World(task, robots).tailored()
+
+
+def _bare(task: Task) -> Interface:
+    """Readings and goals as they come, and an action that spans each command's limits."""
+    usual, (low, high) = task.interface, limits(task.rig.robot)
+    wires = Wiring(usual.readings, usual.goals, usual.commands, usual.period)
+    command = wires.scale("applied", (high - low) / 2, (high + low) / 2)
+    return wires.finish([wires.read(usual.readings), "goal"], command, low, high)
