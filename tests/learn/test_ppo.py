@@ -49,7 +49,7 @@ def test_a_time_limit_is_no_ending_but_a_failure_is(fails):
     weight, bias = learner.weights["critic"][-1]
     weight[:], bias[:] = 0, 1
     batch = ppo.collect(env, learner, settings, defaultdict(list))
-    error = training._update(learner, batch, env, settings, 0)[1]["value_error"]
+    error = training._update(learner, batch, settings, env.state.rng, 0)[1]["value_error"]
     assert batch.ended.mean() == 0.25
     expected = np.mean((0.95 * (0.95 * 0.9) ** np.arange(4)) ** 2) if fails else 0
     assert error == pytest.approx(expected, abs=1e-5)
@@ -101,3 +101,59 @@ def test_automatic_ranges_settle_where_a_policy_stops_coping():
 
 def test_wilsons_interval():
     np.testing.assert_allclose(success_interval(81, 263), [0.2553, 0.3662], atol=1e-4)
+
+
+def test_groups_give_the_batch_that_one_environment_would():
+    """Each step that hit the time limit must still meet the input that would have followed it."""
+    task = replace(TASK, privileged=lambda state: np.column_stack([state.step, state.sim.position]))
+    batches = []
+    for seed in range(3):
+        env = Environment(replace(WORLD, task=task), 8, seed, 0.1)
+        env.deadline[:] = np.random.default_rng(seed).integers(1, 6, 8)
+        batches.append(ppo.collect(env, ppo.begin(env, SMALL), SMALL, defaultdict(list)))
+    batch = ppo.joined(batches)
+    real = batch.cut_at >= 0
+    np.testing.assert_array_equal(np.sort(batch.cut_at[real]), np.flatnonzero(batch.ended))
+    before = batch.inputs[:-1].reshape(batch.ended.size, -1)[batch.cut_at[real]]
+    np.testing.assert_array_equal(batch.cut_inputs[real, -2], before[:, -2] + 1)
+
+
+def test_the_adversary_learns_to_hurt_within_its_bounds():
+    """The policy is paid for speed, so the worst that can be done is to push back."""
+    task = replace(TASK, terms={"speed": (1.0, lambda state: state.sim.velocity[:, 0])})
+    task = replace(task, mirror=None)
+    settings = SMALL.model_copy(update={"adversary": 0.2, "episode": 0.2, "discount": 0.5})
+    state = training._begin(replace(WORLD, task=task), settings, None, None)
+    arena = training._arena(replace(WORLD, task=task), settings, state.record, state.hard, 0)
+    learner, adversary = state.learner, state.adversary
+    for _ in range(12):
+        _, adversary, _ = training._improve(learner, adversary, [arena], None, 0, 1)
+    arena.restart(arena.sim.everyone)
+    arena.step(np.zeros((arena.count, 1), np.float32))
+    force, most = arena.sim.force[:, 0], 0.2 * TASK.rig.robot.actuators[0].limits[1]
+    assert np.abs(force).max() <= most + 1e-9
+    assert force[-32:].mean() < -0.25 * most
+    assert not force[:32].any()
+
+
+def test_training_comes_back_to_the_worst_robots(tmp_path):
+    gain = "motor/pivot/gain"
+    terms = {"gain": (1.0, lambda state: state.sim.values["motor/gain"][:, 0])}
+    population = Population(TASK.rig.catalog, chosen={gain: between(0, 1)})
+    world = World(replace(TASK, terms=terms), population)
+    settings = SMALL.model_copy(update={"worst": 0.2, "episode": 0.1, "steps": 4096})
+    training.train(world, settings, tmp_path)
+    hard = np.load(tmp_path / "checkpoint.npz")["hard"]
+    assert len(hard) > 50 and hard.max() < 0.3
+    drawn = training._arena(world, settings, training.Record(), hard, 0).parameters
+    assert np.mean(drawn < 0.3) == pytest.approx(0.5 + 0.5 * 0.3, abs=0.12)
+
+
+def test_training_goes_on_from_a_policy_without_first_spoiling_it():
+    settings = SMALL.model_copy(update={"steps": 4096})
+    policy, _ = training.train(WORLD, settings)
+    other = settings.model_copy(update={"seed": 1, "steps": 2048})
+    again, _ = training.train(WORLD, other, start=policy)
+    vectors = policy.test_vectors
+    command, _ = again.step(vectors["readings"], vectors["goal"], vectors["memory"])
+    np.testing.assert_allclose(command, vectors["command"], atol=2e-3)

@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
+from realgap.core.errors import InputError
 from realgap.core.program import Op, network, op, run
 from realgap.learn.settings import TrainSettings
 from realgap.tasks.environment import Environment
@@ -50,9 +51,11 @@ class Batch(NamedTuple):
     cut_at: np.ndarray
 
 
-def begin(env: Environment, settings: TrainSettings) -> Learner:
+def begin(env: Environment, settings: TrainSettings, omniscient_actions: int = 0) -> Learner:
+    """A new learner of the task, or of `omniscient_actions` from all that the critic sees."""
     rng, inputs = np.random.default_rng(settings.seed), critic_inputs(env)
-    actions = len(env.task.interface.commands)
+    actions = omniscient_actions or len(env.task.interface.commands)
+    observed = inputs if omniscient_actions else env.observation
 
     def layers(sizes: Sequence[int], last_scale: float) -> Layers:
         made = []
@@ -63,12 +66,38 @@ def begin(env: Environment, settings: TrainSettings) -> Learner:
         return made
 
     weights = {
-        "actor": layers([env.observation.shape[1], *settings.actor, actions], 0.01),
+        "actor": layers([observed.shape[1], *settings.actor, actions], 0.01),
         "critic": layers([inputs.shape[1], *settings.critic, 1], 0.1),
         "log_std": np.full(actions, np.log(settings.exploration), np.float32),
     }
     moments = inputs.mean(axis=0), inputs.var(axis=0) + np.float32(0.1)
     return Learner(weights, OPTIMISER.init(weights), np.float32(1e-3), np.float32(1), *moments)
+
+
+def adopt(learner: Learner, ops: Sequence[Op]) -> Learner:
+    """The learner with this actor, which must be as `actor` makes them."""
+    dense = [step.constants for step in ops if step.kind == "dense"]
+    layers = [(layer["weight"], layer["bias"]) for layer in dense]
+    size = len(learner.weights["actor"][0][0])
+    kinds = ["affine", "clip", *["dense", "tanh"] * len(layers)][:-1]
+    if [step.kind for step in ops] != kinds or len(layers[0][0]) != size:
+        raise InputError(
+            "Training can only go on from a plain network that was trained on this task. "
+            "Run `realgap train` first."
+        )
+    weights = learner.weights | {"actor": layers}
+    scale, offset = ops[0].constants["scale"], ops[0].constants["offset"]
+    mean, variance = np.array(learner.mean), np.array(learner.variance)
+    mean[:size], variance[:size] = -offset / scale, np.maximum(scale**-2 - 1e-6, 0)
+    # The normaliser is part of the actor, so it must barely move.
+    settled = np.float32(1e-4), np.float32(1e7)
+    return Learner(weights, OPTIMISER.init(weights), *settled, mean, variance)
+
+
+def with_actor(learner: Learner, other: Learner) -> Learner:
+    """The critic of one, and the actor of the other."""
+    weights = other.weights | {"critic": learner.weights["critic"]}
+    return learner._replace(weights=weights, rate=other.rate)
 
 
 def critic_inputs(env: Environment) -> np.ndarray:
@@ -127,6 +156,18 @@ def collect(
         inputs.append(critic_inputs(env))
     actions, rewards, endings = map(np.array, zip(*steps, strict=True))
     return Batch(np.array(inputs), actions, rewards, endings, cut_inputs, cut_at)
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """The batches of equal groups, side by side."""
+    count, groups = batches[0].reward.shape[1], len(batches)
+    places = [
+        np.where(b.cut_at < 0, -1, (b.cut_at // count * groups + k) * count + b.cut_at % count)
+        for k, b in enumerate(batches)
+    ]
+    inputs, action, reward, ended = (np.hstack([b[k] for b in batches]) for k in range(4))
+    cut_inputs = np.concatenate([batch.cut_inputs for batch in batches])
+    return Batch(inputs, action, reward, ended, cut_inputs, np.concatenate(places))
 
 
 def advantages(

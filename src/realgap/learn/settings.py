@@ -18,6 +18,13 @@ class TrainSettings(BaseModel):
         description="Stop early once two tests in a row reach this success rate. Above 1: never.",
     )
     robots: int = Field(default=512, ge=8, le=65536, description="How many run at once.")
+    groups: int = Field(
+        default=1,
+        ge=1,
+        le=8,
+        description="The robots run in this many groups, so that one's physics overlaps with "
+        "another's Python. It helps where physics is most of the cost.",
+    )
     horizon: int = Field(default=32, ge=2, le=4096, description="Steps between updates.")
     episode: float = Field(default=10.0, gt=0, description="A training episode's length, in s.")
     actor: list[PositiveInt] = Field(default=[64, 64], description="The actor's hidden layers.")
@@ -42,6 +49,23 @@ class TrainSettings(BaseModel):
     automatic: bool = Field(
         default=False,
         description="Widen each range while the policy copes at its ends, and narrow it when not.",
+    )
+    adversary: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="Train against learned pushes and torque errors of up to this share of the "
+        "robot's weight and of each motor's limit. Try 0.03.",
+    )
+    worst: float = Field(
+        default=1.0,
+        gt=0,
+        le=1,
+        description="Below 1: half of all episodes use robots from this worst fraction so far, "
+        "starting with the failures that the last validation found.",
+    )
+    backend: Literal["cpu", "warp"] = Field(
+        default="cpu", description="What simulates training: MuJoCo, or MuJoCo Warp on a GPU."
     )
     residual: Literal["simulate", "correct", "off"] = Field(
         default="simulate",

@@ -1,45 +1,32 @@
-"""The training loop: tests, early stopping, curves and checkpoints."""
+"""The training loop: rounds of learning, tests and early stopping."""
 
-import io
-import json
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from tensorboardX import SummaryWriter
 from threadpoolctl import threadpool_limits
 
-from realgap.core.errors import InputError
-from realgap.core.files import write_atomic
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
-from realgap.learn import ppo, ranges
+from realgap.learn import checkpoint, ppo, ranges
+from realgap.learn.arena import ADVERSARY, Arena, hardest
+from realgap.learn.checkpoint import Checkpoint, Record
 from realgap.learn.settings import TrainSettings
 from realgap.tasks.environment import Environment, World
 from realgap.tasks.trials import run_trials
 
-FORMAT_VERSION = 1
 ROUND = 300_000  # steps between checkpoints
 TEST_ROBOTS = 128
 TEST_VECTOR_STEPS = 100
 TRAINING, TESTING = 0, 1  # streams of random numbers; validation uses others
-
-
-@dataclass
-class Record:
-    """How training has gone."""
-
-    steps: int = 0
-    diverged: int = 0  # simulations that blew up, and were restarted
-    converged: bool = False
-    best_score: float = -1e9
-    best_steps: int = 0
-    widths: dict[str, float] = field(default_factory=dict)  # of the ranges, if automatic
-    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+WARM_UP = 50_000  # steps in which only the critic learns, when the actor is not new
+Tally = dict[str, list]
 
 
 @threadpool_limits.wrap(limits=1)  # The actor is small, and its threads would fight MuJoCo's.
@@ -49,16 +36,21 @@ def train(
     folder: Path | None = None,
     progress: Progress = silent,
     deployed: Interface | None = None,
+    start: Policy | Path | None = None,
+    hard: np.ndarray | None = None,
+    watch: Callable[[int, ppo.Learner], object] | None = None,
 ) -> tuple[Policy, Record]:
     """The policy that tested best. With a `folder`, a checkpoint there is resumed.
 
-    `deployed` is the policy's interface, if that differs from the one it trains through.
+    `deployed` is the policy's interface, if that differs from the one it trains through. `start`
+    is a policy or a checkpoint to go on from, and `hard` holds robots on which a policy failed.
+    `watch` is given the steps and the learner after each update.
     """
-    learner = best = ppo.begin(_environment(world, settings, Record()), settings)
-    record = Record()
+    state = _begin(world, settings, start, hard)
     if folder and (folder / "checkpoint.npz").exists():
-        learner, best, record = _load(folder / "checkpoint.npz", learner)
-    size = settings.robots * settings.horizon
+        state = checkpoint.load(folder / "checkpoint.npz", state)
+    learner, best, adversary, hard, record = state
+    size = settings.robots // settings.groups * settings.groups * settings.horizon
     last = max(settings.steps // size, 1) * size
     writer = SummaryWriter(str(folder / "curves"), purge_step=record.steps + 1) if folder else None
 
@@ -67,60 +59,76 @@ def train(
         if writer:
             writer.add_scalar(name, float(value), record.steps)
 
-    try:
+    with ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(settings.groups))
+        if writer:
+            stack.enter_context(writer)
         while record.steps < last and not record.converged:
             # Each round starts its episodes afresh, so a resumed run repeats an unbroken one.
-            env, ended, edges = _environment(world, settings, record), [], []
+            arenas = [_arena(world, settings, record, hard, k) for k in range(settings.groups)]
+            ended, edges = [], []
             for _ in range(min(max(ROUND // size, 1), (last - record.steps) // size)):
-                env.state.difficulty = _difficulty(settings, record.steps)
-                tally: dict[str, list] = defaultdict(list)
-                batch = ppo.collect(env, learner, settings, tally)
-                learner, measures = _update(learner, batch, env, settings, record.steps / last)
+                before = learner
+                learner, adversary, tally = _improve(
+                    learner, adversary, arenas, pool, record.steps, last
+                )
+                if start and record.steps < min(WARM_UP, last / 4):
+                    learner = ppo.with_actor(learner, before)
                 record.steps += size
                 ended += tally["success"]
                 edges += tally.pop("edge", [])
-                for name, values in (tally | measures).items():
+                for name, values in tally.items():
                     if np.size(values):
                         note(f"train/{name}", np.mean(values))
                 tests = record.curves.get("test/success")
                 status = f"{record.steps / 1e6:.2f}M steps, reward {np.mean(tally['reward']):.2f}"
                 status += f", {tests[-1][1]:.0%} succeed" if tests else ""
                 progress("train", record.steps / last, status)
-            record.diverged += env.diverged
+                if watch:
+                    watch(record.steps, learner)
+            record.diverged += sum(arena.diverged for arena in arenas)
+            hard = hardest(arenas)
             if settings.automatic:
-                widths = ranges.adapted(env.widths, np.array(edges), np.array(ended))
+                widths = ranges.adapted(arenas[0].widths, np.array(edges), np.array(ended))
                 record.widths = dict(zip(world.population.patterns, widths.tolist(), strict=True))
                 for pattern, width in record.widths.items():
                     note(f"range/{pattern.replace('*', 'all')}", width)
             # A test costs a fifth of a round, so it waits until its result could matter.
-            hopeful = settings.stop_at <= 1 or record.steps > 0.75 * last
+            hopeful = settings.stop_at <= 1 or record.steps > 0.85 * last
             if record.steps == last or (hopeful and np.sum(ended) >= 0.25 * len(ended)):
-                seed = [settings.seed, TESTING, record.steps]
-                trials = run_trials(world, ppo.actor(learner), TEST_ROBOTS, seed)
-                note("test/success", trials.success.mean())
-                note("test/reward", trials.reward.mean())
-                for name, values in trials.metrics.items():
-                    note(f"test/{name}", values.mean())
-                # One lucky robot in the test should not outweigh a better reward.
-                score = float(trials.success.mean() + 0.3 * trials.reward.mean())
+                score = _test(world, learner, [settings.seed, TESTING, record.steps], note)
                 if score > record.best_score:
                     best, record.best_score, record.best_steps = learner, score, record.steps
                 recent = [rate for _, rate in record.curves["test/success"][-2:]]
                 record.converged = len(recent) == 2 and min(recent) >= settings.stop_at
             if folder:
-                _save(folder / "checkpoint.npz", learner, best, record)
-    finally:
-        if writer:
-            writer.close()
+                state = Checkpoint(learner, best, adversary, hard, record)
+                checkpoint.save(folder / "checkpoint.npz", state)
     progress("train", 1.0, f"{record.steps / 1e6:.2f}M steps")
     world = world.through(deployed or world.task.interface)
     return Policy(world.task.interface, ppo.actor(best), _test_vectors(world, best)), record
 
 
-def _environment(world: World, settings: TrainSettings, record: Record) -> Environment:
-    env = Environment(
-        world, settings.robots, [settings.seed, TRAINING, record.steps], settings.episode
-    )
+def _begin(
+    world: World, settings: TrainSettings, start: Policy | Path | None, hard: np.ndarray | None
+) -> Checkpoint:
+    hard = np.zeros((0, len(world.population.names))) if hard is None else hard
+    env = _arena(world, settings, Record(), hard, 0)
+    learner, adversary = ppo.begin(env, settings), None
+    if isinstance(start, Policy):
+        learner = ppo.adopt(learner, start.network)
+    elif start:
+        learner = checkpoint.load(start, Checkpoint(learner, learner, None, hard, Record())).best
+    if settings.adversary:
+        own = settings.model_copy(update=ADVERSARY)
+        adversary = ppo.begin(env, own, omniscient_actions=env.sim.rig.model.nv)
+    return Checkpoint(learner, learner, adversary, hard, Record())
+
+
+def _arena(
+    world: World, settings: TrainSettings, record: Record, hard: np.ndarray, group: int
+) -> Arena:
+    env = Arena(world, settings, [settings.seed, TRAINING, record.steps, group], hard)
     env.state.difficulty = _difficulty(settings, record.steps)
     if settings.automatic:
         env.widths[:] = [record.widths.get(pattern, 1) for pattern in world.population.patterns]
@@ -138,16 +146,65 @@ def _difficulty(settings: TrainSettings, steps: int) -> float:
     return min(1.0, 0.3 + 0.7 * steps / ramp) if ramp else 1.0
 
 
+def _improve(
+    learner: ppo.Learner,
+    adversary: ppo.Learner | None,
+    arenas: Sequence[Arena],
+    pool: Executor,
+    steps: int,
+    last: int,
+) -> tuple[ppo.Learner, ppo.Learner | None, Tally]:
+    """One batch of steps, and one update from it."""
+    settings, rng = arenas[0].settings, arenas[0].state.rng
+
+    def collect(arena: Arena) -> tuple[ppo.Batch, Tally]:
+        tally: Tally = defaultdict(list)
+        arena.state.difficulty = _difficulty(settings, steps)
+        if adversary:
+            arena.oppose(adversary)
+        return ppo.collect(arena, learner, settings, tally), tally
+
+    # MuJoCo lets go of Python's lock, so one group's rewards are computed during another's physics.
+    batches, tallies = zip(*(pool.map if len(arenas) > 1 else map)(collect, arenas), strict=True)
+    tally: Tally = defaultdict(list)
+    for name, values in (item for own in tallies for item in own.items()):
+        tally[name] += values
+    done, mirror = steps / last, arenas[0].task.mirror
+    learner, measures = _update(learner, ppo.joined(batches), settings, rng, done, mirror)
+    if adversary:
+        batch = ppo.joined([a.reversed(b) for a, b in zip(arenas, batches, strict=True)])
+        adversary, _ = _update(adversary, batch, settings.model_copy(update=ADVERSARY), rng, done)
+    tally.update(measures)
+    return learner, adversary, tally
+
+
 def _update(
-    learner: ppo.Learner, batch: ppo.Batch, env: Environment, settings: TrainSettings, done: float
+    learner: ppo.Learner,
+    batch: ppo.Batch,
+    settings: TrainSettings,
+    rng: np.random.Generator,
+    done: float,
+    mirror: Any = None,
 ) -> tuple[ppo.Learner, dict[str, Any]]:
     size = batch.reward.size
     rows = size - size % settings.minibatches
-    order = np.array([env.state.rng.permutation(size)[:rows] for _ in range(settings.epochs)])
+    order = np.array([rng.permutation(size)[:rows] for _ in range(settings.epochs)])
     order = order.reshape(settings.epochs * settings.minibatches, -1)
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - done))  # smaller steps, to settle
     constants = settings.discount, settings.trace, settings.entropy, settings.exploration
-    return ppo.update(learner, batch, order, env.task.mirror, target_kl, *constants)
+    return ppo.update(learner, batch, order, mirror, target_kl, *constants)
+
+
+def _test(
+    world: World, learner: ppo.Learner, seed: Sequence[int], note: Callable[[str, Any], None]
+) -> float:
+    trials = run_trials(world, ppo.actor(learner), TEST_ROBOTS, seed)
+    note("test/success", trials.success.mean())
+    note("test/reward", trials.reward.mean())
+    for name, values in trials.metrics.items():
+        note(f"test/{name}", values.mean())
+    # One lucky robot in the test should not outweigh a better reward.
+    return float(trials.success.mean() + 0.3 * trials.reward.mean())
 
 
 def _test_vectors(world: World, learner: ppo.Learner) -> dict[str, np.ndarray]:
@@ -159,23 +216,3 @@ def _test_vectors(world: World, learner: ppo.Learner) -> dict[str, np.ndarray]:
         env.step(ppo.mean_action(learner, env.observation))
         rows["command"].append(env.command[0])
     return {name: np.array(values) for name, values in rows.items()}
-
-
-def _save(path: Path, learner: ppo.Learner, best: ppo.Learner, record: Record) -> None:
-    content, header = io.BytesIO(), {"format_version": FORMAT_VERSION, **vars(record)}
-    np.savez(content, *jax.tree.leaves((learner, best)), record=json.dumps(header))
-    write_atomic(path, content.getvalue())
-
-
-def _load(path: Path, like: ppo.Learner) -> tuple[ppo.Learner, ppo.Learner, Record]:
-    leaves, structure = jax.tree.flatten((like, like))
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            header = json.loads(str(stored["record"]))
-            arrays = [stored[f"arr_{k}"].reshape(np.shape(leaf)) for k, leaf in enumerate(leaves)]
-    except Exception as error:  # A damaged zip archive raises nearly anything.
-        raise InputError(f"{path} is damaged ({error}). Delete it to train afresh.") from None
-    if header.pop("format_version") > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a later release. Upgrade realgap.")
-    learner, best = jax.tree.unflatten(structure, arrays)
-    return learner, best, Record(**header)

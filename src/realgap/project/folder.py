@@ -23,9 +23,16 @@ from realgap.project.settings import Settings, read_settings
 
 FORMAT_VERSION = 1
 # Each stage's folder, and the command that fills it.
-STAGES = {"fit": "identify", "train": "train", "validation": "validate", "export": "export"}
+STAGES = {
+    "fit": "identify",
+    "train": "train",
+    "distill": "distill",
+    "validation": "validate",
+    "export": "export",
+}
+OPTIONAL = ("distill",)
 LIBRARIES = ("realgap", "mujoco", "jax", "numpy", "scipy", "onnx")
-ROBOT, TASK = "the robot's model or [robot]", "[task]"
+ROBOT, TASK, TEACHER = "the robot's model or [robot]", "[task]", "the trained policy"
 
 
 def to_stderr(text: str) -> None:
@@ -78,6 +85,19 @@ class Folder:
             )
         return self.path / stage / name
 
+    @property
+    def policy_stage(self) -> str:
+        """Whose policy is validated and exported: a student, if its teacher still stands."""
+        record, teacher = self.record("distill"), self.path / "train" / "policy.json"
+        current = record and teacher.exists() and _digest(file_hash(teacher))
+        return "distill" if record and record["inputs"][TEACHER] == current else "train"
+
+    def unfinished(self, stage: str) -> dict[str, Any] | None:
+        """The settings of work that was cut short, if nothing that it depends on has changed."""
+        file = self.path / f"{stage}.partial" / "plan.json"
+        plan = read_json(file, FORMAT_VERSION) if file.exists() else None
+        return plan["settings"] if plan and plan["inputs"] == self._inputs(stage) else None
+
     def stale(self, stage: str) -> list[str]:
         """What has changed since a stage's result was made."""
         record = self.record(stage)
@@ -94,7 +114,7 @@ class Folder:
     def is_current(self, stage: str, settings: Mapping, logs: Sequence[Path] = ()) -> bool:
         """Whether running the stage again would only repeat its result."""
         record, plan = self.record(stage), self._plan(stage, settings, logs)
-        return bool(record and all(record[key] == value for key, value in plan.items()))
+        return bool(record and _same_work(record, plan) and record["versions"] == plan["versions"])
 
     @contextmanager
     def producing(self, stage: str, settings: Mapping, logs: Sequence[Path] = ()) -> Iterator[Path]:
@@ -113,7 +133,7 @@ class Folder:
             ) from None
         try:
             plan_file = draft / "plan.json"
-            if plan_file.exists() and read_json(plan_file, FORMAT_VERSION) != plan:
+            if plan_file.exists() and not _same_work(read_json(plan_file, FORMAT_VERSION), plan):
                 if (draft / "checkpoint.npz").exists():
                     self._retire(draft, f"{stage}-unfinished")
                 shutil.rmtree(draft, ignore_errors=True)
@@ -152,7 +172,7 @@ class Folder:
         world = {ROBOT: [model, table("robot")], TASK: task, "[simulator]": table("simulator")}
         world |= {name: file(name) for name in own_files(settings.task)}
         world |= {"[vary]": table("vary"), "the fit": file("fit/fit.json")}
-        policy = {"the policy": file("train/policy.json")}
+        policy = {"the policy": file(f"{self.policy_stage}/policy.json")}
         inputs = {
             "fit": {
                 ROBOT: [model, table("robot", "passive", "rate", "max_effort", "home")],
@@ -163,13 +183,11 @@ class Folder:
                 "the reward": table("task"),
                 "[train]": settings.train.model_dump(exclude_unset=True),
             },
+            "distill": world | {TEACHER: file("train/policy.json")},
             "validation": world | policy | {"[validate]": table("validation")},
             "export": {ROBOT: world[ROBOT], "[export]": table("export")} | policy,
         }[stage]
-        encoded = {
-            name: json.dumps(value, sort_keys=True).encode() for name, value in inputs.items()
-        }
-        return {name: hashlib.sha256(value).hexdigest() for name, value in encoded.items()}
+        return {name: _digest(value) for name, value in inputs.items()}
 
     def _publish(self, stage: str) -> None:
         draft, final = self.path / f"{stage}.partial", self.path / stage
@@ -186,3 +204,17 @@ class Folder:
             number += 1
         folder.rename(target)
         self.say(f"The earlier {folder.name}/ is kept as {target}.")
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _same_work(then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """A setting that an earlier release lacked is no change. If set, it shows in the inputs."""
+    settings = {key: now["settings"].get(key) for key in then["settings"]}
+    return (then["settings"], then["inputs"], then["logs"]) == (
+        settings,
+        now["inputs"],
+        now["logs"],
+    )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from realgap.core.files import write_atomic
 from realgap.project import exporting, fitting, training, validating
 from realgap.project.fitting import Paths
-from realgap.project.folder import STAGES, Folder, to_stderr
+from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
 
 if TYPE_CHECKING:
     from realgap.validate.verdict import Verdict
@@ -68,7 +68,11 @@ class Project(Folder):
             done = f"stale: {', '.join(changed)} changed" if changed else "current"
             return done if self.record(stage) else "missing"
 
-        return {command: state(stage) for stage, command in STAGES.items()}
+        return {
+            command: state(stage)
+            for stage, command in STAGES.items()
+            if stage not in OPTIONAL or self.record(stage)
+        }
 
 
 def init(

@@ -1,10 +1,13 @@
 """The stage that makes a policy."""
 
+import importlib
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from realgap.core.errors import InputError
-from realgap.core.files import write_json
+from realgap.core.files import intact, read_json, write_json
 from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
 from realgap.learn.settings import TrainSettings
@@ -52,6 +55,11 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
     if project.is_current("train", settings.model_dump()):
         project.say("The policy is up to date with these settings.")
         return Policy.load(project.result("train", "policy.json"))
+    begun = project.unfinished("train")
+    if begun and (begun["seed"], begun["steps"]) == (settings.seed, settings.steps):
+        settings = TrainSettings(**begun)  # It goes on as it began, whatever today's defaults.
+    if settings.backend == "warp":
+        arena = replace(arena, simulator=importlib.import_module("realgap.sim.warp").WarpSimulator)
     if not fit:
         project.say("There is no fit, so the policy trains on the model with assumed ranges.")
     deployed = None
@@ -63,7 +71,8 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
     with project.producing("train", settings.model_dump()) as folder:
         if (folder / "checkpoint.npz").exists():
             project.say("Resuming from the last checkpoint.")
-        policy, record = learn(arena, settings, folder, project.progress, deployed)
+        hard = _failures(project, arena) if settings.worst < 1 else None
+        policy, record = learn(arena, settings, folder, project.progress, deployed, hard=hard)
         provenance = {"task": project.settings.task.name, "seed": settings.seed}
         provenance |= {"steps": record.best_steps, "identified": bool(fit)}
         policy = replace(policy, provenance=provenance)
@@ -90,11 +99,35 @@ def train_settings(
     return checked({"train": chosen}, "The options").train
 
 
-def usable_policy(project: Folder) -> Policy:
+def usable_policy(project: Folder, distilled: bool = True) -> Policy:
+    """The project's policy, or with `distilled` off the trained one even if it has a student."""
     file, changed = project.result("train", "policy.json"), project.stale("train")
     message = f"The policy is stale: {', '.join(changed)} changed since it was trained."
     if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.
         raise InputError(f"{message} Undo that, or run `realgap run {project.path}` with the logs.")
     if changed:
         project.say(f"{message} Run `realgap train` to bring it up to date.")
+    if distilled and project.policy_stage == "distill":
+        undo = f"`realgap distill {project.path} --undo` returns to the trained one"
+        project.say(f"Using the distilled policy. {undo}.")
+        return Policy.load(project.result("distill", "policy.json"))
+    if distilled and project.record("distill"):
+        project.say(
+            "The distilled policy came from an earlier training, so the trained one is used. "
+            "Run `realgap distill` again."
+        )
     return Policy.load(file)
+
+
+def _failures(project: Folder, arena: "World") -> np.ndarray | None:
+    """The robots on which the last validation saw a failure, if they are still of this world."""
+    file = project.path / "validation" / "failures.json"
+    if not file.exists() or {"the fit", "[vary]", ROBOT} & {*project.stale("validation")}:
+        return None
+    stored, names = read_json(file, 1), arena.population.names
+    with intact(file):
+        rows = np.array(stored["rows"], float).reshape(-1, len(stored["names"]))
+    if set(stored["names"]) != set(names) or not len(rows):
+        return None
+    project.say(f"Training starts with {len(rows)} robots on which validation saw a failure.")
+    return rows[:, [stored["names"].index(name) for name in names]]

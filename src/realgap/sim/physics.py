@@ -4,6 +4,7 @@ import contextlib
 import copy
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -22,6 +23,8 @@ DRAG = tuple(f"base/drag_{axis}" for axis in "xyz")
 RUNAWAY = 1e3  # rad/s or m/s: no robot, only a diverged simulation, moves this fast
 # The cores that this process may use, which in a container can be far fewer than the machine's.
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+if os.environ.get("OMP_NUM_THREADS", "").isdecimal():  # as job schedulers set it
+    THREADS = int(os.environ["OMP_NUM_THREADS"])
 
 # A diverged copy is found and counted here. MuJoCo would also print it, and litter a log file.
 _logging = mujoco.MjLogConfig.get()
@@ -35,6 +38,8 @@ class Physics:
     `names` are the parameters that will be set. The rest keep the model's values.
     """
 
+    engine: Any = Batch
+
     def __init__(
         self, rig: Rig, names: Sequence[str], count: int, residual: Sequence[Op] = ()
     ) -> None:
@@ -44,7 +49,7 @@ class Physics:
         model = copy.copy(rig.model)
         model.actuator_gainprm[: len(rig.dofs), 0] = 1  # The drive scales the command itself.
         model.actuator_forcelimited[: len(rig.dofs)] = True
-        self.batch = Batch(model, count, THREADS)
+        self.batch: Batch = self.engine(model, count, THREADS)
         self.qpos, self.qvel = self.batch.qpos, self.batch.qvel
         self.drive = Drive(rig, self.batch, self.values, residual)
         self.force = np.zeros(self.qvel.shape)  # from outside, on each degree of freedom

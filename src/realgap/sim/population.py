@@ -44,7 +44,7 @@ class Population:
         whole = [stem + quantity for stem in bodies for quantity in inertia.QUANTITIES]
         extra = [name for name in dict.fromkeys([*whole, *rule]) if name not in fitted.names]
         self.fitted, self.stated = fitted, fitted + catalog.parameters(extra)
-        self.names = self.stated.names
+        self.names, self.chosen = self.stated.names, chosen
         groups: dict[tuple[str, Spread], list[int]] = {}
         for name, key in rule.items():
             groups.setdefault(key, []).append(self.names.index(name))

@@ -73,10 +73,13 @@ class Simulator(Physics):
 
     def apply(self, command: np.ndarray) -> None:
         self._command[:, self.driven] = command
+        outside = self.force
         if self.values.has("motor/noise"):
             size = (self.values["motor/noise"] * self.driven)[:, self.drive.joints]
-            self.force[:, self.rig.dofs] = size * self.rng.standard_normal(size.shape)
+            self.force = outside.copy()
+            self.force[:, self.rig.dofs] += size * self.rng.standard_normal(size.shape)
         self.advance([self._command] * self.substeps)
+        self.force = outside
         if self.rig.robot.floating:
             self._follow_base()
         self.sensors.update(self._truth(slice(None)), self.rng)

@@ -19,12 +19,19 @@ class World:
     task: Task
     population: Population
     residual: Sequence[Op] = ()
+    simulator: type[Simulator] = Simulator  # for training; tests run on the CPU's
 
     def tailored(self) -> "World":
         """The same, with whatever the task works out from these robots before training."""
         if not self.task.tailor:
             return self
         return self.through(self.task.tailor(self))
+
+    def harder(self, name: str) -> "World":
+        """The same robots and interface, on one of the task's `harder` variants."""
+        task, own = self.task.harder[name](), self.population
+        robots = Population(task.rig.catalog, own.fitted, task.assumed, task.varied, own.chosen)
+        return replace(self, task=replace(task, interface=self.task.interface), population=robots)
 
     def through(self, interface: Interface) -> "World":
         """The same, as a policy with this interface meets it."""
@@ -54,8 +61,8 @@ class Environment:
         self.world, self.task, self.count = world, world.task, count
         task, interface, rng = self.task, self.task.interface, np.random.default_rng(seed)
         rig = (episode and task.quick_rig) or task.rig
-        names = world.population.names
-        self.sim = Simulator(rig, names, count, interface.readings, rng, world.residual)
+        names, simulator = world.population.names, world.simulator if episode else Simulator
+        self.sim = simulator(rig, names, count, interface.readings, rng, world.residual)
         self.sim.batch.bind("site_xpos"), self.sim.batch.bind("actuator_force")
         self.length = max(1, round((episode or task.seconds) / interface.period))
         actions = np.zeros((2, count, len(interface.commands)), np.float32)
@@ -75,12 +82,16 @@ class Environment:
     def observation(self) -> np.ndarray:
         return self.values["observation"]
 
+    def draw(self, ids: np.ndarray) -> np.ndarray:
+        """The parameters of new robots for these places."""
+        widths = self.widths * self.state.difficulty
+        return self.world.population.sample(self.state.rng, len(ids), widths, self.edge[ids])
+
     def restart(self, ids: np.ndarray, parameters: np.ndarray | None = None) -> None:
         """New episodes on new robots, or on the given ones."""
         state = self.state
         if parameters is None:
-            widths = self.widths * state.difficulty
-            parameters = self.world.population.sample(state.rng, len(ids), widths, self.edge[ids])
+            parameters = self.draw(ids)
         self.parameters[ids] = parameters
         self.sim.set_parameters(parameters, ids)
         for array in (state.step, state.action, state.last_action, state.good_for, self.memory):

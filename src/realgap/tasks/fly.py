@@ -1,5 +1,6 @@
 """Recover from a toss, then fly to a waypoint and hold there in gusts, commanding the rotors."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,9 @@ def guess(robot: Robot) -> dict[str, Any]:
     return {}
 
 
-def fly(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> Task:
+def fly(
+    robot: Robot, settings: TaskSettings, timestep: float | None = None, furthest: float = FURTHEST
+) -> Task:
     rig = Rig(robot, timestep)
     mass, rotor = rig.inertias[0], np.array([a.mode == "rotor" for a in robot.driven])
     hover = 9.81 * mass / sum(a.max_effort for a in robot.driven if a.mode == "rotor")
@@ -61,7 +64,8 @@ def fly(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> 
             rotation.multiply(heading, rotation.from_vector(within(1))),
         )
         qvel[:, :3], qvel[:, 3:6] = within(1.5), within(3)
-        state.goal[ids] = START + within(FURTHEST)
+        state.goal[ids] = START + within(furthest)
+        state.goal[ids, 2] = np.maximum(state.goal[ids, 2], START[2] - FURTHEST)
         state.note("gust", 3)[ids] = 0.5 * state.rng.standard_normal((count, 3))
         state.sim.start(ids, qpos, qvel, np.tile(hover * rotor, (count, 1)))
 
@@ -122,12 +126,13 @@ def fly(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> 
         },
         good=lambda state: distance(state) < CLOSE,
         seconds=6.0,
-        failed=lambda state: (state.sim.qpos[:, 2] < 0) | (distance(state) > 2 * FURTHEST),
+        failed=lambda state: (state.sim.qpos[:, 2] < 0) | (distance(state) > 2 * furthest),
         update=update,
         privileged=privileged,
         metrics={"distance, m": distance},
         assumed=assumed | IMU,
         varied=VARIED | {"motor/*/gain": scaled(0.02), "world/wind": Spread(value=2.0)},
         learning=LEARNING,
+        harder={"waypoints twice as far": partial(fly, robot, settings, timestep, 2 * furthest)},
         criterion="after a toss, it stays within 10 cm of its waypoint for the last 2 s of 6",
     )

@@ -1,5 +1,6 @@
 """Drive a differential-drive robot to a goal among obstacles, by lidar and drifting odometry."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -51,13 +52,18 @@ def guess(robot: Robot) -> dict[str, Any]:
     return {"wheels": anatomy.wheels(robot)}
 
 
-def navigate(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> Task:
+def navigate(
+    robot: Robot,
+    settings: TaskSettings,
+    timestep: float | None = None,
+    distances: tuple[float, float] = (NEAREST, FURTHEST),
+) -> Task:
     mixing, size = _drive(robot, settings.wheels or [])
     rig, quick = Rig(robot, timestep, _arena), Rig(robot, timestep or robot.period / 10, _floor)
 
     def start(state: State, ids: np.ndarray) -> None:
         sim, rng, count = state.sim, state.rng, len(ids)
-        bearing, far = rng.uniform(-np.pi, np.pi, count), rng.uniform(NEAREST, FURTHEST, count)
+        bearing, far = rng.uniform(-np.pi, np.pi, count), rng.uniform(*distances, count)
         state.goal[ids] = far[:, None] * np.column_stack([np.cos(bearing), np.sin(bearing)])
         sim.obstacles = state.note("obstacles", MOST, 4)
         sim.obstacles[ids] = _scatter(rng, state.goal[ids], size)
@@ -124,6 +130,7 @@ def navigate(robot: Robot, settings: TaskSettings, timestep: float | None = None
         varied=VARIED | SENSES,
         learning=LEARNING,
         quick_rig=quick,
+        harder={"goals 10 to 15 m away": partial(navigate, robot, settings, timestep, (10, 15))},
         criterion="it comes within 0.5 m of its goal in 30 s, and touches nothing",
     )
 

@@ -1,6 +1,6 @@
 """Bring an arm's tip to a target, and hold it there."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import mujoco
@@ -48,7 +48,9 @@ def guess(robot: Robot) -> dict[str, Any]:
     return {"tip_body": body, "tip": point}
 
 
-def reach(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> Task:
+def reach(
+    robot: Robot, settings: TaskSettings, timestep: float | None = None, span: float = SPAN
+) -> Task:
     if robot.floating:
         raise InputError('reach needs a fixed base. Set base = "fixed" in realgap.toml.')
     rig = Rig(robot, timestep, anatomy.tip_site(robot, settings))
@@ -56,7 +58,7 @@ def reach(robot: Robot, settings: TaskSettings, timestep: float | None = None) -
     joints, home = chain(rig, tip), rig.home[rig.qpos]
     if not joints:
         raise InputError(f"No joint moves {settings.tip_body}. Change `tip_body` in realgap.toml.")
-    poses = cache(lambda: _poses(rig, tip, joints))
+    poses = cache(lambda: _poses(rig, tip, joints, span))
 
     def start(state: State, ids: np.ndarray) -> None:
         (positions, points), (qpos, qvel) = poses(), state.poses(ids)
@@ -110,20 +112,21 @@ def reach(robot: Robot, settings: TaskSettings, timestep: float | None = None) -
         assumed=ASSUMED,
         varied=VARIED | {"sensor/*.position/zero": between(-CALIBRATED, CALIBRATED)},
         learning=LEARNING,
+        harder={"targets further from home": partial(reach, robot, settings, timestep, 1.4 * span)},
         criterion="the tip stays within 2 cm of its target for the last 1 s of 4, given encoders "
         f"calibrated to {CALIBRATED} rad",
     )
 
 
 def _poses(
-    rig: Rig, tip: int, joints: list[int], count: int = 8192
+    rig: Rig, tip: int, joints: list[int], span: float, count: int = 8192
 ) -> tuple[np.ndarray, np.ndarray]:
     """Joint positions near home, and where each puts the tip. None is below the arm's own base."""
     rng, model, data = np.random.default_rng(0), rig.model, mujoco.MjData(rig.model)
     low, high = np.array([joint.range for joint in rig.robot.joints]).T
     inset, home = np.nan_to_num(0.1 * (high - low), posinf=0), rig.home[rig.qpos]
     centre = np.clip(home, low + inset, high - inset)
-    low, high = np.maximum(low + inset, centre - SPAN), np.minimum(high - inset, centre + SPAN)
+    low, high = np.maximum(low + inset, centre - span), np.minimum(high - inset, centre + span)
     positions, points = np.tile(home, (count, 1)), np.zeros((count, 3))
     positions[1:, joints] = rng.uniform(low, high, (count - 1, len(home)))[:, joints]
     for k, position in enumerate(positions):

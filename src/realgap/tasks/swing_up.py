@@ -44,7 +44,9 @@ def guess(robot: Robot) -> dict[str, Any]:
     return {"tip_body": body, "tip": centre}
 
 
-def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> Task:
+def swing_up(
+    robot: Robot, settings: TaskSettings, timestep: float | None = None, scatter: float = 0.02
+) -> Task:
     if robot.floating:
         raise InputError('swing-up needs a fixed base. Set base = "fixed" in realgap.toml.')
     rig = Rig(robot, timestep, anatomy.tip_site(robot, settings))
@@ -68,7 +70,7 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
 
     def start(state: State, ids: np.ndarray) -> None:
         rng, shape = state.rng, (len(ids), count)
-        position, velocity = rng.normal(0, 0.02, shape), rng.normal(0, 0.02, shape)
+        position, velocity = rng.normal(0, scatter, shape), rng.normal(0, scatter, shape)
         if state.training:
             kind = rng.random((len(ids), 1))
             anywhere = rng.uniform(np.maximum(low, -np.pi), np.minimum(high, np.pi), shape)
@@ -115,6 +117,7 @@ def swing_up(robot: Robot, settings: TaskSettings, timestep: float | None = None
         mirror=observation_mirror(interface, *reverse)
         if np.allclose([*low, *least], [*-high, *-most])
         else None,
+        harder={"starts far from hanging": partial(swing_up, robot, settings, timestep, 2.0)},
         tailor=lambda world: build(regulator_for(world, upright)),
         criterion=f"the tip stays above {HIGH_ENOUGH} of its full height for the last 2 s of 10",
     )

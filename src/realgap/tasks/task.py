@@ -74,6 +74,9 @@ class Task:
     # Given the `World` that it will train in, an interface of the same shape that suits it.
     tailor: Callable[[Any], Interface] | None = None
     criterion: str = ""  # success in words, for the report
+    feet: tuple[str, ...] = ()  # the geoms that it stands on
+    # By name: the task with goals or terrain that training never meets, and the same interface.
+    harder: Mapping[str, Callable[[], "Task"]] = field(default_factory=dict)
 
 
 # What to expect of a drawing, and how far one real robot differs from day to day.

@@ -1,0 +1,82 @@
+"""The training environment, with what works against a policy: an adversary, and hard robots."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from realgap.core.program import run
+from realgap.learn import ppo
+from realgap.learn.settings import TrainSettings
+from realgap.sim.rig import Rig
+from realgap.tasks.environment import Environment, Outcome, World
+
+ADVERSARY = {"actor": [32, 32], "critic": [32, 32], "exploration": 0.5, "entropy": 0.005}
+REVISITED = 0.5  # the share of episodes on hard robots; the rest find new ones
+
+
+class Arena(Environment):
+    """`hard` holds rows of parameters to come back to."""
+
+    def __init__(
+        self, world: World, settings: TrainSettings, seed: Sequence[int], hard: np.ndarray
+    ) -> None:
+        count = settings.robots // settings.groups
+        self.settings, self.hard = settings, hard
+        self.met: list[tuple[float, np.ndarray]] = []  # whole episodes: reward, and robot
+        self._earned = np.zeros(count)
+        self._moves: list[np.ndarray] = []
+        self._adversary: tuple | None = None
+        super().__init__(world, count, seed, settings.episode)
+
+    def restart(self, ids: np.ndarray, parameters: np.ndarray | None = None) -> None:
+        if self.settings.worst < 1:
+            whole = ids[(self.deadline[ids] == self.length) & (self.state.step[ids] > 0)]
+            self.met += zip(self._earned[whole], self.parameters[whole], strict=True)
+        self._earned[ids] = 0
+        if parameters is None and len(self.hard):
+            parameters, rng = self.draw(ids), self.state.rng
+            again = (rng.random(len(ids)) < REVISITED) & (self.edge[ids] < 0)
+            parameters[again] = self.hard[rng.integers(len(self.hard), size=again.sum())]
+        super().restart(ids, parameters)
+
+    def step(self, action: np.ndarray) -> Outcome:
+        if self._adversary:
+            ops, deviation, bounds = self._adversary
+            move = run(ops, {"observation": ppo.critic_inputs(self)})["action"]
+            move += deviation * self.state.rng.standard_normal(move.shape, np.float32)
+            self._moves.append(move)
+            self.sim.force[:] = np.clip(move, -1, 1) * bounds
+        outcome = super().step(action)
+        self._earned += outcome.reward
+        return outcome
+
+    def oppose(self, adversary: ppo.Learner) -> None:
+        """Let the adversary act from now on. It is spared on some robots, as it is in reality."""
+        strength = np.clip(np.linspace(-0.5, 1.5, self.count), 0, 1)[:, None]
+        bounds = self.settings.adversary * strength * full_forces(self.sim.rig)
+        deviation = np.exp(np.asarray(adversary.weights["log_std"]))
+        self._adversary, self._moves = (ppo.actor(adversary), deviation, bounds), []
+
+    def reversed(self, batch: ppo.Batch) -> ppo.Batch:
+        """The steps since `oppose` from the adversary's side: it gains what the policy loses."""
+        return batch._replace(action=np.array(self._moves), reward=-batch.reward)
+
+
+def full_forces(rig: Rig) -> np.ndarray:
+    """For each degree of freedom: its motor's limit, or else what the weight on it could exert."""
+    model = rig.model
+    mass = model.body_subtreemass[model.dof_bodyid]
+    forces = 9.81 * np.sqrt(mass * rig.inertias)  # the weight, times any radius of gyration
+    for dof, motor in zip(rig.dofs, rig.robot.actuators, strict=False):
+        most = max(np.abs(motor.limits)) if motor.mode == "torque" else motor.max_effort
+        if np.isfinite(most) and not motor.passive:
+            forces[dof] = most
+    forces[rig.gap_dofs] = 0
+    return forces
+
+
+def hardest(arenas: Sequence[Arena]) -> np.ndarray:
+    """The robots of the worst episodes in these arenas. If none has ended, those known before."""
+    met = sorted((pair for arena in arenas for pair in arena.met), key=lambda pair: pair[0])
+    kept = met[: round(arenas[0].settings.worst * len(met))]
+    return np.array([row for _, row in kept]) if kept else arenas[0].hard
