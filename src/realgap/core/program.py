@@ -24,7 +24,10 @@ KINDS: dict[str, Callable[..., Any]] = {
     "least": lambda x, columns: x[:, columns].min(axis=2),  # one output a row of `columns`
     "unrotate": rotation.unrotate,
     "dense": lambda x, weight, bias: x @ weight + bias,
+    # For finite or NaN inputs. Each output has its own `scale` for the int8 weights in `levels`.
+    "dense_int8": lambda x, levels, scale, bias: x @ levels * scale + bias,
 }
+WHOLE = {"columns": np.int64, "levels": np.int8}  # the constants that are not float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +49,7 @@ class Op:
 
 def op(kind: str, inputs: Sequence[str], output: str, **constants: Any) -> Op:
     arrays = {
-        name: np.array(value, np.int64 if name == "columns" else np.float32)
-        for name, value in constants.items()
+        name: np.array(value, WHOLE.get(name, np.float32)) for name, value in constants.items()
     }
     return Op(kind, tuple(inputs), output, arrays)
 

@@ -84,6 +84,9 @@ class _Graph:
                 return node("Sub", x, node("Floor", x))
             case "dense":
                 return node("Add", node("MatMul", x, c["weight"]), c["bias"])
+            case "dense_int8":
+                weight = node("Cast", c["levels"], to=TensorProto.FLOAT)
+                return node("Add", node("Mul", node("MatMul", x, weight), c["scale"]), c["bias"])
             case "unrotate":
                 vector, scalar = step.inputs[1], node("Gather", x, np.array([0]), axis=1)
                 axis = node("Gather", x, np.array([1, 2, 3]), axis=1)

@@ -1,28 +1,55 @@
-"""The stages that make a policy ready for a robot's computer."""
+"""The stage that makes a policy ready for a robot's computer."""
 
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from realgap.core.errors import InputError
+from realgap.export.settings import ExportSettings
+from realgap.project.deploying import write_setup
 from realgap.project.folder import Folder
+from realgap.project.settings import checked
 from realgap.project.training import usable_policy
 
-if TYPE_CHECKING:
-    pass
+FILES = ("policy.onnx", "policy.json", "policy.c", "policy.h", "cost.json")
 
 
-def export(project: Folder) -> Path:
-    """Write the whole control step to export/, once it has been checked against training."""
+def export(
+    project: Folder,
+    *,
+    flash: float | None = None,
+    ram: float | None = None,
+    clock: float | None = None,
+    latency: float | None = None,
+) -> Path:
+    """Write the whole control step to export/, if it matches training and keeps to its budget."""
     from realgap.export.bundle import write_bundle
+    from realgap.export.cost import Cost, measure
 
-    policy = usable_policy(project.reload())
-    files = [project.path / "export" / name for name in ("policy.onnx", "policy.json")]
-    if not project.is_current("export", {}) or not all(map(Path.exists, files)):
-        with project.producing("export", {}) as folder:
+    policy, out = usable_policy(project.reload()), project.path / "export"
+    budget = budget_of(project, flash=flash, ram=ram, clock=clock, latency=latency)
+    current = project.is_current("export", budget.model_dump())
+    if not current or not all((out / name).exists() for name in FILES):
+        with project.producing("export", budget.model_dump()) as folder:
+            cost = measure(policy, project.robot, budget)
+            if overruns := cost.overruns(budget):
+                raise InputError(
+                    f"The policy is refused: {'; '.join(overruns)}. Nothing was exported. Shrink "
+                    f"it with `realgap distill {project.path}` and the same budget, or change "
+                    "[export] or the control `rate` in realgap.toml."
+                )
+            cost.save(folder / "cost.json")
             worst = write_bundle(policy, project.robot, folder)
             if project.record("fit"):
                 skipped = shutil.ignore_patterns("stage.json", "fit.json", "check.json")
                 shutil.copytree(project.path / "fit", folder, ignore=skipped, dirs_exist_ok=True)
         project.say(f"The exported step matches training to {worst:.0e} of a command's range.")
-    project.say(f"Exported {files[0]}.")
-    return project.path / "export"
+    write_setup(project, out)
+    project.say(f"{Cost.load(out / 'cost.json')}")
+    project.say(f"Exported {out / 'policy.onnx'}, and policy.c and policy.h beside it.")
+    return out
+
+
+def budget_of(project: Folder, **options: float | None) -> ExportSettings:
+    """The project file's [export], and over it the options that were given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return checked({"export": project.settings.export.model_dump() | given}, "The options").export

@@ -1,0 +1,200 @@
+"""The stage that shrinks a policy. The trained policy, its teacher, is never changed."""
+
+import bisect
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.core.files import intact, read_json, write_json
+from realgap.core.policy import Policy
+from realgap.core.program import Op
+from realgap.core.robot import Robot
+from realgap.export.int8 import is_int8, quantised
+from realgap.export.settings import ExportSettings
+from realgap.project.exporting import budget_of
+from realgap.project.folder import Folder
+from realgap.project.training import usable_policy, world
+
+if TYPE_CHECKING:
+    from realgap.tasks.environment import World
+
+FORMAT_VERSION = 1
+NARROWEST = 4  # units in a student's hidden layer
+MOST_STEPS = 10_000_000  # They are all kept in memory.
+STREAM = 21  # of random numbers, so that `validate` still meets robots that nothing was judged on
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both policies in closed loop, on the same robots: "success", and the task's own means."""
+
+    passed: bool
+    trials: int
+    networks: Sequence[str]  # the teacher's and the student's, in words
+    teacher: dict[str, float]
+    student: dict[str, float]
+
+    def __str__(self) -> str:
+        rows = [(f"{self.trials} simulated robots", "trained", "distilled")]
+        rows.append(("network", self.networks[0], self.networks[1]))
+        for name, before in self.teacher.items():
+            form = ".1%" if name == "success" else ".3g"
+            rows.append((name, format(before, form), format(self.student[name], form)))
+        first, second = (max(len(row[k]) for row in rows) + 2 for k in (0, 1))
+        return "\n".join(f"{a:{first}}{b:{second}}{c}" for a, b, c in rows)
+
+    @staticmethod
+    def load(path: Path) -> "Comparison":
+        content = read_json(path, FORMAT_VERSION)
+        with intact(path):
+            return Comparison(**content)
+
+
+class _FellShort(Exception):
+    """Leaves the stage without a result, so that whatever policy was in use stays so."""
+
+
+def distill(
+    project: Folder,
+    *,
+    flash: float | None = None,
+    ram: float | None = None,
+    clock: float | None = None,
+    latency: float | None = None,
+    int8: bool = False,
+    seed: int = 0,
+    steps: int | None = None,
+    undo: bool = False,
+) -> Comparison | None:
+    """Make the policy that validate and export use a smaller one, if that does nearly as well.
+
+    Returns None if the trained policy is left in use, because it fits or with `undo`.
+    """
+    if undo:
+        return _use_teacher(project.reload())
+    from realgap.export.cost import overruns
+    from realgap.learn import distill as learner
+
+    teacher, robot = usable_policy(project.reload(), distilled=False), project.robot
+    budget = budget_of(project, flash=flash, ram=ram, clock=clock, latency=latency)
+    steps = learner.STEPS if steps is None else steps
+    if not (int8 or budget.on_chip or budget.latency):
+        raise InputError(
+            "Give a budget with --flash, --ram, --clock or --latency, or under [export] in "
+            "realgap.toml. To round the weights only, give --int8."
+        )
+    if seed < 0 or not 1 <= steps <= MOST_STEPS:
+        raise InputError(f"The seed must be 0 or more, and the steps from 1 to {MOST_STEPS:,}.")
+    trials, file = project.settings.validation.trials, project.path / "distill" / "comparison.json"
+    settings = budget.model_dump() | {"int8": int8, "seed": seed, "steps": steps, "trials": trials}
+    if not project.is_current("distill", settings):
+        student = _with_network(teacher, teacher.network, int8)
+        too_large = overruns(student, robot, budget)
+        if not (too_large or int8):
+            project.say("The trained policy keeps to this budget as it is.")
+            return _use_teacher(project)
+        hidden = _widest(teacher, robot, budget, int8) if too_large else ()
+        arena = world(project).through(teacher.interface)
+        try:
+            with project.producing("distill", settings) as folder:
+                if hidden:
+                    project.say(f"As it is, {'; '.join(too_large)}.")
+                    network = learner.distill(
+                        arena, teacher.network, hidden, steps, seed, project.progress
+                    )
+                    student = _with_network(teacher, network, int8)
+                comparison = _compare(project, arena, (teacher, student), budget.max_loss)
+                if not comparison.passed:
+                    shutil.rmtree(folder)
+                    raise _FellShort
+                provenance = {**teacher.provenance, "distilled": _described(student)}
+                replace(student, provenance=provenance).save(folder / "policy.json")
+                write_json(folder / file.name, vars(comparison), FORMAT_VERSION)
+        except _FellShort:
+            project.say(
+                f"{comparison}\nThat loses more than `max_loss` under [export], "
+                f"{budget.max_loss:.0%}, so nothing was changed. Try a larger budget or more "
+                f"--steps{'' if int8 else ', or --int8, which makes room for a wider network'}."
+            )
+            return comparison
+    comparison = Comparison.load(file)
+    project.say(f"{comparison}\nFrom now on, validate and export use the distilled policy.")
+    return comparison
+
+
+def _use_teacher(project: Folder) -> None:
+    if (project.path / "distill").exists():
+        project._retire(project.path / "distill", "distill")
+    project.say("Validate and export use the trained policy.")
+
+
+def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -> tuple[int, int]:
+    """The two hidden layers of the largest student that fits, found by building and measuring."""
+    from realgap.export.cost import overruns
+    from realgap.learn.distill import untrained
+
+    interface, vectors = teacher.interface, teacher.test_vectors
+    seen = interface.look(vectors["readings"], vectors["goal"], vectors["memory"])["observation"]
+    # Other weights compile and branch a little differently, and a computer's time is noisy.
+    limits = {"flash": budget.flash, "ram": budget.ram, "clock": budget.clock}
+    spare = {name: 0.99 * most for name, most in limits.items() if most}
+    if budget.latency and not budget.clock:
+        spare["latency"] = 0.8 * budget.latency
+
+    def problems(width: int) -> list[str]:
+        network = untrained(seen, (width, width), len(interface.commands))
+        student = _with_network(teacher, network, int8)
+        return overruns(student, robot, budget.model_copy(update=spare))
+
+    if found := problems(NARROWEST):
+        hint = "" if int8 else ", or add --int8"
+        raise InputError(
+            f"Even with {NARROWEST} units a layer, {'; '.join(found)}. Raise the budget{hint}."
+        )
+    wider = range(NARROWEST + 1, max(_widths(teacher), default=0) + 1)
+    width = NARROWEST + bisect.bisect(wider, False, key=lambda width: bool(problems(width)))
+    return width, width
+
+
+def _with_network(policy: Policy, network: Sequence[Op], int8: bool) -> Policy:
+    """Its test vectors are the old readings and goals, with its own memory and commands."""
+    changed = replace(policy, network=quantised(network) if int8 else tuple(network))
+    readings, goal = policy.test_vectors["readings"], policy.test_vectors["goal"]
+    memory, commands = [policy.test_vectors["memory"][:1]], []
+    for k in range(len(readings)):
+        command, kept = changed.step(readings[k : k + 1], goal[k : k + 1], memory[-1])
+        commands.append(command)
+        memory.append(kept)
+    own = {"memory": np.vstack(memory[:-1]), "command": np.vstack(commands)}
+    return replace(changed, test_vectors={**policy.test_vectors, **own})
+
+
+def _compare(
+    project: Folder, arena: "World", policies: Sequence[Policy], max_loss: float
+) -> Comparison:
+    from realgap.tasks.trials import run_trials
+
+    settings, means = project.settings.validation, []
+    for k, policy in enumerate(policies):
+        project.progress("compare", k / 2, f"{settings.trials} trials of each policy")
+        trials = run_trials(arena, policy.network, settings.trials, [settings.seed, STREAM])
+        measures = {"success": trials.success, **trials.metrics}
+        means.append({name: float(values.mean()) for name, values in measures.items()})
+    project.progress("compare", 1.0, f"{settings.trials} trials of each policy")
+    passed = round(means[0]["success"] - means[1]["success"], 9) <= max_loss
+    return Comparison(passed, settings.trials, [*map(_described, policies)], *means)
+
+
+def _widths(policy: Policy) -> list[int]:
+    layers = [step for step in policy.network if step.kind.startswith("dense")]
+    return [step.constants["bias"].size for step in layers[:-1]]
+
+
+def _described(policy: Policy) -> str:
+    shape = "x".join(map(str, _widths(policy))) or "linear"
+    return f"{shape}, {'int8' if is_int8(policy) else 'float32'}"
