@@ -6,9 +6,20 @@ except ImportError as error:
     raise ImportError('realgap.gym needs Gymnasium. Run `pip install ".[gym]"`.') from error
 
 from realgap.gym.environments import TaskEnv, TaskVectorEnv
+from realgap.gym.evaluation import transfer
+from realgap.gym.physics import RandomPhysics
+from realgap.gym.wrappers import Curriculum, ImperfectActions, ImperfectSensors
 from realgap.tasks.catalog import BUILT_IN
 
-__all__ = ["TaskEnv", "TaskVectorEnv"]
+__all__ = [
+    "Curriculum",
+    "ImperfectActions",
+    "ImperfectSensors",
+    "RandomPhysics",
+    "TaskEnv",
+    "TaskVectorEnv",
+    "transfer",
+]
 
 for _task in (*BUILT_IN, None):
     gymnasium.register(
