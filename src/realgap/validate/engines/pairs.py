@@ -1,0 +1,63 @@
+"""Which shapes collide, and with what friction, by MuJoCo's rules and within Drake's."""
+
+import mujoco
+import numpy as np
+
+Off = mujoco.mjtDisableBit
+
+
+def disabled(model: mujoco.MjModel, feature: mujoco.mjtDisableBit) -> bool:
+    """For contacts, limits, equalities and dry friction, which share a main switch."""
+    return bool(model.opt.disableflags & (int(feature) | int(Off.mjDSBL_CONSTRAINT)))
+
+
+def moving(model: mujoco.MjModel) -> np.ndarray:
+    """Which geoms a joint moves."""
+    return model.body_treeid[model.geom_bodyid] >= 0
+
+
+def colliding(model: mujoco.MjModel) -> np.ndarray:
+    """(geoms, geoms): which pairs MuJoCo lets touch."""
+    body = model.geom_bodyid
+    weld = model.body_weldid[body]
+    pairs = ((model.geom_contype[:, None] & model.geom_conaffinity) != 0) & (weld[:, None] != weld)
+    barred = np.zeros_like(pairs)
+    if not model.opt.disableflags & int(Off.mjDSBL_FILTERPARENT):
+        barred = (model.body_weldid[model.body_parentid[weld]][:, None] == weld) & (weld != 0)
+    barred |= np.isin((body[:, None] << 16) + body, model.exclude_signature)
+    pairs = (pairs | pairs.T) & ~(barred | barred.T)
+    pairs[model.pair_geom1, model.pair_geom2] = pairs[model.pair_geom2, model.pair_geom1] = True
+    free = moving(model)
+    return pairs & (free[:, None] | free) & (not disabled(model, Off.mjDSBL_CONTACT))
+
+
+def mixed(model: mujoco.MjModel, values: np.ndarray) -> np.ndarray:
+    """(geoms, geoms): a contact takes the value of the higher priority, or else the larger."""
+    first = model.geom_priority[:, None] > model.geom_priority
+    larger = np.maximum(values[:, None], values)
+    return np.where(first, values[:, None], np.where(first.T, values, larger))
+
+
+def pair_friction(model: mujoco.MjModel) -> np.ndarray:
+    """(geoms, geoms): MuJoCo's sliding friction."""
+    friction = mixed(model, model.geom_friction[:, 0]) * (mixed(model, model.geom_condim) > 1)
+    stated = model.pair_friction[:, 0] * (model.pair_dim > 1)
+    friction[model.pair_geom1, model.pair_geom2] = stated
+    friction[model.pair_geom2, model.pair_geom1] = stated
+    return friction
+
+
+def masters(model: mujoco.MjModel, pairs: np.ndarray) -> np.ndarray:
+    """For each geom, the one whose surface it takes in Drake, which has no priorities.
+
+    That is the highest in priority of itself and those that it touches: as a rule, the floor. A
+    frictionless geom is passed over, since in Drake it makes its own contacts slide anyway.
+    """
+    rank = np.argsort(np.lexsort((model.geom_friction[:, 0], model.geom_priority)))
+    candidates = (pairs & (model.geom_condim > 1)) | np.eye(model.ngeom, dtype=bool)
+    return np.argmax(np.where(candidates, rank, -1), axis=1) if model.ngeom else rank
+
+
+def own_friction(model: mujoco.MjModel, pairs: np.ndarray) -> np.ndarray:
+    """For each geom in Drake, where a contact takes the harmonic mean of two."""
+    return pair_friction(model)[np.arange(model.ngeom), masters(model, pairs)]
