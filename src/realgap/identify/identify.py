@@ -38,8 +38,12 @@ def identify(
     settings: IdentifySettings | None = None,
     timestep: float | None = None,
     progress: Progress = silent,
+    start: Fit | None = None,
 ) -> Fit:
-    """Fit the simulator to the logs. A quarter of them is set aside to choose and to calibrate."""
+    """Fit the simulator to the logs. A quarter of them is set aside to choose and to calibrate.
+
+    `start` is a fit of the robot before it changed, whose effects and sensors carry over.
+    """
     settings = settings or IdentifySettings()
     rig = Rig(robot, timestep)
     progress("identify", 0.0, "global start")
@@ -50,11 +54,15 @@ def identify(
     everything = windows.at_most(most * 3 // 2)
     if priors.rotor.any():
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
-    selection = Selection(rig, priors.rigid_body(), fitted, aside, settings)
+    belief = _after_change(start, priors.rigid_body()) if start else priors.rigid_body()
+    selection = Selection(rig, belief, fitted, aside, settings)
+    if start:
+        selection.residual, selection.trials = start.residual, list(start.trials)
     progress("identify", 0.1, "rigid bodies")
     selection.refine(fitted.lively(30), rounds=10, enough=0.01)
     selection.refine(fitted, rounds=6)
     wanted = get_args(Effect) if settings.effects is None else settings.effects
+    wanted = () if start else wanted
     _choose_effects(selection, priors, wanted, progress)
     black_box = black_box_error(*_split(windows, MOST_WINDOWS, dense=True), robot.floating)
 
@@ -84,6 +92,8 @@ def identify(
     widening, coverage, band_scale, band_floor = uncertainty.calibrate(errors_of_draws, errors)
     parameters, prior = _physical(final), _physical(solver.prior)
     sensors = sensor_values(robot, logs)
+    if start:  # At the control rate, a policy's quick motion would pass for noise.
+        sensors |= {name: start.parameters[name] for name in start.prior.names if _sensed(name)}
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
     training = _training(final, solver.prior, widening) + measured
     if "battery/reference" in parameters.names:
@@ -113,6 +123,18 @@ def identify(
         inseparable=uncertainty.inseparable(parameters, prior),
         examples=_examples(robot, logs, aside, unfitted, errors),
     )
+
+
+def _after_change(start: Fit, plain: Parameters) -> Parameters:
+    """The earlier values, with as much doubt as there was before any log."""
+    earlier = start.prior.around(start.parameters.mean)
+    kept = earlier.only([name for name in earlier.names if not _sensed(name)])
+    return kept + plain.only([name for name in plain.names if name not in kept.names])
+
+
+def _sensed(name: str) -> bool:
+    """Whether `sensor_values` gives it, and not the fit."""
+    return name.startswith("sensor/") and not name.endswith("/zero")
 
 
 def _split(windows: Windows, most: int, dense: bool = False) -> tuple[Windows, Windows]:

@@ -44,7 +44,7 @@ def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
     if not (paths := as_paths(logs)):
         raise InputError("No log was given. Name the files or folders to fit.")
     read = load_logs(project.reload(), paths)
-    robot, settings = _replayable(project, read), project.settings
+    robot, settings = replayable(project, read), project.settings
     plan = ("fit", settings.identify.model_dump(), log_files(paths))
     if project.is_current(*plan):
         project.say("The fit is up to date with these logs and settings.")
@@ -86,7 +86,7 @@ def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = Fal
     fit = stored_fit(project)
     if not fit:
         project.say("There is no fit yet, so this is the model as it is.")
-    filled = fill(_replayable(project, read), read, fit, project.settings.simulator.timestep, bands)
+    filled = fill(replayable(project, read), read, fit, project.settings.simulator.timestep, bands)
     if whole := [log.name for log, after in zip(read, filled, strict=True) if log is after]:
         project.say(
             f"Nothing to predict in {', '.join(whole[:5])}: the last row is measured. "
@@ -142,7 +142,7 @@ def _as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
     return load_robot(project.path / options.model, options.model_copy(update={"base": "fixed"}))[0]
 
 
-def _replayable(project: Folder, logs: Sequence[Log]) -> Robot:
+def replayable(project: Folder, logs: Sequence[Log]) -> Robot:
     if not (robot := _as_logged(project, logs)):
         raise InputError(
             "The base moves in these logs, and contact with the ground cannot be fitted or "

@@ -135,7 +135,7 @@ class Folder:
             plan_file = draft / "plan.json"
             if plan_file.exists() and not _same_work(read_json(plan_file, FORMAT_VERSION), plan):
                 if (draft / "checkpoint.npz").exists():
-                    self._retire(draft, f"{stage}-unfinished")
+                    self.retire(draft, f"{stage}-unfinished")
                 shutil.rmtree(draft, ignore_errors=True)
             write_json(plan_file, plan, FORMAT_VERSION)
             yield draft
@@ -193,10 +193,10 @@ class Folder:
         draft, final = self.path / f"{stage}.partial", self.path / stage
         (draft / "plan.json").unlink(missing_ok=True)
         if final.exists():
-            self._retire(final, stage)
+            self.retire(final, stage)
         draft.rename(final)
 
-    def _retire(self, folder: Path, name: str) -> None:
+    def retire(self, folder: Path, name: str) -> None:
         history = self.path / "history"
         history.mkdir(exist_ok=True)
         number = 1

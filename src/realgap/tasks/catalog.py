@@ -50,7 +50,7 @@ def make_task(
             f"{', '.join(BUILT_IN)}."
         )
     name = settings.name
-    build = _function(name, folder) if ":" in name else partial(built_in, name)
+    build = own_function(name, folder) if ":" in name else partial(built_in, name)
     task = build(robot, settings, timestep)
     if not isinstance(task, Task):
         raise InputError(f"{name} returned {type(task).__name__}. It must return a Task.")
@@ -76,7 +76,7 @@ def _module(name: str) -> Any:
 
 
 def _checked(where: str, folder: Path) -> Term:
-    function = _function(where, folder)
+    function = own_function(where, folder)
 
     def term(state: State) -> np.ndarray:
         values = np.asarray(function(state), float)
@@ -90,7 +90,7 @@ def _checked(where: str, folder: Path) -> Term:
     return term
 
 
-def _function(where: str, folder: Path) -> Callable:
+def own_function(where: str, folder: Path) -> Callable:
     file, _, name = where.rpartition(":")
     if not (folder / file).is_file():
         raise InputError(f'{folder / file}: no such file. Write it as "file.py:function".')
