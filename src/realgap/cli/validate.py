@@ -1,14 +1,59 @@
 """The commands that judge a policy."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from typer import Argument, Option
 
 from realgap.cli.shared import Folder, app, opened
 
+POLICY = "A project, a policy.json, or a folder with one, such as PROJECT/history/train-001."
+Seed = Annotated[int, Option(help="Another seed gives other robots and episodes.")]
+
 
 @app.command()
-def validate(project: Folder) -> None:
+def validate(
+    project: Folder,
+    logs: Annotated[
+        list[Path] | None,
+        Argument(metavar="[LOG]...", help="Of the policy on the real robot, one episode each."),
+    ] = None,
+) -> None:
     """Test the policy on robots that it never trained on. Exits 1 if it fails the gate."""
     with opened(project) as it:
-        verdict = it.validate()
+        verdict = it.validate(logs or ())
         it.report()
     raise typer.Exit(int(not verdict.passed))
+
+
+@app.command()
+def compare(
+    project: Folder,
+    other: Annotated[Path, Argument(metavar="POLICY", help=POLICY)],
+    second: Annotated[
+        Path | None, Argument(metavar="[POLICY]", help="In place of the project's own.")
+    ] = None,
+    trials: Annotated[int | None, Option(help="By default, `trials` under [validate].")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Test two policies on the same robots, starts, goals and pushes."""
+    from realgap.project import watching
+
+    with opened(project) as it:
+        watching.compare(it, other, second, trials, seed)
+
+
+@app.command()
+def play(
+    project: Folder,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A .gif, .webp or .mp4.")] = None,
+    episodes: Annotated[int | None, Option(help="1 in a video; no end in a window.")] = None,
+    seed: Seed = 0,
+    policy: Annotated[Path | None, Option("--policy", metavar="POLICY", help=POLICY)] = None,
+) -> None:
+    """Show the policy in a window. With --out, or with no display, write a video."""
+    from realgap.project import watching
+
+    with opened(project) as it:
+        watching.play(it, out, episodes, seed, policy)

@@ -1,26 +1,100 @@
-"""The stages that judge a policy."""
+"""The stage that judges a policy."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from realgap.core.files import write_json
+from realgap.core.policy import Policy
+from realgap.project.fitting import Paths, as_paths, stored_fit
 from realgap.project.folder import Folder
 from realgap.project.training import usable_policy, world
+from realgap.validate.settings import ValidateSettings
 
 if TYPE_CHECKING:
+    from realgap.validate.real import Real
+    from realgap.validate.study import Study
     from realgap.validate.verdict import Verdict
 
+FAILURES_VERSION = ENGINES_VERSION = 1
 
-def validate(project: Folder) -> "Verdict":
-    """Test the policy on robots that it never trained on, against the project's gate."""
+
+def validate(project: Folder, logs: Paths = ()) -> "Verdict":
+    """Test the policy on robots that it never trained on, against the project's gate.
+
+    Given logs of it on the real robot, set the real gap beside the predicted one.
+    """
+    from realgap.project.recordings import load_logs
+    from realgap.validate.real import score
     from realgap.validate.verdict import Verdict
-    from realgap.validate.verdict import validate as judge
 
     policy, settings = usable_policy(project.reload()), project.settings.validation
-    if not project.is_current("validation", settings.model_dump()):
-        with project.producing("validation", settings.model_dump()) as folder:
-            project.progress("validate", 0.0, f"{settings.trials} trials")
-            judge(world(project), policy, settings).save(folder / "verdict.json")
-            project.progress("validate", 1.0, f"{settings.trials} trials")
+    paths, folder = as_paths(logs), project.path / "validation"
+    real = score(world(project), policy, load_logs(project, paths)) if paths else None
+    # An earlier release, or `gate_only`, left a verdict with no study.
+    unstudied = (real or not settings.gate_only) and not (folder / "study.json").exists()
+    if unstudied or not project.is_current("validation", settings.model_dump()):
+        with project.producing("validation", settings.model_dump()) as draft:
+            _produce(project, policy, settings, bool(real) or not settings.gate_only, draft)
+    if settings.drake and not settings.gate_only and not (folder / "engines.json").exists():
+        _second_engine(project, policy, settings, folder / "engines.json")
+    if real:
+        real.save(folder / "real.json")
     verdict = Verdict.load(project.result("validation", "verdict.json"))
     basis = "the fit" if project.record("fit") else "assumed ranges, since no logs were fitted"
     project.say(f"{verdict}\nThese are simulated robots, drawn from {basis}.")
+    if study := stored_study(project):
+        project.say(str(study))
+        if real:
+            project.say(_gaps(study, real))
     return verdict
+
+
+def stored_study(project: Folder) -> "Study | None":
+    from realgap.validate.study import Study
+
+    file = project.path / "validation" / "study.json"
+    return Study.load(file) if file.exists() else None
+
+
+def _produce(
+    project: Folder, policy: Policy, settings: ValidateSettings, whole: bool, folder: Path
+) -> None:
+    from realgap.validate.study import study
+    from realgap.validate.verdict import validate as gate
+
+    arena, fit = world(project), stored_fit(project)
+    if whole:
+        known = fit.parameters if fit else None
+        verdict, found, failed = study(arena, policy, settings, known, project.progress)
+        found.save(folder / "study.json")
+        robots = {"names": arena.population.names, "rows": failed}
+        write_json(folder / "failures.json", robots, FAILURES_VERSION)
+    else:
+        project.progress("validate", 0.0, f"{settings.trials} trials")
+        verdict = gate(arena, policy, settings)
+    verdict.save(folder / "verdict.json")
+    project.progress("validate", 1.0, f"{settings.trials} trials")
+
+
+def _second_engine(project: Folder, policy: Policy, settings: ValidateSettings, file: Path) -> None:
+    """It comes after the verdict is in place, so that installing Drake later repeats nothing."""
+    from realgap.export.onnx_step import onnx_step, to_onnx
+    from realgap.validate import engines
+
+    if engines.available():
+        arena, step = world(project), onnx_step(to_onnx(policy))
+        found = engines.cross_check(arena, policy, None, settings.seed, project.progress, step)
+        write_json(file, found, ENGINES_VERSION)
+        project.say(f"{found['engine']}: {found['conclusion']}")
+
+
+def _gaps(study: "Study", real: "Real") -> str:
+    from realgap.validate.estimates import difference
+
+    lines = [f"Change from training's typical robot, with 95% intervals ({len(real.logs)} logs):"]
+    for name, measured in real.measures.items():
+        predicted, seen = (
+            difference(x, study.typical[name]) for x in (study.unseen[name], measured)
+        )
+        lines.append(f"- {name}: predicted {predicted:+.2g}, real {seen:+.2g}")
+    return "\n".join([*lines, *real.notes])

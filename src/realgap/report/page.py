@@ -1,10 +1,11 @@
 """report.html: one offline file that says why to trust a policy, or why not."""
 
+import re
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from realgap.core.files import read_json
 from realgap.identify.fit import Fit
@@ -12,12 +13,12 @@ from realgap.project.fitting import stored_fit
 from realgap.project.folder import STAGES, Folder
 from realgap.project.training import CURVES_VERSION
 from realgap.report import plots
-from realgap.validate.verdict import Verdict
+from realgap.report.validation import validation
 
 
 def render(project: Folder) -> str:
     records = {stage: record for stage in STAGES if (record := project.record(stage))}
-    page: dict[str, Any] = dict.fromkeys(["fit", "training", "verdict"])
+    page: dict[str, Any] = dict.fromkeys(["fit", "training", "verdict", "study", "real", "engines"])
     if fit := stored_fit(project):
         page |= {"fit": fit, "parameters": _parameter_rows(fit)}
         page["motion"] = Markup(plots.motion(fit.examples) if fit.examples["channels"] else "")
@@ -26,8 +27,7 @@ def render(project: Folder) -> str:
         page["training"] = read_json(project.result("train", "curves.json"), CURVES_VERSION)
         page["learning"] = Markup(plots.learning(page["training"]["curves"]))
     if "validation" in records:
-        page["verdict"] = Verdict.load(project.result("validation", "verdict.json"))
-        page["films"] = plots.films(page["verdict"].film)
+        page |= validation(project)
     templates = Environment(
         loader=PackageLoader("realgap.report"),
         autoescape=True,
@@ -37,6 +37,7 @@ def render(project: Folder) -> str:
     )
     templates.filters["number"] = lambda value: f"{0 if abs(value) < 1e-12 else value:.3g}"
     templates.filters["percent"] = lambda value: f"{value:.1%}"
+    templates.filters["prose"] = _prose
     return templates.get_template("report.html").render(
         name=project.path.resolve().name,
         task=project.settings.task.name,
@@ -44,6 +45,11 @@ def render(project: Folder) -> str:
         stale={STAGES[stage]: changed for stage in records if (changed := project.stale(stage))},
         **page,
     )
+
+
+def _prose(text: str) -> Markup:
+    """Escaped, with what stands between backticks set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _parameter_rows(fit: Fit) -> dict[str, list[dict[str, Any]]]:

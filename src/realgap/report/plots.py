@@ -7,8 +7,11 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 INK, BEFORE, AFTER = "#1f2933", "#d97706", "#0b6bcb"
+TRAINED, FAILS = "#c7e0f9", "#b91c1c"
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "realgap",
@@ -68,6 +71,55 @@ def learning(curves: Mapping[str, Sequence[Sequence[float]]]) -> str:
     reward.legend(fontsize=8)
     if terms.lines:
         terms.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
+    return _svg(figure)
+
+
+@mpl.rc_context(STYLE)
+def margins(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Success along each axis, with the ranges that the fit and training cover."""
+    lines = -(-len(rows) // 3)
+    height = 0.45 + 1.85 * lines
+    figure = Figure(figsize=(10, height))
+    figure.subplots_adjust(0.05, 0.42 / height, 0.985, 1 - 0.65 / height, 0.16, 0.7)
+    for number, row in enumerate(rows, 1):
+        plot = figure.add_subplot(lines, 3, number)
+        value, curve, wins, trials = np.array(row["points"]).T
+        edges = [row[side] for side in ("below", "above") if row[side]]
+        reach = 1.5 * max(row["error"], *(abs(edge[0] - row["centre"]) for edge in edges))
+        ends = np.clip([row["centre"] - reach, row["centre"] + reach], *row["swept"])
+        ends = np.array([min(ends[0], row["trained"][0]), max(ends[1], row["trained"][1])])
+        for key, colour in (("trained", TRAINED), ("fitted", AFTER)):
+            if row[key]:  # The outline keeps a narrow band visible.
+                plot.axvspan(*row[key], color=colour, linewidth=1.5)
+        for likely, low, high in edges:
+            plot.axvspan(low, high, color=FAILS, alpha=0.15, linewidth=0)
+            plot.axvline(likely, color=FAILS, linewidth=1.2)
+        within = (value >= ends[0] - 0.1 * reach) & (value >= row["swept"][0] - 0.05 * row["error"])
+        within &= value <= row["swept"][1] + 0.05 * reach
+        plot.plot(value[within], curve[within], color=INK, linewidth=1.2)
+        seen = trials > 0
+        sizes = 7 * np.minimum(trials[seen], 40) ** 0.5
+        plot.scatter(value[seen], wins[seen] / trials[seen], sizes, INK, alpha=0.4, linewidths=0)
+        unit = "times the typical value" if row["unit"] == "×" else row["unit"]
+        plot.set(xlim=ends + np.ptp(ends) * np.array([-0.03, 0.03]), ylim=(-0.07, 1.07))
+        plot.set(title=f"{number}. {row['pattern']}", xlabel=unit)
+        plot.set_yticks([0, 0.5, 1], ["0", "50%", "100%"])
+        plot.locator_params(axis="x", nbins=5)
+    keys = {"fitted, 90%": Patch(color=AFTER)} if any(row["fitted"] for row in rows) else {}
+    keys |= {"training range": Patch(color=TRAINED), "where half fail": Patch(color=FAILS)}
+    trial = Line2D([], [], color=INK, marker="o", markersize=4, linewidth=1.2)
+    figure.legend([*keys.values(), trial], [*keys, "success"], loc="upper center", ncols=4)
+    return _svg(figure)
+
+
+@mpl.rc_context(STYLE)
+def engines(open_loop: Mapping[str, Sequence[float]]) -> str:
+    figure = Figure(figsize=(10, 2.1), layout="constrained")
+    plot = figure.subplots()
+    plot.plot(open_loop["time"], open_loop["motion"], color=INK, label="distance from the start")
+    plot.plot(open_loop["time"], open_loop["gap"], color=BEFORE, label="between the engines")
+    plot.set(xlabel="seconds of the same commands, with no feedback", ylabel="rad or m")
+    plot.legend()
     return _svg(figure)
 
 

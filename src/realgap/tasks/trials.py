@@ -1,6 +1,6 @@
 """Run a controller through one test episode on each of many robots."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,8 @@ from realgap.core.program import Op, run
 from realgap.tasks.environment import Environment, World
 
 FILMED = 4  # episodes whose poses are kept
+# Called after each step, with which episodes had not ended before it. It must change nothing.
+Watch = Callable[[Environment, np.ndarray], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,31 +23,58 @@ class Trials:
     metrics: dict[str, np.ndarray]  # the task's, averaged over the steps until the episode ended
     parameters: np.ndarray
     diverged: int
-    film: np.ndarray  # (steps, episodes, bodies, 3): where the first few robots' links were
+    film: np.ndarray  # (steps, episodes, positions): the first few robots' `qpos`
+    terms: dict[str, np.ndarray]  # they sum to `reward`
+    good: np.ndarray  # the share of all steps at which the task's `good` held
+    good_reward: np.ndarray  # the part of `reward` that was earned at those steps
 
 
-def run_trials(world: World, network: Sequence[Op], count: int, seed: Sequence[int]) -> Trials:
+def run_trials(
+    world: World,
+    network: Sequence[Op],
+    count: int,
+    seed: Sequence[int],
+    robots: np.ndarray | None = None,
+    watch: Watch | None = None,
+) -> Trials:
+    """Given `robots`, one row of parameters an episode, the trials can be paired.
+
+    Two runs with one seed then meet the same starts, goals and pushes, whatever the policy reads.
+    """
     env = Environment(world, count, seed)
+    if robots is not None:
+        env.state.rng, env.sim.rng = np.random.default_rng(seed).spawn(2)
+        env.restart(env.sim.everyone, robots)
     running, success = np.ones(count, bool), np.zeros(count, bool)
-    steps, reward = np.zeros(count), np.zeros(count)
+    steps, reward, good, good_reward = np.zeros((4, count))
     metrics = {name: np.zeros(count) for name in world.task.metrics}
+    terms: dict[str, np.ndarray] = {}
     film = []
     for _ in range(env.length):
         film.append(env.sim.qpos[:FILMED].copy())
         outcome = env.step(run(network, env.values)["action"])
+        at_goal = running & (env.state.good_for > 0)
         steps += running
         reward += outcome.reward * running
+        good += at_goal
+        good_reward += outcome.reward * at_goal
+        for name, term in outcome.terms.items():
+            terms[name] = terms.get(name, 0) + term * running / env.length
         for name, metric in world.task.metrics.items():
             metrics[name] += metric(env.state) * running
+        if watch:
+            watch(env, running)
         success |= outcome.success & running
         running &= ~outcome.failed
-    metrics = {name: total / steps for name, total in metrics.items()}
     return Trials(
         success,
         ~running,
         reward / env.length,
-        metrics,
+        {name: total / steps for name, total in metrics.items()},
         env.parameters,
         env.diverged,
         np.array(film),
+        terms,
+        good / env.length,
+        good_reward / env.length,
     )

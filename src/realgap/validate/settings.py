@@ -16,3 +16,14 @@ class ValidateSettings(BaseModel):
         default=500, ge=1, le=100_000, description="Episodes, each on a robot never trained on."
     )
     seed: int = Field(default=0, ge=0, description="Of those robots and episodes.")
+    gate_only: bool = Field(
+        default=False,
+        description="Run only those trials: no margins, worst case, flags or second engine.",
+    )
+    effort: float = Field(
+        default=1.0,
+        gt=0,
+        le=100,
+        description="Scales the further episodes, about twice `trials`. More narrows intervals.",
+    )
+    drake: bool = Field(default=True, description="Repeat trials in Drake, if it is installed.")

@@ -11,7 +11,7 @@ from realgap.core.files import intact, read_json, write_json
 from realgap.core.policy import Policy
 from realgap.sim.rig import Rig
 from realgap.tasks.environment import World
-from realgap.tasks.trials import Trials, run_trials
+from realgap.tasks.trials import Trials, Watch, run_trials
 from realgap.validate.settings import ValidateSettings
 
 FORMAT_VERSION = 1
@@ -57,8 +57,18 @@ class Verdict:
 
 
 def validate(world: World, policy: Policy, settings: ValidateSettings) -> Verdict:
-    world = world.through(policy.interface)
-    trials = run_trials(world, policy.network, settings.trials, [settings.seed, VALIDATION])
+    """The gate alone."""
+    return judge(world, gate_trials(world, policy, settings), settings)
+
+
+def gate_trials(
+    world: World, policy: Policy, settings: ValidateSettings, watch: Watch | None = None
+) -> Trials:
+    world, seed = world.through(policy.interface), [settings.seed, VALIDATION]
+    return run_trials(world, policy.network, settings.trials, seed, watch=watch)
+
+
+def judge(world: World, trials: Trials, settings: ValidateSettings) -> Verdict:
     successes = int(trials.success.sum())
     low, high = success_interval(successes, settings.trials)
     return Verdict(

@@ -1,0 +1,196 @@
+"""Groups of like parameters, each of which moves as one along its own axis."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from realgap.core import inertia
+from realgap.core.parameters import Parameters
+from realgap.sim.catalog import KINDS
+from realgap.validate.bench import Bench
+
+REACH = 12  # an axis runs this many times its `scale` each way, where physics allows
+
+
+class Error(NamedTuple):
+    """How far wrong a careful estimate can be, on the day, and how to find the true value."""
+
+    size: float
+    relative: bool = False
+    check: str = "measure it on the robot"
+
+
+ROUND_TRIP = "time a reading's round trip to the motor, with the policy running"
+ERRORS = {
+    "body/mass": Error(0.1, True, "weigh the links with their cables"),
+    "joint/armature": Error(0.3, True, "log fast, unloaded moves of each joint"),
+    "joint/friction": Error(0.5, True, "log slow moves both ways, cold and warm"),
+    "joint/damping": Error(0.5, True, "log moves at several steady speeds"),
+    "motor/gain": Error(0.1, True, "check each motor's force against a known weight"),
+    "motor/delay": Error(0.01, check=ROUND_TRIP),
+    "sensor/delay": Error(0.01, check=ROUND_TRIP),
+    "motor/lag": Error(0.01, check="log each motor's answer to a step"),
+    "sensor/zero": Error(0.01, check="calibrate the sensor against a known pose"),
+    "imu/tilt": Error(0.02, check="read the IMU with the base level"),
+    "floor/friction": Error(0.2, check="drag the robot over its floor with a spring scale"),
+    "floor/softness": Error(0.01),
+    "odometry/scale": Error(0.02, True, "drive a measured distance"),
+}
+PAYLOAD = 0.05  # of the mass that carries it
+# These are swept even where nothing varies them, since every real robot has them.
+ALWAYS = ("body/mass", "motor/gain", "motor/delay", "motor/lag", "base/payload")
+# These give the shape of an effect whose size has its own axis, or move with the mass.
+SHAPES = {"stribeck_speed", "cogging_cycles", "drift_time", "heat_time", "output_encoder"}
+SHAPES |= {"reference", *inertia.QUANTITIES[1:]}
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A place on it is an offset from the typical robot: in `unit`, or a share if `relative`."""
+
+    pattern: str  # as a key under [vary]
+    kind: str
+    relative: bool
+    columns: np.ndarray  # of a robot's row: those that move
+    typical: np.ndarray  # the typical robot's row
+    weights: np.ndarray  # a robot's place is its row, less the typical one, times these
+    centre: float  # the typical value; 1 if `relative`
+    stated: float  # the model's or the fit's value, in the same terms
+    trained: tuple[float, float]  # the places that training covers, with all else held
+    fitted: tuple[float, float] | None  # the fit's 90% interval, likewise
+    scale: float  # a plausible error: the usual one, or half of `trained` if that is more
+    ends: tuple[float, float]
+    check: str
+
+    def place(self, robots: np.ndarray) -> np.ndarray:
+        return (_finite(robots) - self.typical) @ self.weights
+
+    def moved(self, robots: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The same robots in every other respect, each at its given place."""
+        robots, now, places = robots.copy(), self.place(robots)[:, None], places[:, None]
+        if self.relative:
+            robots[:, self.columns] *= (1 + places) / np.maximum(1 + now, 0.05)
+        else:
+            about = KINDS[self.kind]
+            shifted = robots[:, self.columns] + places - now
+            robots[:, self.columns] = np.clip(shifted, about.low, about.high)
+        return robots
+
+
+class Axes:
+    """The axes of a bench's robots. Their rows have further columns, for what nothing varies."""
+
+    def __init__(self, bench: Bench, fit: Parameters | None = None) -> None:
+        rig, own = bench.world.task.rig, bench.world.population.stated
+        groups = _groups(bench)
+        members = [name for names in groups.values() for name in names]
+        stems = [name.removesuffix("mass") for name in members if name.endswith("/mass")]
+        members += [stem + quantity for stem in stems for quantity in inertia.QUANTITIES]
+        self._further = rig.catalog.parameters(sorted(set(members).difference(own.names)))
+        self._stated = own + self._further
+        self.names = self._stated.names
+        self._robots = _finite(self.widened(bench.draw("axes", 2048)))
+        self._typical = _finite(self.widened(bench.typical[None])[0])
+        self._fit, self._floating = fit, rig.robot.floating
+        self._fitted = fit.sample(bench.rng("fit"), 2048) if fit else np.zeros((0, 0))
+        found = (
+            self._axis(pattern, rig.catalog.place(n[0])[0], n) for pattern, n in groups.items()
+        )
+        self.all = [axis for axis in found if axis]
+
+    def widened(self, robots: np.ndarray) -> np.ndarray:
+        """The population's rows, with the further columns."""
+        return np.hstack([robots, np.tile(self._further.mean, (len(robots), 1))])
+
+    def _axis(self, pattern: str, kind: str, names: Sequence[str]) -> Axis | None:
+        stated, typical, about = self._stated, self._typical, KINDS[kind]
+        members = np.array([stated.index(name) for name in names])
+        error = ERRORS.get(re.sub("_[xyz]$", "", kind))
+        relative = bool(error and error.relative and np.any(stated.mean[members] > 0))
+        members = members[stated.mean[members] > 0] if relative else members
+        moves = [
+            stated.bodies[stated.bodies[:, 0] == k][0] if kind == "body/mass" else [k]
+            for k in members
+        ]
+        steps = np.zeros((len(members), len(typical)))  # what one unit of place does to each member
+        for step, columns in zip(steps, moves, strict=True):
+            step[columns] = typical[columns] if relative else 1
+        centre, base = typical[members].mean(), stated.mean[members].mean()
+        if not steps.any() or centre >= 1e9:
+            return None
+        weights, trained = _along(self._robots, typical, steps, 0.99)
+        fitted = None
+        if self._fit and set(names).intersection(self._fit.names):
+            fit = [stated.index(name) for name in self._fit.names if name in stated.names]
+            known = self._fitted[:, [name in stated.names for name in self._fit.names]]
+            fitted = _along(known, known.mean(axis=0), steps[:, fit], 0.9)[1]
+        usual = error.size if error and error.relative == relative else abs(centre) / 2
+        if kind == "base/payload":
+            masses = typical[stated.bodies[:, 0]]
+            usual = PAYLOAD * (masses.sum() if self._floating else masses[-1])
+        if not (scale := max(usual, (trained[1] - trained[0]) / 2)):
+            return None
+        if relative:
+            least, most = (-0.8 if about.low else -1.0), np.inf
+        else:  # Less noise, wind or play does no harm.
+            least = about.low - centre if error or about.low < 0 or about.plain else 0
+            most = about.high - centre
+        return Axis(
+            pattern,
+            kind,
+            relative,
+            np.concatenate(moves),
+            typical,
+            weights,
+            1.0 if relative else float(centre),
+            float(base / centre if relative else base),
+            trained,
+            fitted,
+            float(scale),
+            (float(max(least, -REACH * scale)), float(min(most, REACH * scale))),
+            (error or Error(0)).check,
+        )
+
+
+def _groups(bench: Bench) -> dict[str, list[str]]:
+    """By pattern, the names of parameters that can matter to this policy."""
+    task, varied = bench.world.task, set(bench.world.population.names)
+    groups: dict[str, list[str]] = {}
+    for name, (kind, _) in task.rig.catalog.places.items():
+        group, quantity = kind.split("/")
+        member = name.removeprefix(group).removesuffix(quantity).strip("/")
+        unread = group == "sensor" and member not in task.interface.readings
+        if (name in varied or kind in ALWAYS) and quantity not in SHAPES and not unread:
+            like = (
+                re.sub(r"^.*\.(?=(position|velocity)$)", "*.", member) if group == "sensor" else "*"
+            )
+            parts = [group, like, quantity] if member else [group, quantity]
+            groups.setdefault("/".join(re.sub("_[wxyz]$", "_*", p) for p in parts), []).append(name)
+    return groups
+
+
+def _along(
+    robots: np.ndarray, centre: np.ndarray, steps: np.ndarray, level: float
+) -> tuple[np.ndarray, tuple[float, float]]:
+    """The weights that find a robot's place on an axis, and the range of those places.
+
+    The weights are those of generalised least squares. A fit often pins a sum, such as delay plus
+    lag, far better than its parts, and the place is what is left once all else is known.
+    """
+    size = np.maximum(robots.std(axis=0), 1e-9 * np.abs(steps).max())
+    scaled = (robots - centre) / size
+    covariance = scaled.T @ scaled / len(scaled) + 1e-4 * np.eye(len(size))
+    ways = np.vstack([steps.sum(axis=0), steps[steps.any(axis=1)]]) / size
+    weights = np.linalg.solve(covariance, ways.T)
+    weights /= np.sum(weights * ways.T, axis=0)
+    low, high = np.quantile(scaled @ weights, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    # Members that vary each on its own average out, so there the range that all share stands.
+    span = min(low[0], low[1:].max()), max(high[0], high[1:].min())
+    return weights[:, 0] / size, (float(span[0]), float(span[1]))
+
+
+def _finite(robots: np.ndarray) -> np.ndarray:
+    return np.minimum(robots, 1e9)  # An absent limit is infinite.

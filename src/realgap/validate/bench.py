@@ -1,0 +1,53 @@
+"""One policy on robots of our choosing, with random numbers that nothing else uses."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from realgap.core.program import Op
+from realgap.sim.population import Population
+from realgap.sim.rig import Rig
+from realgap.tasks.environment import World
+from realgap.tasks.trials import Trials, Watch, run_trials
+
+STUDY = 20  # a stream of random numbers; training and the gate use others
+
+
+@dataclass(frozen=True, eq=False)
+class Bench:
+    """A `purpose` names a stream of random numbers. Runs that share one are paired."""
+
+    world: World
+    network: Sequence[Op]
+    seed: int
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([*self._seed(purpose), 1])
+
+    def draw(self, purpose: str, count: int) -> np.ndarray:
+        """Plausible robots: a row each, as training and the gate would draw them."""
+        return self.world.population.sample(self.rng(purpose), count)
+
+    def run(self, purpose: str, robots: np.ndarray, watch: Watch | None = None) -> Trials:
+        return run_trials(self.world, self.network, len(robots), self._seed(purpose), robots, watch)
+
+    @cached_property
+    def typical(self) -> np.ndarray:
+        """The average robot. A mean keeps the fit's correlations, and a median would not."""
+        robots = self.draw("typical", 2048)
+        return np.where(np.all(robots == robots[0], axis=0), robots[0], robots.mean(axis=0))
+
+    def on(self, rig: Rig) -> "Bench":
+        return replace(self, world=replace(self.world, task=replace(self.world.task, rig=rig)))
+
+    def setting(self, names: Sequence[str]) -> "Bench":
+        """A bench whose robots are rows of these parameters, which it cannot draw itself."""
+        catalog = self.world.task.rig.catalog
+        population = Population(catalog, catalog.parameters(names))
+        return replace(self, world=replace(self.world, population=population))
+
+    def _seed(self, purpose: str) -> list[int]:
+        return [self.seed, STUDY, zlib.crc32(purpose.encode())]

@@ -1,0 +1,158 @@
+"""Signs that a policy games its reward, leans on the simulator, or would harm its robot."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from realgap.tasks.trials import Trials
+from realgap.validate.estimates import difference, estimate
+from realgap.validate.motion import Wear
+
+
+@dataclass(frozen=True)
+class Flag:
+    kind: str
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """One measure of harm, at the motor, joint or contact where it is worst."""
+
+    kind: str
+    what: str
+    subject: str
+    value: float
+    limit: float
+    unit: str  # "%" shows a share
+    fix: str
+
+    def shown(self, value: float) -> str:
+        return f"{value:.0%}" if self.unit == "%" else f"{value:.2g} {self.unit}"
+
+
+def gauges(wear: Wear) -> list[Gauge]:
+    robot, found = wear.robot, []
+    motors, joints = [m.name for m in robot.driven], [j.name for j in robot.joints]
+
+    def worst(
+        kind: str, what: str, names: Sequence[str], values: Any, limit: Any, fix: str
+    ) -> None:
+        if names:
+            limits = np.broadcast_to(limit, len(names))
+            k = int(np.argmax(values / limits))
+            found.append(Gauge(kind, what, names[k], float(values[k]), float(limits[k]), "%", fix))
+
+    def mean(name: str) -> np.ndarray:
+        return wear[name].mean(axis=0)
+
+    def weigh(term: str) -> str:
+        return f"Make the weight of `{term}` more negative under [task.weights], and train again."
+
+    what = "Reversal of the command from step to step, as a share of full scale"
+    worst("chatter", what, motors, mean("chatter"), 0.1, weigh("action_rate"))
+    what, fix = (
+        "Share of the time at a limit",
+        f"It has nothing left for a surprise. {weigh('effort')}",
+    )
+    worst("saturation", what, motors, mean("saturated"), 0.25, fix)
+    # A motor's continuous rating is often half of its peak or less. A rotor cools itself.
+    rated = np.where([motor.mode == "rotor" for motor in robot.driven], 0.85, 0.5)
+    what = "Root mean square effort, as a share of the limit"
+    fix = f"Compare that with the motor's continuous rating. {weigh('effort')}"
+    worst("heat", what, motors, np.sqrt(mean("heat")), rated, fix)
+    if np.isfinite(wear.stops).any():
+        what = "Share of the time against a joint's stop"
+        worst("stops", what, joints, mean("stopped"), 0.02, weigh("joint_limits"))
+    if np.isfinite(wear.fastest).any():
+        what = "Share of the time past a joint's speed limit"
+        worst("overspeed", what, joints, mean("too_fast"), 0.02, weigh("overspeed"))
+    return found + list(_contact_gauges(wear, weigh("slide")))
+
+
+def _contact_gauges(wear: Wear, less_sliding: str) -> Iterator[Gauge]:
+    contacts = wear.contacts
+    if contacts.load:
+        what, speed = (
+            "Speed of the feet along the ground, weighted by load",
+            contacts.slip / contacts.load,
+        )
+        yield Gauge("sliding", what, "the feet", float(speed), 0.2, "m/s", less_sliding)
+    if any(depth > 0 for depth, _ in contacts.depths):
+        depth, pair = sorted(contacts.depths)[int(0.95 * len(contacts.depths))]
+        what = "Depth of the deepest contact, exceeded a twentieth of the time"
+        fix = (
+            "It may rely on a softer contact than yours. Lower `floor/softness` under [vary] and "
+            "`timestep` under [simulator], and train again."
+        )
+        yield Gauge("penetration", what, pair or "any contact", 1000 * float(depth), 15, "mm", fix)
+    if contacts.load or contacts.touches:
+        pair, count = (contacts.touches.most_common(1) or [("any part", 0)])[0]
+        what = "Share of the time in a contact that is not a foot on the ground"
+        fix = "Add a term of your own that keeps them apart, under [task.terms], and train again."
+        yield Gauge("collision", what, pair, count / len(contacts.depths), 0.02, "%", fix)
+
+
+def harm(measured: Sequence[Gauge]) -> Iterator[Flag]:
+    for gauge in measured:
+        if gauge.value > gauge.limit:
+            amounts = (
+                f"{gauge.shown(gauge.value)}, where over {gauge.shown(gauge.limit)} is flagged"
+            )
+            yield Flag(gauge.kind, f"{gauge.what}, for {gauge.subject}: {amounts}.", gauge.fix)
+
+
+def gaming(gate: Trials, idling: Callable[[], Trials]) -> Iterator[Flag]:
+    """Does the reward pay for failing? `idling` runs the same task with no action at all."""
+    lost = ~gate.success
+    if lost.mean() < 0.2 or lost.sum() < 5:
+        return
+    idle = idling()
+    earned, nothing = estimate(gate.reward[lost]), estimate(idle.reward)
+    gains = {name: term[lost].mean() - idle.terms[name].mean() for name, term in gate.terms.items()}
+    term = max(gains, key=gains.__getitem__, default="")
+    facts = (
+        f"{lost.mean():.0%} of trials fail, and they earn {earned.value:.3g} a step, against "
+        f"{nothing.value:.3g} for doing nothing"
+    )
+    cause = f"The term `{term}` pays them most, {gains.get(term, 0):.3g} a step more than idling."
+    fix = f"Change `{term}` or its weight under [task.weights], so that only success pays well."
+    gained = (difference(earned, nothing).low or 0) > 0.02 * abs(nothing.value)
+    goal = None
+    if gate.success.sum() >= 5:
+        goal = gate.reward[gate.success].mean()
+    elif gate.good.mean() > 0.005:
+        goal = gate.good_reward.sum() / gate.good.sum()
+    if not gained and lost.mean() > 0.8:
+        fix = (
+            "Train for longer. If that changes nothing, trying costs more than it earns: weaken "
+            "the costs under [task.weights]."
+        )
+        yield Flag("reward", f"The policy earns no more than an idle one: {facts}.", fix)
+    elif goal is None and gained:
+        message = f"The policy earns reward without ever reaching its goal: {facts}. {cause}"
+        yield Flag(
+            "gaming",
+            message,
+            f"If the reward was still rising, train for longer. If not: {fix[0].lower()}{fix[1:]}",
+        )
+    elif goal is not None and earned.value >= goal - 0.1 * abs(goal - nothing.value):
+        message = f"Failure pays as well as success: {facts} and {goal:.3g} at the goal. {cause}"
+        yield Flag("gaming", message, fix)
+
+
+def thin(margins: Sequence[dict[str, Any]]) -> Iterator[Flag]:
+    for row in margins:
+        if row["thin"]:
+            unit = " times the typical value" if row["unit"] == "×" else f" {row['unit']}".rstrip()
+            low, high = (0 if abs(value) < 1e-9 else value for value in row["trained"])
+            message = (
+                f"Half of the trials fail with `{row['pattern']}` ({row['meaning']}) "
+                f"{row['side']} {row[row['side']][0]:.2g}{unit}. The robots range from {low:.2g} "
+                f"to {high:.2g}, and an error of {row['error']:.2g} is plausible."
+            )
+            fix = f"{row['measure']}. Or train with this under [vary]: `{row['widen']}`"
+            yield Flag("margin", message, fix)

@@ -1,0 +1,115 @@
+"""Sweep each group of parameters to where the policy fails, and rank the groups by their room."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from realgap.sim.catalog import KINDS
+from realgap.tasks.trials import Trials
+from realgap.validate.axes import Axes, Axis
+from realgap.validate.bench import Bench
+from realgap.validate.edges import PLACES, Curves, Evidence
+
+ROUNDS = 4  # batches, each placed by those before it
+THIN = 1.0  # plausible errors of room
+WIDEN = 1.5  # plausible errors that a suggested range reaches
+READINGS = {"base.position": "m", ".position": "rad", ".velocity": "rad/s", ".gyro": "rad/s"}
+READINGS |= {".accel": "m/s²"}
+
+
+def margins(
+    bench: Bench, axes: Axes, gate: Trials, episodes: int, step: Callable[[str], object]
+) -> list[dict[str, Any]]:
+    """The least room first. The gate's trials count too, each at its own place on every axis."""
+    curves, tried = Curves(float(gate.success.mean())), axes.widened(gate.parameters)
+    found = [Evidence(curves, (a.ends[0] / a.scale, a.ends[1] / a.scale)) for a in axes.all]
+    for axis, evidence in zip(axes.all, found, strict=True):
+        evidence.add(axis.place(tried) / axis.scale, gate.success)
+    swept = bench.setting(axes.names)
+    for number in range(ROUNDS):
+        step("margins")
+        plan = _plan(found, episodes // ROUNDS, first=not number)
+        if not (count := sum(map(len, plan))):
+            break
+        cuts = np.cumsum([len(places) for places in plan])[:-1]
+        drawn = np.split(axes.widened(bench.draw(f"margins {number}", count)), cuts)
+        robots = [a.moved(r, p * a.scale) for a, r, p in zip(axes.all, drawn, plan, strict=True)]
+        success = swept.run(f"margins {number}", np.vstack(robots)).success
+        for evidence, places, outcome in zip(found, plan, np.split(success, cuts), strict=True):
+            evidence.add(places, outcome)
+    rows = [_margin(axis, evidence) for axis, evidence in zip(axes.all, found, strict=True)]
+    return sorted(rows, key=lambda row: np.inf if row["room"] is None else row["room"])
+
+
+def _plan(found: list[Evidence], count: int, first: bool) -> list[np.ndarray]:
+    """For each axis, the places to try. Many hold to their ends, so those come first."""
+    if first:
+        ends = [
+            [r * way for r, way in zip(e.reach, (-1, 1), strict=True) if r > 0.1] for e in found
+        ]
+        return [np.repeat(own, max(3, count // sum(map(len, ends)))) for own in ends]
+    doubts = np.array([[evidence.doubt(0), evidence.doubt(1)] for evidence in found])
+    shares = np.round(count * doubts / max(doubts.sum(), 1e-9)).astype(int)
+    return [
+        np.concatenate([evidence.next_places(side, own[side]) for side in (0, 1)])
+        for evidence, own in zip(found, shares, strict=True)
+    ]
+
+
+def _margin(axis: Axis, evidence: Evidence) -> dict[str, Any]:
+    def value(places: Any) -> Any:
+        return (axis.centre + np.asarray(places, float)).tolist()
+
+    row: dict[str, Any] = {"below": None, "above": None, "room": None, "thin": False}
+    for side, (key, way) in enumerate([("below", -1), ("above", 1)]):
+        near, likely, far = evidence.edge(side, np.array([0.05, 0.5, 0.95]))
+        if evidence.reach[side] > 0.1 and np.isfinite(likely):
+            ends = sorted([way * near, way * min(far, evidence.reach[side])])
+            row[key] = value(axis.scale * np.array([way * likely, *ends]))
+            if row["room"] is None or likely < row["room"]:
+                row |= {"room": float(likely), "side": key}
+                row["thin"] = bool(likely < THIN and far < WIDEN)
+    counts = evidence.wins + evidence.losses
+    points = np.column_stack([value(axis.scale * PLACES), evidence.curve, evidence.wins, counts])
+    return row | {
+        "pattern": axis.pattern,
+        "meaning": KINDS[axis.kind].meaning,
+        "unit": _unit(axis),
+        "centre": axis.centre,
+        "error": axis.scale,
+        "trained": value(axis.trained),
+        "fitted": value(axis.fitted) if axis.fitted else None,
+        "swept": value(axis.ends),
+        "points": points.tolist(),  # each: a value, the fitted success there, successes, trials
+        "measure": _measure(axis),
+        "widen": _widen(axis),
+    }
+
+
+def _unit(axis: Axis) -> str:
+    unit = "×" if axis.relative else KINDS[axis.kind].unit
+    if unit == "reading":
+        return next((own for ending, own in READINGS.items() if ending in axis.pattern), "")
+    return "" if unit == "1" else unit
+
+
+def _measure(axis: Axis) -> str:
+    if not axis.fitted:
+        return f"No log gives it: {axis.check}"
+    if np.ptp(axis.fitted) > 0.4 * np.ptp(axis.trained):
+        return "The logs leave it in doubt: record what `realgap excite` designs, and fit again"
+    return f"The logs pin it down, but it may differ on the day: {axis.check}"
+
+
+def _widen(axis: Axis) -> str:
+    """A line for [vary], which is relative to the model's or the fit's value."""
+    places = np.clip([-WIDEN * axis.scale, WIDEN * axis.scale], *axis.ends) + axis.centre
+    if not axis.relative and not axis.ends[0]:
+        places[0] = KINDS[axis.kind].low
+    if axis.relative:
+        how, (low, high) = "scale", places / axis.stated
+    else:
+        how, (low, high) = ("add", places - axis.stated) if axis.stated else ("set", places)
+    rule = f'uniform = [{low:.3g}, {high:.3g}], how = "{how}", shared = true'
+    return f'"{axis.pattern}" = {{ {rule} }}'

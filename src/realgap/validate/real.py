@@ -1,0 +1,166 @@
+"""Score logs of a policy on the real robot by the same task that scores simulated trials."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.core.files import intact, read_json, write_json
+from realgap.core.log import BASE_POSITION, BASE_QUAT, IMU_QUAT, Log
+from realgap.core.policy import Policy
+from realgap.core.program import run
+from realgap.tasks.environment import Environment, World
+from realgap.validate.estimates import Estimate, estimate
+from realgap.validate.motion import SPEED, Motion
+from realgap.validate.study import measures
+
+FORMAT_VERSION = 1
+RUNNING = 1  # the `run.phase` in which the policy is in control
+SLACK = 3  # control steps that a whole episode's log may lack
+FOREIGN = 0.1  # of full scale: commands that typically differ by more are another controller's
+
+
+@dataclass(frozen=True)
+class Real:
+    logs: list[str]
+    measures: dict[str, Estimate]  # those that the logs can show
+    notes: list[str]
+
+    def save(self, path: Path) -> None:
+        write_json(path, vars(self), FORMAT_VERSION)
+
+    @staticmethod
+    def load(path: Path) -> "Real":
+        content = read_json(path, FORMAT_VERSION)
+        with intact(path):
+            found = {name: Estimate(*values) for name, values in content["measures"].items()}
+            return Real(**content | {"measures": found})
+
+
+class Runs:
+    """Logs on the policy's clock, one episode each. Tables are (steps + 1, logs, channels)."""
+
+    def __init__(self, logs: Sequence[Log], world: World) -> None:
+        interface = world.task.interface
+        self.logs = [_controlled(log, interface.commands) for log in logs]
+        self.period, self.steps = interface.period, round(world.task.seconds / interface.period)
+        self.lengths = np.array([round(log.duration / self.period) + SLACK for log in self.logs])
+
+    def lacks(self, channels: Sequence[str]) -> list[str]:
+        return [name for name in channels if not all(log.has(name) for log in self.logs)]
+
+    def table(self, channels: Sequence[str], held: bool = False) -> np.ndarray:
+        """The nearest samples, or if `held` those in force in the middle of each step."""
+        table = np.zeros((self.steps + 1, len(self.logs), len(channels)))
+        for (k, column), _ in np.ndenumerate(table[0]):
+            (time, values), start = self.logs[k].samples(channels[column]), self.logs[k].time[0]
+            ticks = start + self.period * (np.arange(self.steps + 1) + held / 2)
+            borders = time[1:] if held else (time[1:] + time[:-1]) / 2
+            table[:, k, column] = values[np.searchsorted(borders, ticks, "right")]
+        return table
+
+
+def score(world: World, policy: Policy, logs: Sequence[Log]) -> Real:
+    world = world.through(policy.interface)
+    runs, robot, interface = Runs(logs, world), world.task.rig.robot, policy.interface
+    joints = [f"{joint.name}.position" for joint in robot.joints]
+    goals = [f"goal.{name}" for name in interface.goals]
+    commands, motion, notes = runs.table(interface.commands, held=True), Motion(robot), []
+    position = (
+        commands if runs.lacks(joints) else runs.table(joints)
+    )  # A stand-in is dropped below.
+    for step in range(runs.steps):
+        motion.add(commands[step], position[step + 1], step < runs.lengths)
+    actions = np.zeros(commands.shape, np.float32)
+    if not runs.lacks([*interface.readings, *goals]):
+        actions, again = _repeated(policy, runs.table(interface.readings), runs.table(goals, True))
+        apart = np.mean(np.abs(again - commands) / motion.full, axis=2)
+        for log, length, own in zip(logs, runs.lengths, apart.T, strict=True):
+            if np.median(own[:length]) > FOREIGN:
+                notes.append(
+                    f"In {log.name} the commands are not what this policy gives for the readings. "
+                    "Check that it is a log of this policy, from its first step."
+                )
+    needed = [*goals, *(name for name in joints if name in interface.readings)]
+    quat = IMU_QUAT if runs.lacks(BASE_QUAT) else BASE_QUAT
+    lacking = runs.lacks([*needed, *((*BASE_POSITION, *quat) if robot.floating else ())])
+    if np.sum(world.task.rig.model.jnt_type == mujoco.mjtJoint.mjJNT_FREE) > robot.floating:
+        lacking.append("the poses of the task's loose objects")
+    found = motion.measures()
+    if lacking:
+        notes.append(f"Success cannot be judged, since a log lacks {', '.join(lacking)}.")
+    else:
+        found = measures(*_judged(world, runs, quat, runs.table(goals, True), actions), motion)
+        if short := [log.name for log, n in zip(logs, runs.lengths, strict=True) if n < runs.steps]:
+            seconds = f"{world.task.seconds:g} s"
+            notes.append(f"These end before {seconds}, and count as failures: {', '.join(short)}.")
+    if runs.lacks(joints):
+        found.pop(SPEED)
+    return Real([log.name for log in logs], {n: estimate(v) for n, v in found.items()}, notes)
+
+
+def _controlled(log: Log, commands: Sequence[str]) -> Log:
+    """From the policy's first command to its last."""
+    if lacking := [name for name in commands if not log.has(name)]:
+        raise InputError(
+            f"{log.name} has no {lacking[0]}, so it is no log of this policy. Give logs of it "
+            "running on the robot, one episode a file, as `realgap deploy` writes them."
+        )
+    phase = log.table(["run.phase"])[:, 0] == RUNNING if log.has("run.phase") else True
+    rows = np.flatnonzero(phase & np.isfinite(log.channels[commands[0]]))
+    if not len(rows):
+        raise InputError(f"{log.name} ends before the policy took control. Leave it out.")
+    # With no phases, the last command may be held, unlogged, to the end.
+    end = np.nextafter(log.time[rows[-1]], np.inf) if log.has("run.phase") else np.inf
+    return log.between(log.time[rows[0]], end)
+
+
+def _repeated(policy: Policy, readings: np.ndarray, goals: np.ndarray) -> np.ndarray:
+    """The actions and the commands that the policy gives for these readings."""
+    memory, rows = np.zeros((readings.shape[1], policy.interface.memory_size)), []
+    for reading, goal in zip(readings, goals, strict=True):
+        values = policy.interface.look(reading, goal, memory)
+        memory = run((*policy.network, *policy.interface.act), values)["next_memory"]
+        rows.append([values["applied"], values["command"]])
+    return np.array(rows).swapaxes(0, 1)
+
+
+def _judged(
+    world: World, runs: Runs, quat: Sequence[str], goals: np.ndarray, actions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """Success, the share of time at the goal, and the task's metrics, taking the logs as true."""
+    env, task, count = Environment(world, len(runs.logs), 0), world.task, len(runs.logs)
+    sim, state, stated = env.sim, env.state, world.population.stated
+    env.restart(sim.everyone, np.tile(stated.mean, (count, 1)))
+    sim.obstacles[..., :2] = 1e3  # No log says where the real ones stood.
+    qpos = np.tile(sim.rig.home, (runs.steps + 1, count, 1))
+    for k, joint in enumerate(sim.rig.robot.joints):
+        if not runs.lacks([channel := f"{joint.name}.position"]):
+            zero = sim.values["sensor/zero"][:, k]
+            qpos[..., sim.rig.qpos[k]] = runs.table([channel])[..., 0] - zero
+    if sim.rig.robot.floating:
+        qpos[..., :7] = runs.table([*BASE_POSITION, *quat])
+        qpos[..., 3:7] /= np.linalg.norm(qpos[..., 3:7], axis=-1, keepdims=True)
+    running, (steps, good) = np.ones(count, bool), np.zeros((2, count))
+    metrics = {name: np.zeros(count) for name in task.metrics}
+    for step in range(1, runs.steps + 1):
+        qvel, running = np.zeros(sim.qvel.shape), running & (step <= runs.lengths)
+        for k in range(count):
+            ends = qpos[step - 1, k], qpos[min(step + 1, runs.steps), k]
+            mujoco.mj_differentiatePos(sim.rig.model, qvel[k], 2 * runs.period, *ends)
+        sim.start(sim.everyone, qpos[step], qvel)
+        state.step[:], state.goal[:] = step, goals[step - 1]
+        state.last_action, state.action = state.action, actions[step - 1]
+        task.update(state)
+        state.goal[:], sim.qvel[:] = goals[step - 1], qvel  # It may have drawn a goal or a push.
+        state.good_for = (state.good_for + runs.period) * task.good(state)
+        steps += running
+        good += running & (state.good_for > 0)
+        for name, metric in task.metrics.items():
+            metrics[name] += metric(state) * running
+        running &= ~np.array(task.failed(state), bool)
+    success = running & (state.good_for > max(task.hold - 1e-6, 0))
+    return success, good / runs.steps, {name: total / steps for name, total in metrics.items()}

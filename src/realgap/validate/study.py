@@ -1,0 +1,154 @@
+"""Everything beyond the gate: where a policy breaks, what it does to its robot, and its gaps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from realgap.core.files import intact, read_json, write_json
+from realgap.core.parameters import Parameters
+from realgap.core.policy import Policy
+from realgap.core.program import op
+from realgap.core.progress import Progress, silent
+from realgap.tasks.environment import World
+from realgap.tasks.trials import Trials
+from realgap.validate import conditions, flags
+from realgap.validate.axes import Axes
+from realgap.validate.bench import Bench
+from realgap.validate.estimates import Estimate, estimate
+from realgap.validate.margins import margins
+from realgap.validate.motion import Motion, Wear
+from realgap.validate.settings import ValidateSettings
+from realgap.validate.verdict import Verdict, gate_trials, judge
+from realgap.validate.worst import search
+
+FORMAT_VERSION = 1
+FEWEST = 5  # successes at the gate, below which there is no margin to find
+MARGINS, SEARCH, CONDITION = 0.8, 0.3, 0.1  # episodes for each trial of the gate
+SUCCESS, REWARD = "success", "reward a step"
+
+
+@dataclass(frozen=True)
+class Study:
+    """Plain JSON values. An estimate is a value and the two ends of its 95% interval."""
+
+    flags: list[dict[str, str]]  # each has a "kind", a "message" and a "fix"
+    gauges: list[dict[str, Any]]
+    margins: list[dict[str, Any]]  # the least room first; empty if the policy hardly ever succeeds
+    worst: dict[str, Any] | None
+    # By measure: on the typical robot as training simulates it, and in the gate's trials.
+    typical: dict[str, Estimate]
+    unseen: dict[str, Estimate]
+    wider: dict[str, Estimate]
+    harder: dict[str, dict[str, Estimate]]
+    physics: list[dict[str, Any]]
+    trials: int  # for each of those conditions
+
+    def __str__(self) -> str:
+        lines = [f"Flag ({f['kind']}): {f['message']}\n    Fix: {f['fix']}" for f in self.flags]
+        if tight := [row for row in self.margins[:3] if row["room"] is not None]:
+            rooms = ", ".join(f"{row['pattern']} {row['room']:.1f}" for row in tight)
+            lines.append(f"Least room, in plausible errors: {rooms}.")
+        rates = {f"ranges {conditions.WIDER:g} times as wide": self.wider[SUCCESS]}
+        rates |= {"the worst plausible robot found": self.worst["success"]} if self.worst else {}
+        rates |= {name: found[SUCCESS] for name, found in self.harder.items()}
+        for name, (rate, low, high) in rates.items():
+            lines.append(f"With {name}: {rate:.0%} succeed ({low:.0%} to {high:.0%}).")
+        return "\n".join(lines)
+
+    def save(self, path: Path) -> None:
+        write_json(path, vars(self), FORMAT_VERSION)
+
+    @staticmethod
+    def load(path: Path) -> "Study":
+        content = read_json(path, FORMAT_VERSION)
+        with intact(path):
+            for found in (content["typical"], content["unseen"]):
+                found |= {name: Estimate(*values) for name, values in found.items()}
+            return Study(**content)
+
+
+@threadpool_limits.wrap(limits=1)  # The matrices are small, and their threads would fight MuJoCo's.
+def study(
+    world: World,
+    policy: Policy,
+    settings: ValidateSettings,
+    fit: Parameters | None = None,
+    progress: Progress = silent,
+) -> tuple[Verdict, Study, np.ndarray]:
+    """The gate's verdict, the study, and plausible robots outside the gate's that failed.
+
+    `fit` is what the logs showed, before it was widened for training.
+    """
+    task, robot = world.task, world.task.rig.robot
+    bench = Bench(world.through(policy.interface), policy.network, settings.seed)
+    size = settings.trials * settings.effort
+    count, batches = max(12, round(CONDITION * size)), iter(range(99))
+
+    def step(status: str) -> None:
+        progress("validate", min(next(batches) / (14 + len(task.harder)), 0.99), status)
+
+    step(f"{settings.trials} trials")
+    gate = gate_trials(world, policy, settings, wear := Wear(robot))
+    rows, worst, failed = [], None, np.zeros((0, len(world.population.names)))
+    if gate.success.sum() >= FEWEST:
+        axes = Axes(bench, fit)
+        rows = margins(bench, axes, gate, round(MARGINS * size), step)
+        worst, failed = search(bench, axes, gate, round(SEARCH * size), step)
+    step("other physics")
+    usual = bench.run("usual", bench.draw("usual", count))
+    physics = list(conditions.other_physics(bench, usual, step))
+    step("the typical robot")
+    as_trained, calm = bench.on(task.quick_rig or task.rig), Wear(robot)
+    typical = as_trained.run("typical", np.tile(bench.typical, (count, 1)), calm)
+    step("wider ranges")
+    wider, harder = _measured(conditions.wider(bench, count)), {}
+    for name in task.harder:
+        step(name)
+        harder[name] = _measured(conditions.harder(bench, name, count))
+    gauges = flags.gauges(wear)
+    raised = [*flags.gaming(gate, lambda: _idle(bench, count)), *flags.thin(rows)]
+    raised += [*(flag for _, flag in physics if flag), *flags.harm(gauges)]
+    found = Study(
+        [vars(flag) for flag in raised],
+        [vars(gauge) for gauge in gauges],
+        rows,
+        worst,
+        _measured(typical, calm),
+        _measured(gate, wear),
+        wider,
+        harder,
+        [row for row, _ in physics],
+        count,
+    )
+    return (
+        judge(world, gate, settings),
+        found,
+        np.vstack([failed, usual.parameters[~usual.success]]),
+    )
+
+
+def measures(
+    success: np.ndarray, good: np.ndarray, metrics: Mapping[str, np.ndarray], motion: Motion | None
+) -> dict[str, np.ndarray]:
+    """By name, one number an episode: what a real robot's log can show as well as a simulator."""
+    return {SUCCESS: success, "share of the time at the goal": good, **metrics} | (
+        motion.measures() if motion else {}
+    )
+
+
+def _measured(trials: Trials, motion: Motion | None = None) -> dict[str, Estimate]:
+    found = measures(trials.success, trials.good, trials.metrics, motion) | {REWARD: trials.reward}
+    return {name: estimate(values) for name, values in found.items()}
+
+
+def _idle(bench: Bench, count: int) -> Trials:
+    columns = [0] * len(bench.world.task.interface.commands)
+    nothing = (
+        op("select", ["memory"], "idle", columns=columns),
+        op("affine", ["idle"], "action", scale=0, offset=0),
+    )
+    return replace(bench, network=nothing).run("idle", bench.draw("idle", count))
