@@ -1,13 +1,11 @@
 """A project's logs: reading them, keeping the guessed mapping, and converting them."""
 
-import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tomlkit
-from pydantic import ValidationError
 
 from realgap.core.errors import InputError
 from realgap.core.files import write_atomic
@@ -16,6 +14,7 @@ from realgap.logs import LogSettings, read_and_guess, write_log
 from realgap.logs.formats import READERS
 from realgap.logs.links import toml_lines
 from realgap.logs.runs import log_files
+from realgap.project.settings import read_settings
 
 if TYPE_CHECKING:
     from realgap.project.folder import Folder
@@ -98,16 +97,12 @@ def _keep(lines: dict[str, str], file: Path) -> None:
 
 
 def _read_settings(file: Path) -> LogSettings:
-    try:
-        return LogSettings.model_validate(tomllib.loads(file.read_text("utf-8-sig"))["logs"])
-    except KeyError:
-        raise InputError(f"{file} has no [logs] table. Put its lines under one.") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, ("logs", *first["loc"])))
-        raise InputError(f"{file}, {place}: {first['msg']}. Correct that line.") from None
-    except (OSError, ValueError) as error:
-        raise InputError(f"{file} cannot be read as TOML: {error}. Correct it.") from None
+    if not file.is_file():
+        raise InputError(f"{file}: no such file. Give --settings a TOML file with a [logs] table.")
+    settings = read_settings(file, only="logs")
+    if "logs" not in settings.model_fields_set:
+        raise InputError(f"{file} has no [logs] table. Put its lines under one.")
+    return settings.logs
 
 
 def _show_notes(logs: Sequence[Log], say: Say) -> None:

@@ -66,7 +66,8 @@ TABLES: dict[str, type[BaseModel]] = {
 }
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: Path, only: str | None = None) -> Settings:
+    """With `only`, every other table is ignored."""
     if path.stat().st_size > LARGEST:
         raise InputError(f"{path} is over {LARGEST >> 20} MB, so it is no project file.")
     try:
@@ -81,6 +82,7 @@ def read_settings(path: Path) -> Settings:
             f"{path}: {error}.{shown}\nWrite decimals with a point, text in straight quotes, "
             "true and false in lower case, and each setting and [table] once."
         ) from None
+    content = {key: value for key, value in content.items() if only in (None, key.lower())}
     version = content.get("format_version", FORMAT_VERSION)
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, from a later release. Upgrade realgap.")
