@@ -3,17 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 from realgap.cli.screen import screen
 
 if TYPE_CHECKING:
     from realgap.project.loop import Project
 
+ORDER = """demo lesson init convert check identify predict excite train validate compare play
+distill export report run serve record deploy finetune sweep status parameters""".split()  # noqa: SIM905
+
+
+class InOrder(TyperGroup):
+    """Lists the commands in the order of their use."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands, key=lambda name: [*ORDER, name].index(name))
+
+
 app = typer.Typer(
+    cls=InOrder,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

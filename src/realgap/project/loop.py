@@ -6,7 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from realgap.core.files import write_atomic
-from realgap.project import exporting, fitting, training, validating
+from realgap.project import (
+    deploying,
+    distilling,
+    exporting,
+    finetuning,
+    fitting,
+    serving,
+    sweeping,
+    training,
+    validating,
+    watching,
+)
 from realgap.project.fitting import Paths
 from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
 
@@ -23,7 +34,15 @@ class Project(Folder):
     excite = fitting.excite
     train = training.train
     validate = validating.validate
+    compare = watching.compare
+    play = watching.play
+    distill = distilling.distill
     export = exporting.export
+    record_log = deploying.record
+    deploy = deploying.deploy
+    serve = serving.serve
+    finetune = finetuning.finetune
+    sweep = sweeping.sweep
 
     def convert(self, logs: Paths, out: str | PathLike) -> list[Path]:
         """Write each run to the folder `out` as a tidy log."""
