@@ -1,1 +1,125 @@
-"""`realgap deploy`."""
+"""The commands that drive a robot, or stand in for one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from realgap.cli.shared import Folder, app, opened
+from realgap.core.errors import InputError
+
+Driver = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="udp:HOST:PORT, serial:DEVICE, feetech:DEVICE, dynamixel:DEVICE or FILE.py:CLASS.",
+    ),
+]
+Stop = Annotated[str | None, Option(metavar="hold|damp|off", help="The safe stop of every joint.")]
+Effort = Annotated[float | None, Option(help="The share of each motor's effort to use.")]
+Goal = Annotated[
+    str | None, Option(metavar="X,Y,...|FILE", help="Numbers, or a CSV file of them over time.")
+]
+Yes = Annotated[bool, Option("--yes", help="Start without waiting for Enter.")]
+Out = Annotated[Path | None, Option(metavar="FOLDER", help="Of the log; PROJECT/runs.")]
+
+
+@app.command()
+def deploy(
+    project: Folder,
+    driver: Driver = None,
+    stop: Stop = None,
+    effort: Effort = None,
+    motors_off: Annotated[
+        bool, Option("--motors-off", help="Read, compute and log, but send nothing.")
+    ] = False,
+    check: Annotated[
+        bool, Option("--check", help="Run no policy: test each joint's zero, sign and scale.")
+    ] = False,
+    seconds: Annotated[float | None, Option(help="Without it, until stopped.")] = None,
+    goal: Goal = None,
+    policy: Annotated[Path | None, Option(metavar="FILE", help="Another policy.json.")] = None,
+    out: Out = None,
+    yes: Yes = False,
+) -> None:
+    """Run the policy on a robot, under the guard. Exits 1 if the guard stops it."""
+    from realgap.project import deploying
+    from realgap.runtime.console import Console
+    from realgap.runtime.session import exit_status
+
+    options = {"driver": driver, "stop": stop, "effort": 0 if motors_off else effort}
+    with opened(project) as it:
+        console = Console(it.say, 0, yes)
+        if check:
+            from realgap.project.deploying_check import bring_up
+            from realgap.project.fitting import describe
+
+            findings = bring_up(it, console, **options)
+            status = int(any(finding.severity == "fault" for finding in findings))
+            it.say(describe(findings) or "Every joint agrees with the simulator.")
+        else:
+            episode = deploying.deploy(it, seconds, goal, policy, out, console, **options)
+            status = exit_status(episode)
+    raise typer.Exit(status)
+
+
+@app.command()
+def record(
+    project: Folder,
+    commands: Annotated[
+        Path | None, Argument(help="A CSV file to play. Without it, they are designed now.")
+    ] = None,
+    driver: Driver = None,
+    stop: Stop = None,
+    effort: Effort = None,
+    seconds: Annotated[float | None, Option(help="20 if designed; at most this of a file.")] = None,
+    amplitude: Annotated[float, Option(help="If designed: of each command's half range.")] = 0.3,
+    seed: Annotated[int | None, Option(min=0, help="If designed; another for each run.")] = None,
+    out: Out = None,
+    yes: Yes = False,
+) -> None:
+    """Play an excitation on a robot under the guard, and log it for `identify`."""
+    from realgap.project import deploying
+    from realgap.runtime.console import Console
+    from realgap.runtime.session import exit_status
+
+    options = {"driver": driver, "stop": stop, "effort": effort}
+    with opened(project) as it:
+        console = Console(it.say, 0, yes)
+        episode = deploying.record(it, commands, seconds, amplitude, seed, out, console, **options)
+    raise typer.Exit(exit_status(episode))
+
+
+@app.command()
+def serve(
+    project: Folder,
+    port: Annotated[int, Option(min=0, max=65535, help="Of UDP. 0 takes any free one.")] = 9870,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    serial: Annotated[bool, Option("--serial", help="Use a pseudo-terminal instead.")] = False,
+    seed: Annotated[int, Option(min=0, help="Which of the robots that training uses.")] = 0,
+    changes: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A parameter, or a pattern. May be repeated."),
+    ] = None,
+    stand: Annotated[bool, Option("--stand", help="Start at home, with the base held.")] = False,
+    lockstep: Annotated[bool, Option("--lockstep", help="Move only when commanded.")] = False,
+) -> None:
+    """Offer a simulated robot over the protocol, and print its address for --driver."""
+    from realgap.project import serving
+
+    values = dict(map(_change, changes or []))
+    with opened(project) as it:
+        try:
+            serving.serve(it, None if serial else port, host, seed, values, stand, lockstep)
+        except KeyboardInterrupt:
+            raise typer.Exit(130) from None
+
+
+def _change(text: str) -> tuple[str, float]:
+    from realgap.runtime.console import finite_numbers
+
+    name, _, value = text.rpartition("=")
+    if not name or len(numbers := finite_numbers(value)) != 1:
+        raise InputError(f"--set {text}: write it as in --set 'motor/*/gain=0.8'.")
+    return name.strip(), numbers[0]

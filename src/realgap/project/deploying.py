@@ -1,15 +1,25 @@
 """The stages that drive a robot."""
 
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from realgap.core.plant import Plant
+from realgap.core.policy import Policy
 from realgap.core.robot import Robot
+from realgap.project.fitting import stored_fit
 from realgap.project.folder import Folder
 from realgap.project.settings import checked
+from realgap.project.training import usable_policy
+from realgap.runtime.console import Console
+from realgap.runtime.controller import from_policy
 from realgap.runtime.drivers import open_driver
+from realgap.runtime.loop import Episode
+from realgap.runtime.schedule import Schedule, read_schedule
+from realgap.runtime.session import drive, goal_of, playing
 from realgap.runtime.setup import Setup, look_up
 
 SLOWEST_MOTOR = 0.03  # s of delay that the default gains of a stop allow for
@@ -31,13 +41,87 @@ def setup_of(project: Folder, **options: Any) -> Setup:
 def connect(project: Folder, **options: Any) -> tuple[Plant, Setup]:
     """The project's robot through its driver, not yet powered."""
     setup = setup_of(project, **options)
-    return open_driver(setup, project.path), setup
+    return _opened(project, setup), setup
 
 
 def write_setup(project: Folder, folder: Path) -> Path:
     """Write deploy.json, which `python -m realgap.runtime` needs beside policy.json."""
     setup_of(project).save(folder / "deploy.json")
     return folder / "deploy.json"
+
+
+def deploy(
+    project: Folder,
+    seconds: float | None = None,
+    goal: str | Sequence[float] | None = None,
+    policy: str | PathLike | None = None,
+    out: str | PathLike | None = None,
+    console: Console | None = None,
+    **options: Any,
+) -> Episode:
+    """Run the exported policy, or else the trained one. `options` are settings of [deploy]."""
+    setup = setup_of(project.reload(), **options)
+    controller = from_policy(Policy.load(Path(policy)) if policy else _own_policy(project), setup)
+    text = goal if goal is None or isinstance(goal, str) else ",".join(map(str, goal))
+    aim, plant = goal_of(controller.goals, text), _opened(project, setup)
+    console = console or Console(project.say, keys=0)
+    return drive(plant, setup, controller, seconds, aim, console, _runs(project, out), "run")
+
+
+def record(
+    project: Folder,
+    commands: str | PathLike | None = None,
+    seconds: float | None = None,
+    amplitude: float = 0.3,
+    seed: int | None = None,
+    out: str | PathLike | None = None,
+    console: Console | None = None,
+    **options: Any,
+) -> Episode:
+    """Play a CSV file of commands, or else those that `excite` designs, and log what happens."""
+    setup, folder = setup_of(project.reload(), **options), _runs(project, out)
+    plant = _opened(project, setup)  # Designing takes a while, so a wrong address comes first.
+    if commands:
+        schedule = read_schedule(Path(commands), setup.commands)
+    else:
+        from realgap.identify.excite import excite
+        from realgap.project.serving_robot import on_a_stand
+
+        seed = len(list(folder.glob("record-*.csv"))) if seed is None else seed
+        robot, fit = on_a_stand(project), stored_fit(project)
+        length = 20.0 if seconds is None else seconds
+        log, _ = excite(robot, fit, length, amplitude, seed, project.progress)
+        schedule, seconds = Schedule(log.time, log.table(setup.commands)), None
+        stand = " Hold the base on a stand." * project.robot.floating
+        project.say(f"The motion was kept in limits in simulation, but not from collisions.{stand}")
+    player, length = playing(schedule, setup)
+    seconds = length if seconds is None else min(length, seconds)
+    console = console or Console(project.say, keys=0)
+    return drive(plant, setup, player, seconds, (), console, folder, "record")
+
+
+def _runs(project: Folder, out: str | PathLike | None) -> Path:
+    return Path(out) if out else project.path / "runs"
+
+
+def _opened(project: Folder, setup: Setup) -> Plant:
+    logs = project.settings.logs
+    if logs.rename or logs.quaternion_order or logs.units or logs.signs or logs.zeros:
+        project.say(
+            "The corrections under [logs] do not apply to a live robot, which needs them under "
+            "[deploy.scales] and [deploy.zeros]. This run's log must then be read without them."
+        )
+    return open_driver(setup, project.path)
+
+
+def _own_policy(project: Folder) -> Policy:
+    policy, stage = usable_policy(project), "train"
+    if project.record("export") and "the policy" not in project.stale("export"):
+        policy, stage = Policy.load(project.result("export", "policy.json")), "export"
+    untested = not project.record("validation") or project.stale("validation")
+    warning = " It has not been validated as it is now." if untested else ""
+    project.say(f"The policy is {project.path / stage / 'policy.json'}.{warning}")
+    return policy
 
 
 def _stop_gains(robot: Robot) -> dict[str, dict[str, float]]:

@@ -15,7 +15,10 @@ TOLERANCE = 1e-3  # of a command's range: another machine's float32 rounds diffe
 
 @dataclass(frozen=True)
 class Controller:
-    """`step(readings, goal)` is called once a period, and returns `Setup.commands`. All are 1-D."""
+    """`step(readings, goal)` is called once a period, and returns `Setup.commands`. All are 1-D.
+
+    It may raise `StopIteration` to finish.
+    """
 
     step: Callable[[np.ndarray, np.ndarray], np.ndarray]
     readings: Sequence[str] = ()

@@ -136,7 +136,10 @@ class _Loop:
                 return
             self.goal = goal_at(time) if self.console.goal is None else self.console.goal
             with self.clock.deadline(self._deadline):
-                wanted = guard.check(self.controller.step(inputs.copy(), self.goal))
+                try:
+                    wanted = guard.check(self.controller.step(inputs.copy(), self.goal))
+                except StopIteration:
+                    return
             share = min(1, (time + setup.period) / max(setup.ramp, setup.period))
             wanted = start + share * (np.clip(wanted, guard.least, guard.most) - start)
             self._act(wanted, RUN)

@@ -49,6 +49,9 @@ class DeploySettings(BaseModel):
         description="rad/s (a tenth of it in m/s) at which position servos first go home. At 0 "
         "they start where they are.",
     )
+    read_time: float | None = Field(
+        default=None, gt=0, description="s to wait for the readings. Without it, half a period."
+    )
     dropped_reads: int = Field(
         default=Setup.dropped_reads,
         ge=0,
@@ -65,8 +68,8 @@ class DeploySettings(BaseModel):
     timeout: float | None = Field(
         default=None,
         gt=0,
-        description="s without a command after which the device stops by itself. Without it, 0.1 "
-        "or three periods.",
+        description="s without a command after which the device stops by itself. Without it, two "
+        "periods more than `max_late`, and at least 0.1.",
     )
     max_tilt: float | None = Field(
         default=None, gt=0, description="rad from upright. Without it 1, or 2 for a flyer."

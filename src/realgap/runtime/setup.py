@@ -33,6 +33,7 @@ class Setup:
     effort: float = 1.0  # At 0 the motors stay off.
     ramp: float = 0.5
     approach_speed: float = 0.5
+    read_time: float | None = None
     dropped_reads: int = 2
     frozen_time: float | None = None
     max_late: float = 0.05
@@ -47,7 +48,7 @@ class Setup:
 
     def __post_init__(self) -> None:
         times = ("period", "stop_time", "ramp", "approach_speed", "dropped_reads", "max_late")
-        for name in (*times, "frozen_time", "timeout", "max_tilt"):
+        for name in (*times, "read_time", "frozen_time", "timeout", "max_tilt"):
             if not 0 <= (getattr(self, name) or 0) < math.inf:
                 raise InputError(f"`{name}` cannot be {getattr(self, name)}. Give 0 or more.")
         if not 0 <= self.effort <= 1:
@@ -77,7 +78,11 @@ class Setup:
     @property
     def patience(self) -> float:
         """s without a command, after which the device should stop by itself."""
-        return self.timeout or max(0.1, 3 * self.period)
+        return self.timeout or max(0.1, 2 * self.period + self.max_late)
+
+    @property
+    def read_wait(self) -> float:
+        return self.read_time or self.period / 2
 
     def mode(self, *modes: str) -> np.ndarray:
         """Which driven actuators have one of these modes."""

@@ -1,0 +1,177 @@
+"""A simulated robot behind the protocol, as a user's firmware would be."""
+
+import os
+import select
+import socket
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.project.deploying import setup_of
+from realgap.project.folder import Folder
+from realgap.project.serving_robot import ServedRobot
+from realgap.runtime import protocol
+from realgap.runtime.setup import Setup, look_up
+from realgap.runtime.stop import SafeStop
+
+GRACE = 1.5  # periods after a command, at which the robot moves on without the next
+COASTING = 5.0  # s for which a stopped robot is still simulated
+
+
+class Firmware:
+    """The robot's side of the protocol. Times are in s, on any clock.
+
+    A command moves the robot on by a period at once, so a punctual runtime meets no added delay.
+    """
+
+    def __init__(
+        self, robot: ServedRobot, setup: Setup, lockstep: bool, say: Callable[[str], object]
+    ) -> None:
+        undeclared = [a for a in setup.driven if a.mode not in ("position", "velocity")]
+        stops = {a.name: look_up(setup.stop, a.name, "off") for a in undeclared}
+        self.setup = replace(setup, stop={**setup.stop, **stops}, effort=1.0, limits={})
+        self.robot, self.lockstep, self.say = robot, lockstep, say
+        self.safe_stop = SafeStop(self.setup, robot.channels)
+        self.status, self.peer, self.number = "stopped", None, 0
+        self.command = np.zeros(len(robot.commands))
+        self.timeout = self.heard = self.stepped = 0.0
+        self.coast_until = -np.inf
+
+    def handle(self, line: bytes, peer: Any, now: float) -> bytes | None:
+        """The answer, if there is one."""
+        self.advance(now)
+        if not (message := protocol.decode(line)):
+            return None
+        word, number, fields = message
+        try:
+            values = np.array(fields, float)
+        except ValueError:
+            return None
+        if word == "hello":
+            return protocol.encode("robot", number, self._about())
+        if word == "command":
+            usable = values.shape == self.command.shape and np.isfinite(values).all()
+            if usable and self.status != "stopped" and peer == self.peer and number > self.number:
+                self.status, self.number, self.heard = "running", number, now
+                self.command = np.clip(values, self.safe_stop.least, self.safe_stop.most)
+                self._step(now)
+            return None
+        if word == "start" and self.status != "running" and len(values) == 1:
+            if 0 < values[0] < np.inf:
+                self._start(values[0], number, peer)
+        elif word == "stop":
+            self._stop(now, "as asked")
+        elif word not in ("start", "read"):
+            return None
+        return protocol.encode("state", number, [self.status, *self.robot.read()[0].tolist()])
+
+    def advance(self, now: float) -> float:
+        """Do what is due. Returns when to be called again."""
+        period = self.setup.period
+        if self.status == "running" and now - self.heard > self.timeout:
+            self._stop(now, f"by its own timeout, {now - self.heard:.3f} s after the last command")
+        if self.status == "running" and self.lockstep:
+            return self.heard + self.timeout
+        if self.status != "running" and now > self.coast_until:
+            return now + 1
+        if now >= self.stepped + GRACE * period:
+            if self.status == "stopped":
+                self.command = self.safe_stop.command(self.robot.read()[0])
+            self._step(max(self.stepped + period, now - 10 * period))
+        due = self.stepped + GRACE * period
+        return min(due, self.heard + self.timeout) if self.status == "running" else due
+
+    def _about(self) -> list[str]:
+        modes = [f"{actuator.name}.command:{actuator.mode}" for actuator in self.setup.driven]
+        about = {"version": protocol.VERSION, "period": self.setup.period}
+        about |= {"lockstep": int(self.lockstep), "commands": protocol.join_names(modes)}
+        about |= {"readings": protocol.join_names(self.robot.channels)}
+        return [f"{key}={value}" for key, value in about.items()]
+
+    def _start(self, timeout: float, number: int, peer: Any) -> None:
+        if (self.status, self.peer) != ("ready", peer):  # A repeated `start` changes nothing.
+            self.robot.reset()
+            goal = ",".join(f"{value:.3g}" for value in self.robot.goal)
+            self.say(f"Ready.{f' The task would set the goal {goal}.' if goal else ''}")
+        self.status, self.timeout, self.number, self.peer = "ready", timeout, number, peer
+        self.coast_until = -np.inf
+
+    def _stop(self, now: float, why: str) -> None:
+        if self.status == "running":
+            setup, readings = self.setup, self.robot.read()[0]
+            self.robot.switch_off([a.name for a in setup.driven if setup.stop_of(a) == "off"])
+            self.safe_stop.begin(readings, self.command)
+            self.command, self.coast_until = self.safe_stop.command(readings), now + COASTING
+            self.stepped = max(self.stepped, now - self.setup.period)
+            self.say(f"Stopped {why}.")
+        self.status = "stopped"
+
+    def _step(self, now: float) -> None:
+        self.robot.apply(self.command[None])
+        self.stepped = now
+
+
+def serve(
+    project: Folder,
+    port: int | None = 9870,
+    host: str = "127.0.0.1",
+    seed: int = 0,
+    changes: Mapping[str, float] = {},
+    stand: bool = False,
+    lockstep: bool = False,
+) -> None:
+    """Until interrupted. With no `port`, on a pseudo-terminal. First it says the address."""
+    robot = ServedRobot(project.reload(), seed, changes, stand)
+    firmware = Firmware(robot, setup_of(project), lockstep, project.say)
+    line = _Terminal() if port is None else _Socket(host, port)
+    try:
+        project.say(line.address)
+        while True:
+            due = firmware.advance(time.monotonic())
+            if select.select([line.file], [], [], max(due - time.monotonic(), 0))[0]:
+                for message, peer in line.receive():
+                    if answer := firmware.handle(message, peer, time.monotonic()):
+                        line.send(answer, peer)
+    finally:
+        line.file.close()
+
+
+class _Socket:
+    def __init__(self, host: str, port: int) -> None:
+        self.file = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        try:
+            self.file.bind((host, port))
+        except OSError as error:
+            self.file.close()
+            raise InputError(f"{host}:{port} cannot be used ({error}). Try --port 0.") from None
+        self.address = "udp:{}:{}".format(*self.file.getsockname())
+
+    def receive(self) -> list[tuple[bytes, Any]]:
+        return [self.file.recvfrom(protocol.LONGEST)]
+
+    def send(self, line: bytes, peer: Any) -> None:
+        self.file.sendto(line, peer)
+
+
+class _Terminal:
+    def __init__(self) -> None:
+        import tty
+
+        own, theirs = os.openpty()  # Theirs stays open, so that runtimes may come and go.
+        tty.setraw(theirs)
+        os.set_blocking(own, False)  # Answers that nobody reads must not hold up the timeout.
+        self.file, self.pending = os.fdopen(own, "r+b", buffering=0), b""
+        self.address = f"serial:{os.ttyname(theirs)}"
+
+    def receive(self) -> list[tuple[bytes, Any]]:
+        more = self.file.read(protocol.LONGEST) or b""
+        *lines, self.pending = (self.pending[-protocol.LONGEST :] + more).split(b"\n")
+        return [(line, None) for line in lines]
+
+    def send(self, line: bytes, peer: Any) -> None:
+        while line and select.select([], [self.file], [], 0.01)[1]:
+            line = line[self.file.write(line) or 0 :]

@@ -1,0 +1,107 @@
+"""One simulated robot of a project, as a driver would offer it."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from realgap.core.errors import InputError, unknown
+from realgap.core.robot import Robot
+from realgap.project.fitting import stored_fit
+from realgap.project.folder import Folder
+from realgap.project.training import world
+from realgap.sim.model import load_robot
+from realgap.sim.population import Population
+from realgap.sim.rig import Rig
+from realgap.sim.simulator import Simulator
+from realgap.tasks.task import ASSUMED, State
+
+
+def on_a_stand(project: Folder) -> Robot:
+    """With its base held in the air. A flyer has no joints to move there, and stays as it is."""
+    options = project.settings.robot
+    if not project.robot.floating or not project.robot.joints:
+        return project.robot
+    return load_robot(project.path / options.model, options.model_copy(update={"base": "fixed"}))[0]
+
+
+class ServedRobot:
+    """A `Plant` that starts each episode as the task's tests do, or with `stand` at home.
+
+    `seed` draws it from the robots that training uses, and None takes the likeliest. `changes`
+    then sets parameters, by pattern.
+    """
+
+    lockstep = True
+
+    def __init__(
+        self,
+        project: Folder,
+        seed: int | None = 0,
+        changes: Mapping[str, float] = {},
+        stand: bool = False,
+    ) -> None:
+        fit, rng = stored_fit(project), np.random.default_rng(seed or 0)
+        self.task, self.stand = None, stand
+        if project.settings.task.name and not stand:
+            arena = world(project)
+            self.task, rig, population = arena.task, arena.task.rig, arena.population
+        else:
+            robot = on_a_stand(project) if stand else project.robot
+            rig = Rig(robot, project.settings.simulator.timestep)
+            population = Population(rig.catalog, *([fit.training] if fit else []), assumed=ASSUMED)
+        row = population.stated.mean if seed is None else population.sample(rng, 1)[0]
+        values = _changed(rig, dict(zip(population.names, row, strict=True)), changes)
+        own = [c for c in rig.channels if not c.startswith(("base.", "odometry."))]
+        read = self.task.interface.readings if self.task else rig.channels
+        channels = [*(c for c in own if c not in read), *read]  # A lidar's must come last.
+        self.sim = Simulator(rig, list(values), 1, channels, rng, fit.residual if fit else ())
+        self.sim.batch.bind("site_xpos")
+        self.sim.set_parameters(np.array([list(values.values())]))
+        self.channels, self.commands = self.sim.channels, self.sim.commands
+        self.period, self.goal = rig.robot.period, np.zeros(0)
+        self.reset()
+
+    def reset(self) -> None:
+        self.switch_off([])
+        sim = self.sim
+        if self.task:
+            goal, action = (
+                np.zeros((1, len(self.task.interface.goals))),
+                np.zeros((1, len(self.commands))),
+            )
+            state = State(sim, sim.rng, False, np.zeros(1, int), np.zeros(1), goal, action, action)
+            self.task.start(state, sim.everyone)
+            self.goal = state.goal[0]  # Obstacles, if any, lie on the way to it.
+        else:
+            sim.reset()
+
+    def apply(self, command: np.ndarray) -> None:
+        self.sim.apply(command)
+        if self.stand and self.sim.rig.robot.floating:
+            self.sim.reset()
+
+    def read(self) -> np.ndarray:
+        return np.where(self.sim.diverged()[:, None], np.nan, self.sim.read())
+
+    def close(self) -> None:
+        """Nothing needs letting go."""
+
+    def switch_off(self, names: list[str]) -> None:
+        """Only these motors are off, besides the passive ones."""
+        actuators = self.sim.rig.robot.actuators
+        self.sim.drive.enabled[:] = [not a.passive and a.name not in names for a in actuators]
+        self.sim.drive.tune()
+
+
+def _changed(rig: Rig, values: dict[str, float], changes: Mapping[str, float]) -> dict[str, float]:
+    for pattern, value in changes.items():
+        names = [name for name in rig.catalog.places if fnmatchcase(name, pattern)]
+        if not names:
+            raise unknown("parameter", pattern, rig.catalog.places, "--set")
+        bounds = rig.catalog.parameters(names)
+        if not (bounds.low <= value).all() or not (value <= bounds.high).all():
+            low, high = bounds.low.max(), bounds.high.min()
+            raise InputError(f"--set: {pattern} cannot be {value:g}. Give {low:g} to {high:g}.")
+        values |= dict.fromkeys(names, value)
+    return values

@@ -1,0 +1,174 @@
+"""A robot whose firmware speaks the protocol, over UDP or a serial line."""
+
+import contextlib
+import socket
+import time
+from typing import Any
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.runtime import protocol
+from realgap.runtime.guard import Fault
+from realgap.runtime.ports import library, tune_serial
+from realgap.runtime.setup import Setup
+
+GREETING = 5.0  # s: a board may restart when its port is opened
+RETRY = 0.1  # s between tries of a message that must arrive
+LOCKSTEP_WAIT = 30.0  # s: a simulator that waits for us may be slow, but is never late
+
+
+class Link:
+    """A `Plant`. The firmware names its own channels and commands."""
+
+    def __init__(self, setup: Setup, kind: str, place: str) -> None:
+        self.setup, self.kind, self.place = setup, kind, place
+        self.number, self.lockstep, self.running, self.patience = 0, False, False, GREETING
+        self.line: _Udp | _Serial | None = None
+        self.about = self._greet()
+        self._hang_up()
+        try:
+            version, self.period = int(self.about["version"]), float(self.about["period"])
+            self.channels = protocol.split_names(self.about["readings"])
+            modes = [name.rpartition(":") for name in protocol.split_names(self.about["commands"])]
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"{setup.driver}: the `robot` line is wrong at {error}. See docs/protocol.md."
+            ) from None
+        if version != protocol.VERSION:
+            raise InputError(f"{setup.driver} speaks version {version}, not {protocol.VERSION}.")
+        self.commands = tuple(name for name, _, _ in modes)
+        self.lockstep = self.about.get("lockstep") == "1"
+        self.patience = LOCKSTEP_WAIT if self.lockstep else GREETING
+        expected = {f"{actuator.name}.command": actuator.mode for actuator in setup.actuators}
+        for name, _, mode in modes:
+            if expected.get(name, mode) != mode:
+                raise InputError(
+                    f"{setup.driver} takes {name} as a {mode}, but the model gives a "
+                    f"{expected[name]}. Change the firmware, or `control` in realgap.toml."
+                )
+
+    def reset(self) -> None:
+        if self._greet() != self.about:
+            raise InputError(f"{self.setup.driver} is no longer the robot that it was.")
+        timeout = LOCKSTEP_WAIT if self.lockstep else self.setup.patience
+        if self._insist("start", [float(timeout)], self.patience)[:1] != ["ready"]:
+            raise InputError(f"{self.setup.driver} will not start. Is another program driving it?")
+        self.running = True
+
+    def apply(self, command: np.ndarray) -> None:
+        self._send("command", command[0].tolist())
+
+    def read(self) -> np.ndarray:
+        wait = LOCKSTEP_WAIT if self.lockstep else self.setup.read_wait
+        fields = self._insist("read", [], wait) if self.lockstep else self._ask("read", [], wait)
+        if fields is None:
+            return np.full((1, len(self.channels)), np.nan)
+        if len(fields) != 1 + len(self.channels):
+            raise Fault("device", f"It sent {len(fields) - 1} of {len(self.channels)} readings.")
+        if fields[0] == "stopped" and self.running:
+            self.running = False
+            raise Fault(
+                "device", "The robot stopped by itself, at its timeout or for its own cause."
+            )
+        return np.array([fields[1:]], float)
+
+    def close(self) -> None:
+        try:
+            if self.running:
+                self._insist("stop", [], self.patience)
+        finally:
+            self.running = False
+            self._hang_up()
+
+    def _greet(self) -> dict[str, str]:
+        self._hang_up()
+        self.line = _Udp(self.place) if self.kind == "udp" else _Serial(self.place, self.setup.baud)
+        try:
+            fields = self._insist("hello", [protocol.VERSION], self.patience)
+        except InputError:
+            self._hang_up()
+            raise
+        return dict(field.partition("=")[::2] for field in fields)
+
+    def _hang_up(self) -> None:
+        if self.line:
+            self.line.port.close()
+        self.line = None
+
+    def _send(self, word: str, fields: list[Any]) -> None:
+        assert self.line, "reset() comes first"
+        self.number += 1
+        self.line.send(protocol.encode(word, self.number, fields))
+
+    def _ask(self, word: str, fields: list[Any], wait: float, oldest: int = 0) -> list[str] | None:
+        """The answer's fields. One to an earlier question is out of date, and is passed over."""
+        self._send(word, fields)
+        end, answer = time.monotonic() + wait, "robot" if word == "hello" else "state"
+        while self.line and (line := self.line.receive(end - time.monotonic())) is not None:
+            got = protocol.decode(line)
+            if got and got.word == answer and (oldest or self.number) <= got.number <= self.number:
+                return got.fields
+            if time.monotonic() > end + wait:  # A flood of other lines must not keep us here.
+                break
+        return None
+
+    def _insist(self, word: str, fields: list[Any], wait: float) -> list[str]:
+        end, first = time.monotonic() + wait, self.number + 1
+        while time.monotonic() < end:
+            if (answer := self._ask(word, fields, RETRY, first)) is not None:
+                return answer
+        raise InputError(
+            f"{self.setup.driver} did not answer `{word}` in {wait:g} s. Check the address, the "
+            "power and `baud`, and that the firmware or `realgap serve` is running."
+        )
+
+
+class _Udp:
+    def __init__(self, place: str) -> None:
+        host, _, number = place.removeprefix("//").rpartition(":")
+        if not (host and number.isdecimal() and 0 < int(number) < 65536):
+            raise InputError(f"udp:{place} is no address. Write it as udp:127.0.0.1:9870.")
+        try:
+            family, *_, address = socket.getaddrinfo(host.strip("[]"), number)[0]
+            self.port = socket.socket(family, socket.SOCK_DGRAM)
+            self.port.connect(address)
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"udp:{place} cannot be reached ({error}). Check it.") from None
+
+    def send(self, line: bytes) -> None:
+        with contextlib.suppress(ConnectionError):  # Nobody listens: as good as a lost datagram.
+            self.port.send(line)
+
+    def receive(self, wait: float) -> bytes | None:
+        self.port.settimeout(max(wait, 1e-4))
+        try:
+            return self.port.recv(protocol.LONGEST)
+        except ConnectionError:
+            time.sleep(max(wait, 0))
+            return None
+        except TimeoutError:
+            return None
+
+
+class _Serial:
+    def __init__(self, device: str, baud: int) -> None:
+        serial, self.pending = library("serial", "pyserial"), b""
+        try:
+            self.port = serial.Serial(device, baud, write_timeout=RETRY)
+            tune_serial(self.port)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{device} cannot be opened: {error}. Check it is free.") from None
+
+    def send(self, line: bytes) -> None:
+        self.port.write(line)
+
+    def receive(self, wait: float) -> bytes | None:
+        end = time.monotonic() + wait
+        while b"\n" not in self.pending:
+            more = self.port.read(max(self.port.in_waiting, 1))
+            self.pending = self.pending[-protocol.LONGEST :] + more
+            if b"\n" not in more and time.monotonic() > end:
+                return None
+        line, _, self.pending = self.pending.partition(b"\n")
+        return line

@@ -1,0 +1,41 @@
+"""The lines that pass between the runtime and a robot's firmware. docs/protocol.md is the rule."""
+
+import binascii
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+VERSION = 1
+LONGEST = 65_000  # bytes in a line, so that it fits a datagram
+
+
+class Message(NamedTuple):
+    word: str
+    number: int
+    fields: list[str]
+
+
+def encode(word: str, number: int, fields: Iterable[object] = ()) -> bytes:
+    # Nine digits keep a float32 exact.
+    parts = [f"{field:.9g}" if isinstance(field, float) else str(field) for field in fields]
+    body = " ".join([word, str(number), *parts]).encode()
+    return body + b"*%04X\n" % binascii.crc_hqx(body, 0xFFFF)
+
+
+def decode(line: bytes) -> Message | None:
+    """None for whatever is no whole message, such as noise or a boot banner."""
+    body, _, checksum = line.strip().rpartition(b"*")
+    try:
+        word, number, *fields = body.decode().split()
+        whole = int(checksum, 16) == binascii.crc_hqx(body, 0xFFFF)
+        return Message(word, int(number), fields) if whole else None
+    except ValueError:
+        return None
+
+
+def join_names(names: Iterable[str]) -> str:
+    return ",".join(quote(name, safe=":/") for name in names)
+
+
+def split_names(text: str) -> tuple[str, ...]:
+    return tuple(unquote(name) for name in text.split(",") if name)

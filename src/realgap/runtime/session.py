@@ -1,0 +1,97 @@
+"""A run as a person starts it, from `realgap` or from `python -m realgap.runtime`."""
+
+import itertools
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.core.plant import Plant
+from realgap.runtime.console import Console, finite_numbers
+from realgap.runtime.controller import Controller
+from realgap.runtime.guard import command_limits
+from realgap.runtime.loop import Episode, Goal, run_episode
+from realgap.runtime.schedule import Schedule, read_schedule
+from realgap.runtime.setup import Setup
+
+
+def drive(
+    plant: Plant,
+    setup: Setup,
+    controller: Controller,
+    seconds: float | None,
+    goal: Goal,
+    console: Console,
+    folder: Path,
+    stem: str,
+) -> Episode:
+    """Wait for the start, run, and say how it ended, on the screen and in `folder`/journal."""
+
+    def before() -> None:
+        if setup.effort:
+            stops = " or ".join(dict.fromkeys(map(setup.stop_of, setup.driven)))
+            console.say(f"Effort {setup.effort:.0%}. Safe stop: {stops}. Enter or Ctrl-C stops.")
+            console.ask("Stand clear, with the emergency stop in reach. Press Enter to start.")
+        else:
+            console.ask("The motors will be off, so support the robot. Press Enter to start.")
+
+    episode = run_episode(
+        plant,
+        setup,
+        controller,
+        seconds,
+        goal,
+        folder=folder,
+        stem=stem,
+        before=before,
+        console=console,
+    )
+    fault = episode.fault
+    ending = f"Stopped ({fault.kind}) after" if fault else "Finished after"
+    lines = [f"{ending} {episode.seconds:.2f} s. {fault or ''}".strip()]
+    lines += [f"THE STOP MAY HAVE FAILED. Check the robot. {text}" for text in episode.trouble]
+    console.say("\n".join(lines + ([f"Wrote {episode.file}."] if episode.file else [])))
+    with (folder / "journal").open("a", encoding="utf-8") as journal:
+        when = datetime.now().astimezone().isoformat(timespec="seconds")
+        print(when, episode.log.name, setup.driver, *lines, file=journal)
+    return episode
+
+
+def exit_status(episode: Episode) -> int:
+    """The stop key is the usual end of a run with no set length."""
+    kind = episode.fault.kind if episode.fault else "key"
+    return 1 if episode.trouble else {"key": 0, "signal": 130}.get(kind, 1)
+
+
+def playing(schedule: Schedule, setup: Setup) -> tuple[Controller, float]:
+    """The controller that plays these commands, and how long they last."""
+    least, most = command_limits(Setup(setup.period, setup.joints, setup.actuators))
+    # Clipping would hide a wrong unit, and play it at full strength.
+    slack = 1e-3 * (most - least)
+    if (outside := (schedule.rows < least - slack) | (schedule.rows > most + slack)).any():
+        row, k = np.argwhere(outside)[0]
+        raise InputError(
+            f"At {schedule.time[row]:g} s, {setup.commands[k]} is {schedule.rows[row, k]:g}, "
+            f"outside its limits of {least[k]:g} to {most[k]:g}. Check the file's units."
+        )
+    steps = itertools.count()
+    player = Controller(lambda readings, goal: schedule(next(steps) * setup.period))
+    return player, float(schedule.time[-1] + setup.period)
+
+
+def goal_of(names: Sequence[str], text: str | None) -> Goal:
+    """From numbers, or a CSV file of them over time. With neither, a walker stands still."""
+    if not names and text:
+        raise InputError("This policy takes no goal. Leave out --goal.")
+    if not text and all("velocity" in name or "rate" in name for name in names):
+        return np.zeros(len(names))
+    if text and len(numbers := finite_numbers(text)) == len(names):
+        return numbers
+    if text and Path(text).is_file():
+        return read_schedule(Path(text), names)
+    raise InputError(
+        f"Give --goal a number for each of {', '.join(names)}, with commas between them, or a CSV "
+        "file with those columns and `time`."
+    )
