@@ -5,7 +5,6 @@ templates/kernels.c.
 """
 
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
@@ -45,7 +44,7 @@ class Code:
                 self.statements += [f"{first} /* {identifier(step.output)} */", *rest]
         # Only now, so that every operation has read the memory of the step before.
         self.statements += [self._copy(to, name) for name, to in RESULTS.items()]
-        self.kernels = _kernels("\n".join(self.statements))
+        self.kernels = _kernels("\n".join([*self.statements, "is_nan()"]))  # for the self-test
 
     def _compute(self, step: Op) -> list[str]:
         x, c, size = step.inputs[0], step.constants, self.sizes[step.output]
@@ -110,8 +109,9 @@ class Code:
 
 
 def table(name: str, values: np.ndarray) -> str:
-    words = ", ".join(map(literal if values.dtype.kind == "f" else str, values.ravel()))
-    rows = textwrap.indent(textwrap.fill(words, 96, break_on_hyphens=False), "    ")
+    write, width = (literal, 6) if values.dtype.kind == "f" else (str, 16)
+    words = [write(value) for value in values.ravel()]
+    rows = ",\n".join("    " + ", ".join(words[k : k + width]) for k in range(0, len(words), width))
     return f"static const {TYPES[values.dtype.name]} {name}[{values.size}] = {{\n{rows}\n}};"
 
 

@@ -1,6 +1,7 @@
 """The whole control step as C99, with no library and no allocation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,14 +10,13 @@ from realgap.core.policy import Policy
 from realgap.core.program import run
 from realgap.core.robot import Robot
 from realgap.export.c_ops import Code, identifier, literal, table
-from realgap.export.matching import drives, ranges, tolerance
+from realgap.export.matching import drives, inputs, ranges, tolerance
 
 
 def to_c(policy: Policy, robot: Robot) -> dict[str, str]:
     """The text of policy.c and policy.h, by name."""
     interface = policy.interface
-    given = {name: policy.test_vectors[name] for name in ("readings", "goal", "memory")}
-    values = run(policy.ops, {name: np.float32(rows) for name, rows in given.items()})
+    values = run((*policy.network, *interface.act), interface.look(*inputs(policy)))
     tests = _self_test(policy, values)
     tests["tolerance"] = tolerance(policy) * ranges(robot)
     content = {
@@ -27,7 +27,7 @@ def to_c(policy: Policy, robot: Robot) -> dict[str, str]:
             "GOAL": interface.goals,
             "COMMAND": interface.commands,
         },
-        "drives": [_described(**drive) for drive in drives(robot).values()],
+        "drives": [_described(drive) for drive in drives(robot).values()],
         "code": Code(policy.ops, {name: rows.shape[1] for name, rows in values.items()}),
         "tests": [table(f"test_{name}", np.float32(x)) for name, x in tests.items() if x.size],
         "recorded": len(tests["readings"]),
@@ -52,15 +52,13 @@ def _self_test(policy: Policy, values: dict[str, np.ndarray]) -> dict[str, np.nd
     readings, goal, memory = (values[name][steps] for name in ("readings", "goal", "memory"))
     readings[-1] = np.nan
     command, next_memory = policy.step(readings, goal, memory)
-    inputs = {"readings": readings[:-1], "goal": goal, "memory": memory}
-    return inputs | {"command": command, "next_memory": next_memory}
+    given = {"readings": readings[:-1], "goal": goal, "memory": memory}
+    return given | {"command": command, "next_memory": next_memory}
 
 
-def _described(
-    mode: str, unit: str, limits: tuple[float, float], kp: float, kd: float, max_effort: object
-) -> str:
-    gains = f", kp {kp:g}, kd {kd:g}" if kp or kd else ""
-    return f"{mode}, {limits[0]:g} to {limits[1]:g}{'' if unit == '1' else f' {unit}'}{gains}"
+def _described(drive: dict[str, Any]) -> str:
+    form = "{mode}, {limits[0]:g} to {limits[1]:g}" + " {unit}" * (drive["unit"] != "1")
+    return (form + ", kp {kp:g}, kd {kd:g}" * bool(drive["kp"] or drive["kd"])).format(**drive)
 
 
 def _identifiers(names: Sequence[str]) -> list[str]:

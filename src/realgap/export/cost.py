@@ -15,7 +15,7 @@ from realgap.core.robot import Robot
 from realgap.export.c_step import to_c
 from realgap.export.compiler import CompilerError, HostStep
 from realgap.export.cortex_m4 import CortexM4
-from realgap.export.matching import verified
+from realgap.export.matching import inputs, verified
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.export.settings import ExportSettings
 
@@ -102,7 +102,7 @@ def measure(policy: Policy, robot: Robot, budget: ExportSettings) -> Cost:
         emulator = CortexM4(sources, commands)
         chip = _on_chip(emulator, policy, budget)
         _check(policy, robot, emulator, "Cortex-M4")
-    vectors = _inputs(policy)
+    vectors = inputs(policy)
     rows = [[rows[k : k + 1] for rows in vectors] for k in range(len(vectors[0]))]
     host = {
         "NumPy": timing(policy.step, rows, allowed),
@@ -157,7 +157,7 @@ def timing(
 
 def _on_chip(emulator: CortexM4, policy: Policy, budget: ExportSettings) -> Chip:
     """Loops are of fixed length, so a few steps, some of them wild, find the longest closely."""
-    readings, goal, memory = (rows[:: -(-len(rows) // 4)] for rows in _inputs(policy))
+    readings, goal, memory = (rows[:: -(-len(rows) // 4)] for rows in inputs(policy))
     emulator(readings, goal, memory)
     emulator(np.random.default_rng(0).normal(0, 30, readings.shape), goal, memory)
     emulator.stop_counting()
@@ -173,10 +173,6 @@ def _check(policy: Policy, robot: Robot, step: HostStep | CortexM4, form: str) -
         raise InputError(
             f"The {form} step fails its self-test {failed}, so nothing was exported. Report this."
         )
-
-
-def _inputs(policy: Policy) -> list[np.ndarray]:
-    return [policy.test_vectors[name] for name in ("readings", "goal", "memory")]
 
 
 def _ms(seconds: float) -> str:

@@ -7,10 +7,15 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.robot import Actuator, Robot
-from realgap.export.int8 import is_int8
 from realgap.export.onnx_step import Step
+from realgap.export.shrinking import is_int8
 
 TOLERANCE = 1e-4  # of a command's range
+
+
+def inputs(policy: Policy) -> list[np.ndarray]:
+    """The recorded episode's arguments to `step`."""
+    return [policy.test_vectors[name] for name in ("readings", "goal", "memory")]
 
 
 def tolerance(policy: Policy) -> float:
@@ -42,7 +47,7 @@ def mismatch(policy: Policy, step: Step, ranges: np.ndarray) -> float:
     vectors = policy.test_vectors
     # Each step starts from training's memory. With the readings fixed, rounding fed back through
     # the last action would grow, there being no robot to correct it.
-    answer, kept = step(vectors["readings"], vectors["goal"], vectors["memory"])
+    answer, kept = step(*inputs(policy))
     errors = [
         np.abs(answer - vectors["command"]) / ranges,
         np.abs(kept[:-1] - vectors["memory"][1:]),
@@ -55,6 +60,12 @@ def mismatch(policy: Policy, step: Step, ranges: np.ndarray) -> float:
         command, memory = policy.step(readings, goal, memory)
         errors.append(np.abs(answer - command) / ranges)
     return float(np.max([error.max() for error in errors]))
+
+
+def passes_nan(policy: Policy) -> bool:
+    """Whether a lost reading can make a command NaN, by a path that goes around the network."""
+    readings, goal, memory = inputs(policy)
+    return bool(np.isnan(policy.step(np.nan * readings, goal, memory)[0]).any())
 
 
 def drives(robot: Robot) -> dict[str, dict[str, Any]]:

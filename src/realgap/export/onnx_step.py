@@ -67,10 +67,11 @@ class _Graph:
         match step.kind:
             case "select":
                 return node("Gather", x, c["columns"], axis=1)
-            case "least":
-                return node(
-                    "ReduceMin", node("Gather", x, c["columns"], axis=1), axes=[2], keepdims=0
-                )
+            case "least":  # ReduceMin may pass over a NaN, so any NaN is added back.
+                rows = node("Gather", x, c["columns"], axis=1)
+                lost = node("Where", node("IsNaN", rows), rows, np.array(0, np.float32))
+                least = node("ReduceMin", rows, axes=[2], keepdims=0)
+                return node("Add", least, node("ReduceSum", lost, np.array([2]), keepdims=0))
             case "concat":
                 return node("Concat", *step.inputs, axis=1)
             case "affine":

@@ -7,15 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from realgap.core.errors import InputError
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.policy import Policy
-from realgap.core.program import Op
 from realgap.core.robot import Robot
-from realgap.export.int8 import is_int8, quantised
 from realgap.export.settings import ExportSettings
+from realgap.export.shrinking import described, widths, with_network
 from realgap.project.exporting import budget_of
 from realgap.project.folder import Folder
 from realgap.project.training import usable_policy, world
@@ -93,26 +90,27 @@ def distill(
     trials, file = project.settings.validation.trials, project.path / "distill" / "comparison.json"
     settings = budget.model_dump() | {"int8": int8, "seed": seed, "steps": steps, "trials": trials}
     if not project.is_current("distill", settings):
-        student = _with_network(teacher, teacher.network, int8)
+        student = with_network(teacher, teacher.network, int8)
         too_large = overruns(student, robot, budget)
         if not (too_large or int8):
             project.say("The trained policy keeps to this budget as it is.")
             return _use_teacher(project)
+        if too_large:
+            project.say(f"At its full width, {'; '.join(too_large)}. Sizing a student.")
         hidden = _widest(teacher, robot, budget, int8) if too_large else ()
         arena = world(project).through(teacher.interface)
         try:
             with project.producing("distill", settings) as folder:
                 if hidden:
-                    project.say(f"As it is, {'; '.join(too_large)}.")
                     network = learner.distill(
                         arena, teacher.network, hidden, steps, seed, project.progress
                     )
-                    student = _with_network(teacher, network, int8)
+                    student = with_network(teacher, network, int8)
                 comparison = _compare(project, arena, (teacher, student), budget.max_loss)
                 if not comparison.passed:
                     shutil.rmtree(folder)
                     raise _FellShort
-                provenance = {**teacher.provenance, "distilled": _described(student)}
+                provenance = {**teacher.provenance, "distilled": described(student)}
                 replace(student, provenance=provenance).save(folder / "policy.json")
                 write_json(folder / file.name, vars(comparison), FORMAT_VERSION)
         except _FellShort:
@@ -129,26 +127,27 @@ def distill(
 
 def _use_teacher(project: Folder) -> None:
     if (project.path / "distill").exists():
-        project._retire(project.path / "distill", "distill")
+        project.retire(project.path / "distill", "distill")
     project.say("Validate and export use the trained policy.")
 
 
 def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -> tuple[int, int]:
     """The two hidden layers of the largest student that fits, found by building and measuring."""
     from realgap.export.cost import overruns
+    from realgap.export.matching import inputs
     from realgap.learn.distill import untrained
 
-    interface, vectors = teacher.interface, teacher.test_vectors
-    seen = interface.look(vectors["readings"], vectors["goal"], vectors["memory"])["observation"]
+    interface = teacher.interface
+    seen = interface.look(*inputs(teacher))["observation"]
     # Other weights compile and branch a little differently, and a computer's time is noisy.
     limits = {"flash": budget.flash, "ram": budget.ram, "clock": budget.clock}
     spare = {name: 0.99 * most for name, most in limits.items() if most}
     if budget.latency and not budget.clock:
-        spare["latency"] = 0.8 * budget.latency
+        spare["latency"] = 0.8 * 1000 * budget.time_allowed(interface.period)
 
     def problems(width: int) -> list[str]:
         network = untrained(seen, (width, width), len(interface.commands))
-        student = _with_network(teacher, network, int8)
+        student = with_network(teacher, network, int8)
         return overruns(student, robot, budget.model_copy(update=spare))
 
     if found := problems(NARROWEST):
@@ -156,22 +155,9 @@ def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -
         raise InputError(
             f"Even with {NARROWEST} units a layer, {'; '.join(found)}. Raise the budget{hint}."
         )
-    wider = range(NARROWEST + 1, max(_widths(teacher), default=0) + 1)
+    wider = range(NARROWEST + 1, max(widths(teacher), default=0) + 1)
     width = NARROWEST + bisect.bisect(wider, False, key=lambda width: bool(problems(width)))
     return width, width
-
-
-def _with_network(policy: Policy, network: Sequence[Op], int8: bool) -> Policy:
-    """Its test vectors are the old readings and goals, with its own memory and commands."""
-    changed = replace(policy, network=quantised(network) if int8 else tuple(network))
-    readings, goal = policy.test_vectors["readings"], policy.test_vectors["goal"]
-    memory, commands = [policy.test_vectors["memory"][:1]], []
-    for k in range(len(readings)):
-        command, kept = changed.step(readings[k : k + 1], goal[k : k + 1], memory[-1])
-        commands.append(command)
-        memory.append(kept)
-    own = {"memory": np.vstack(memory[:-1]), "command": np.vstack(commands)}
-    return replace(changed, test_vectors={**policy.test_vectors, **own})
 
 
 def _compare(
@@ -187,14 +173,4 @@ def _compare(
         means.append({name: float(values.mean()) for name, values in measures.items()})
     project.progress("compare", 1.0, f"{settings.trials} trials of each policy")
     passed = round(means[0]["success"] - means[1]["success"], 9) <= max_loss
-    return Comparison(passed, settings.trials, [*map(_described, policies)], *means)
-
-
-def _widths(policy: Policy) -> list[int]:
-    layers = [step for step in policy.network if step.kind.startswith("dense")]
-    return [step.constants["bias"].size for step in layers[:-1]]
-
-
-def _described(policy: Policy) -> str:
-    shape = "x".join(map(str, _widths(policy))) or "linear"
-    return f"{shape}, {'int8' if is_int8(policy) else 'float32'}"
+    return Comparison(passed, settings.trials, [*map(described, policies)], *means)

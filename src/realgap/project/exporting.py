@@ -24,6 +24,7 @@ def export(
     """Write the whole control step to export/, if it matches training and keeps to its budget."""
     from realgap.export.bundle import write_bundle
     from realgap.export.cost import Cost, measure
+    from realgap.export.matching import passes_nan
 
     policy, out = usable_policy(project.reload()), project.path / "export"
     budget = budget_of(project, flash=flash, ram=ram, clock=clock, latency=latency)
@@ -32,10 +33,13 @@ def export(
         with project.producing("export", budget.model_dump()) as folder:
             cost = measure(policy, project.robot, budget)
             if overruns := cost.overruns(budget):
+                limits = budget.model_dump(include={"flash", "ram", "clock", "latency"})
+                options = " ".join(f"--{name} {most:g}" for name, most in limits.items() if most)
                 raise InputError(
                     f"The policy is refused: {'; '.join(overruns)}. Nothing was exported. Shrink "
-                    f"it with `realgap distill {project.path}` and the same budget, or change "
-                    "[export] or the control `rate` in realgap.toml."
+                    f"it with `realgap distill {project.path} "
+                    f"{options or f'--latency {1000 * cost.allowed:g}'}`, or change [export] or "
+                    "the control `rate` in realgap.toml."
                 )
             cost.save(folder / "cost.json")
             worst = write_bundle(policy, project.robot, folder)
@@ -43,6 +47,11 @@ def export(
                 skipped = shutil.ignore_patterns("stage.json", "fit.json", "check.json")
                 shutil.copytree(project.path / "fit", folder, ignore=skipped, dirs_exist_ok=True)
         project.say(f"The exported step matches training to {worst:.0e} of a command's range.")
+    if passes_nan(policy):
+        project.say(
+            "Warning: this task lets a reading that is NaN reach the commands. Check them before "
+            "they go to a motor, or pass its readings through `replace_nan`."
+        )
     write_setup(project, out)
     project.say(f"{Cost.load(out / 'cost.json')}")
     project.say(f"Exported {out / 'policy.onnx'}, and policy.c and policy.h beside it.")
