@@ -158,7 +158,7 @@ class Values:
 
     def has(self, *kinds: str) -> bool:
         """Whether a name of any of these kinds was given. An effect with none costs nothing."""
-        return any(kind in self._columns for kind in kinds)
+        return not self._columns.keys().isdisjoint(kinds)
 
     def write(self, rows: np.ndarray, ids: np.ndarray) -> None:
         for kind, (columns, members) in self._columns.items():

@@ -9,8 +9,10 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.program import Op
 from realgap.sim import lidar
 from realgap.sim.physics import Physics
-from realgap.sim.rig import Rig
+from realgap.sim.rig import ODOMETRY, Rig
 from realgap.sim.sensors import Sensors
+
+TILT = tuple(f"imu/tilt_{axis}" for axis in "xyz")
 
 
 class Simulator(Physics):
@@ -47,7 +49,8 @@ class Simulator(Physics):
         self.drive.tune()
         self._command = np.zeros((count, len(robot.actuators)))
         self._base_speed, self._felt = np.zeros((2, count, 3))
-        self._odometry = np.zeros((count, 3))
+        self._odometry, self._mount = np.zeros((count, 3)), np.tile([1.0, 0, 0, 0], (count, 1))
+        self._counts_travel = any(channel in ODOMETRY for channel in channels)
         self.obstacles = np.zeros((count, 0, 4))  # what a lidar sees: see `lidar.scan`
         self._ranges = np.zeros((count, lidar.BEAMS * self._scans))
 
@@ -67,13 +70,14 @@ class Simulator(Physics):
         self._command[ids] = held
         self.place(ids, qpos, qvel, held)
         if self.rig.robot.floating:
+            self._mount[ids] = rotation.from_vector(np.hstack([self.values[k][ids] for k in TILT]))
             self._base_speed[ids], self._felt[ids], self._odometry[ids] = qvel[:, :3], 0, 0
         self.sensors.reset(ids, self._truth(ids), self.rng)
         self._scan(ids)
 
     def apply(self, command: np.ndarray) -> None:
         self._command[:, self.driven] = command
-        outside = self.force
+        outside, before = self.force, self.qpos[:, :7].copy()
         if self.values.has("motor/noise"):
             size = (self.values["motor/noise"] * self.driven)[:, self.drive.joints]
             self.force = outside.copy()
@@ -81,7 +85,7 @@ class Simulator(Physics):
         self.advance([self._command] * self.substeps)
         self.force = outside
         if self.rig.robot.floating:
-            self._follow_base()
+            self._follow_base(before)
         self.sensors.update(self._truth(slice(None)), self.rng)
         self._scan(self.everyone)
 
@@ -97,15 +101,16 @@ class Simulator(Physics):
             pose = np.column_stack([qpos[:, :2], rotation.yaw(qpos[:, 3:])])
             self._ranges[ids] = lidar.scan(pose, self.obstacles[ids], self.values, ids, self.rng)
 
-    def _follow_base(self) -> None:
+    def _follow_base(self, before: np.ndarray) -> None:
         period, speed = self.rig.robot.period, self.qvel[:, :3].copy()
         self._felt, self._base_speed = (speed - self._base_speed) / period, speed
-        if any(channel.startswith("odometry") for channel in self.channels):
-            forward = rotation.unrotate(self.qpos[:, 3:7], speed)[:, 0] * period
+        if self._counts_travel:
+            # Encoders count all of a step's travel, which a sample of the speed would not give.
+            turn = rotation.between(before[:, 3:], self.qpos[:, 3:7])[:, 2]
+            moved = rotation.unrotate(before[:, 3:], self.qpos[:, :3] - before[:, :3])
+            forward = moved[:, 0] * np.cos(turn / 2) + moved[:, 1] * np.sin(turn / 2)
             forward *= self.values["odometry/scale"][:, 0]
-            turn = self.qvel[:, 5] * period + self.values["odometry/turn_drift"][:, 0] * abs(
-                forward
-            )
+            turn += self.values["odometry/turn_drift"][:, 0] * abs(forward)
             heading = self._odometry[:, 2] + turn / 2
             self._odometry += np.stack(
                 [forward * np.cos(heading), forward * np.sin(heading), turn], 1
@@ -116,9 +121,8 @@ class Simulator(Physics):
         if self.rig.robot.floating:
             qpos, values = self.qpos[ids], self.values
             spin, quat = self.qvel[ids, 3:6], qpos[:, 3:7]
-            if values.has(*(f"imu/tilt_{axis}" for axis in "xyz")):
-                tilt = np.concatenate([values[f"imu/tilt_{axis}"][ids] for axis in "xyz"], axis=1)
-                mount = rotation.from_vector(tilt)
+            if values.has(*TILT):
+                mount = self._mount[ids]
                 spin, quat = rotation.unrotate(mount, spin), rotation.multiply(quat, mount)
             felt = self._felt[ids] + values["world/gravity"][ids] * [0, 0, 1]
             if "imu.accel_x" in self.channels:
