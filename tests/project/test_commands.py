@@ -245,7 +245,7 @@ def test_a_result_finished_just_before_a_kill_is_moved_in(here):
     assert realgap.Project("p").status()["identify"] == "current"
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", sorted(STORED.glob("format_?")), ids=lambda path: path.name)
 def test_a_project_stored_by_an_earlier_release_opens_whole(folder, tmp_path):
     project = realgap.Project(shutil.copytree(folder, tmp_path / "p"))
     assert set(project.status().values()) == {"current"}
@@ -259,3 +259,16 @@ def test_a_project_stored_by_an_earlier_release_opens_whole(folder, tmp_path):
     (project.path / "train.partial" / "stage.json").unlink()
     resumed = project.train().network[-1].constants["weight"]
     np.testing.assert_array_equal(resumed, policy.network[-1].constants["weight"])
+
+
+def test_an_unfinished_walk_of_the_first_format_goes_on_with_its_own_gait(tmp_path):
+    """Its checkpoint holds no interface, and the task's defaults and pattern have since changed."""
+    project = realgap.Project(shutil.copytree(STORED / "format_1_walk", tmp_path / "p"))
+    then = realgap.Policy.load(project.path / "train" / "policy.json").test_vectors
+    draft = (project.path / "train").rename(project.path / "train.partial")
+    plan = json.loads((draft / "stage.json").read_text())
+    (draft / "stage.json").unlink()
+    (draft / "plan.json").write_text(json.dumps(plan | {"versions": {"realgap": "0.0"}}))
+    command, _ = project.train().step(then["readings"], then["goal"], then["memory"])
+    np.testing.assert_allclose(command, then["command"], atol=1e-5)
+    assert not (project.path / "history").exists()

@@ -11,9 +11,10 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.files import write_atomic
+from realgap.core.interface import Interface
 from realgap.learn.ppo import Learner
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no interface, adversary or hard robots
 
 
 @dataclass
@@ -35,11 +36,14 @@ class Checkpoint(NamedTuple):
     adversary: Learner | None
     hard: np.ndarray  # rows of parameters on which the policy does worst
     record: Record
+    interface: Interface | None  # that the learner acts through; None if it was not stored
 
 
 def save(path: Path, state: Checkpoint) -> None:
     content, header = io.BytesIO(), {"format_version": FORMAT_VERSION, **vars(state.record)}
-    np.savez(content, *jax.tree.leaves(state[:3]), hard=state.hard, record=json.dumps(header))
+    header["interface"] = state.interface and state.interface.to_dict()
+    record = json.dumps(header, default=np.ndarray.tolist)
+    np.savez(content, *jax.tree.leaves(state[:3]), hard=state.hard, record=record)
     write_atomic(path, content.getvalue())
 
 
@@ -56,4 +60,6 @@ def load(path: Path, like: Checkpoint) -> Checkpoint:
     if header.pop("format_version") > FORMAT_VERSION:
         raise InputError(f"{path} was written by a later release. Upgrade realgap.")
     learner, best, adversary = jax.tree.unflatten(structure, arrays)
-    return Checkpoint(learner, best, adversary, hard, Record(**header))
+    wiring = header.pop("interface", None)
+    interface = Interface.from_dict(wiring) if wiring else None
+    return Checkpoint(learner, best, adversary, hard, Record(**header), interface)

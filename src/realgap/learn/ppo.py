@@ -45,6 +45,7 @@ class Batch(NamedTuple):
     action: np.ndarray
     reward: np.ndarray
     ended: np.ndarray
+    jolted: np.ndarray  # by chance, as by a push
     # What the critic would have seen next in episodes that hit the time limit, and where in the
     # flattened batch they did. Both are padded to a fixed size, so that nothing is recompiled.
     cut_inputs: np.ndarray
@@ -152,10 +153,10 @@ def collect(
         for name, term in outcome.terms.items():
             tally[f"reward/{name}"].append(term.mean())
         tally["reward"].append(outcome.reward.mean())
-        steps.append((action, np.float32(outcome.reward), ended))
+        steps.append((action, np.float32(outcome.reward), ended, env.state.jolted > 0))
         inputs.append(critic_inputs(env))
-    actions, rewards, endings = map(np.array, zip(*steps, strict=True))
-    return Batch(np.array(inputs), actions, rewards, endings, cut_inputs, cut_at)
+    actions, rewards, endings, jolts = map(np.array, zip(*steps, strict=True))
+    return Batch(np.array(inputs), actions, rewards, endings, jolts, cut_inputs, cut_at)
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
@@ -165,9 +166,9 @@ def joined(batches: Sequence[Batch]) -> Batch:
         np.where(b.cut_at < 0, -1, (b.cut_at // count * groups + k) * count + b.cut_at % count)
         for k, b in enumerate(batches)
     ]
-    inputs, action, reward, ended = (np.hstack([b[k] for b in batches]) for k in range(4))
+    inputs, action, reward, ended, jolted = (np.hstack([b[k] for b in batches]) for k in range(5))
     cut_inputs = np.concatenate([batch.cut_inputs for batch in batches])
-    return Batch(inputs, action, reward, ended, cut_inputs, np.concatenate(places))
+    return Batch(inputs, action, reward, ended, jolted, cut_inputs, np.concatenate(places))
 
 
 def advantages(
@@ -205,8 +206,12 @@ def update(
     beyond = _forward(learner.weights["critic"], normalise(batch.cut_inputs))[:, 0]
     reward = ((1 - discount) * batch.reward).ravel()
     reward = reward.at[batch.cut_at].add(discount * beyond * (batch.cut_at >= 0))
-    advantage = advantages(reward.reshape(batch.reward.shape), value, batch.ended, discount, trace)
-    target, spread = (advantage + value[:-1]).ravel(), advantage.std() + 1e-8
+    reward = reward.reshape(batch.reward.shape)
+    target = (advantages(reward, value, batch.ended, discount, trace) + value[:-1]).ravel()
+    # What a jolt brings is luck, and would be most of the noise. The actor's account stops there.
+    fair = jnp.where(batch.jolted, value[:-1], reward)
+    advantage = advantages(fair, value, batch.ended | batch.jolted, discount, trace)
+    spread = advantage.std() + 1e-8
     advantage = (advantage - advantage.mean()).ravel() / spread
     inputs = inputs[:-1].reshape(len(target), -1)
     action = batch.action.reshape(len(target), -1)
@@ -261,6 +266,7 @@ def update(
     variance = (1 - share) * (learner.variance + share * shift**2) + share * raw.var(axis=0)
     moments = learner.mean + share * shift, variance
     measures = {"kl": kl, "value_error": error.mean(), "learning_rate": rate}
+    measures["advantage"] = spread
     measures["exploration"] = jnp.exp(weights["log_std"]).mean()
     return Learner(weights, optimiser, jnp.clip(rate, 2e-5, 5e-3), seen, *moments), measures
 

@@ -49,7 +49,9 @@ def train(
     state = _begin(world, settings, start, hard)
     if folder and (folder / "checkpoint.npz").exists():
         state = checkpoint.load(folder / "checkpoint.npz", state)
-    learner, best, adversary, hard, record = state
+    learner, best, adversary, hard, record, interface = state
+    former = world.task.formerly
+    world = world.through(interface or (former() if former else world.task.interface))
     size = settings.robots // settings.groups * settings.groups * settings.horizon
     last = max(settings.steps // size, 1) * size
     writer = SummaryWriter(str(folder / "curves"), purge_step=record.steps + 1) if folder else None
@@ -102,7 +104,7 @@ def train(
                 recent = [rate for _, rate in record.curves["test/success"][-2:]]
                 record.converged = len(recent) == 2 and min(recent) >= settings.stop_at
             if folder:
-                state = Checkpoint(learner, best, adversary, hard, record)
+                state = Checkpoint(learner, best, adversary, hard, record, world.task.interface)
                 checkpoint.save(folder / "checkpoint.npz", state)
     progress("train", 1.0, f"{record.steps / 1e6:.2f}M steps")
     world = world.through(deployed or world.task.interface)
@@ -118,11 +120,12 @@ def _begin(
     if isinstance(start, Policy):
         learner = ppo.adopt(learner, start.network)
     elif start:
-        learner = checkpoint.load(start, Checkpoint(learner, learner, None, hard, Record())).best
+        like = Checkpoint(learner, learner, None, hard, Record(), None)
+        learner = checkpoint.load(start, like).best
     if settings.adversary:
         own = settings.model_copy(update=ADVERSARY)
         adversary = ppo.begin(env, own, omniscient_actions=env.sim.rig.model.nv)
-    return Checkpoint(learner, learner, adversary, hard, Record())
+    return Checkpoint(learner, learner, adversary, hard, Record(), world.task.interface)
 
 
 def _arena(

@@ -56,8 +56,10 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
         project.say("The policy is up to date with these settings.")
         return Policy.load(project.result("train", "policy.json"))
     begun = project.unfinished("train")
-    if begun and (begun["seed"], begun["steps"]) == (settings.seed, settings.steps):
-        settings = TrainSettings(**begun)  # It goes on as it began, whatever today's defaults.
+    if begun and begun["seed"] == settings.seed:
+        earlier_release = begun.keys() < TrainSettings.model_fields.keys()
+        if begun["steps"] == settings.steps or (earlier_release and not steps):
+            settings = TrainSettings(**begun)  # It goes on as it began, whatever today's defaults.
     if settings.backend == "warp":
         arena = replace(arena, simulator=importlib.import_module("realgap.sim.warp").WarpSimulator)
     if not fit:

@@ -113,6 +113,7 @@ class Environment:
         if len(lost):  # Put them somewhere finite, so that nothing downstream sees their numbers.
             self.diverged += len(lost)
             sim.start(lost, *state.poses(lost))
+        state.jolted[:] = False
         task.update(state)
         failed = np.array(task.failed(state), bool)
         failed[lost] = True

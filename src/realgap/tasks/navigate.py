@@ -16,6 +16,7 @@ from realgap.sim.rig import ODOMETRY, Rig
 from realgap.sim.variation import Spread, between, shifted
 from realgap.tasks import anatomy, terms
 from realgap.tasks.settings import TaskSettings
+from realgap.tasks.symmetry import channel_mirror, observation_mirror
 from realgap.tasks.task import ASSUMED, VARIED, State, Task, limits, wiring, with_history
 
 GOALS = ("position_x", "position_y")  # m, in the frame of the odometry
@@ -34,14 +35,14 @@ SENSES = {
     "floor/friction": between(0.6, 1.2),
 }
 LEARNING: dict[str, Any] = {
-    "steps": 1_500_000,
+    "steps": 1_200_000,
     "robots": 256,
     "horizon": 16,
     "minibatches": 4,
-    "episode": 14.0,
-    "discount": 0.97,
+    "episode": 10.0,
+    "discount": 0.98,
     "critic": [64, 64],
-    "entropy": 0.005,
+    "entropy": 0.01,
     "stop_at": 0.975,
 }
 
@@ -86,6 +87,11 @@ def navigate(
         apart = np.linalg.norm(obstacles[..., :2] - state.sim.qpos[:, None, :2], axis=-1)
         return np.min(apart - obstacles[..., 2], axis=1) - size
 
+    def stalling(state: State) -> np.ndarray:
+        """Waiting behind an obstacle must cost more than the way round it."""
+        speed = np.hypot(*state.sim.qvel[:, :2].T)
+        return np.maximum(1 - speed / 0.5, 0) * np.clip(state.notes["distance"] / CLOSE - 1, 0, 1)
+
     def privileged(state: State) -> np.ndarray:
         distance, sim = state.notes["distance"], state.sim
         speed = rotation.unrotate(sim.qpos[:, 3:7], sim.qvel[:, :3])[:, 0]
@@ -107,16 +113,20 @@ def navigate(
     command = wires.apply(
         "dense", wires.select("applied", [0, 1]), size=len(most), weight=mixing, bias=0 * most
     )
+    interface = wires.finish(observed, command, least, most)
+    turning = np.diag(np.where(np.arange(len(most)) == 1, -1, 1))
+    sides = (channel_mirror(names, (), turning) for names in (interface.readings, GOALS))
     return Task(
         rig,
-        wires.finish(observed, command, least, most),
+        interface,
         start,
         terms={
             "alive": (0.3, lambda state: np.ones(state.sim.count)),
             "progress": (1.0, lambda state: state.notes["progress"]),
-            "arrived": (1.5, lambda state: np.exp(-((state.notes["distance"] / CLOSE) ** 2))),
-            "crowding": (-2.0, lambda state: np.exp(-np.maximum(room(state), 0) / 0.12)),
-            "collision": (-20.0, lambda state: 1.0 * (room(state) < 0)),
+            "arrived": (1.2, lambda state: np.exp(-((state.notes["distance"] / CLOSE) ** 2))),
+            "stalling": (-0.6, stalling),
+            "crowding": (-4.0, lambda state: np.exp(-np.maximum(room(state), 0) / 0.1)),
+            "collision": (-80.0, lambda state: 1.0 * (room(state) < 0)),
             "effort": (-0.05, terms.effort),
             "action_rate": (-0.1, terms.action_rate),
         },
@@ -130,6 +140,7 @@ def navigate(
         varied=VARIED | SENSES,
         learning=LEARNING,
         quick_rig=quick,
+        mirror=observation_mirror(interface, *sides, turning),
         harder={"goals 10 to 15 m away": partial(navigate, robot, settings, timestep, (10, 15))},
         criterion="it comes within 0.5 m of its goal in 30 s, and touches nothing",
     )

@@ -6,8 +6,10 @@ import numpy as np
 
 from realgap.core.interface import Interface
 from realgap.core.program import run
+from realgap.sim import lidar
 
-REVERSED = ("gyro_x", "gyro_z", "quat_x", "quat_z", "accel_y", "velocity_y", "yaw_rate")
+REVERSED = {"gyro_x", "gyro_z", "quat_x", "quat_z", "accel_y"}
+REVERSED |= {"velocity_y", "yaw_rate", "position_y", "y", "yaw"}
 
 
 def channel_mirror(
@@ -21,6 +23,8 @@ def channel_mirror(
             row = mirror[joints.index(thing)]
             twin = f"{joints[np.abs(row).argmax()]}.{quantity}"
             matrix[k, channels.index(twin) if twin in channels else k] = row.sum()
+        elif thing == "lidar":
+            matrix[k, channels.index(lidar.CHANNELS[-lidar.CHANNELS.index(channel)])] = 1
         else:
             matrix[k, k] = -1 if quantity in REVERSED else 1
     return matrix

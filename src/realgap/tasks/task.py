@@ -41,6 +41,11 @@ class State:
         return np.tile(self.sim.rig.home, (len(ids), 1)), np.zeros_like(self.sim.qvel[ids])
 
     @property
+    def jolted(self) -> np.ndarray:
+        """Set it where chance changed the goal or the state, so that no action takes the blame."""
+        return self.note("jolted")
+
+    @property
     def time(self) -> np.ndarray:
         return self.step * self.sim.rig.robot.period
 
@@ -77,6 +82,8 @@ class Task:
     feet: tuple[str, ...] = ()  # the geoms that it stands on
     # By name: the task with goals or terrain that training never meets, and the same interface.
     harder: Mapping[str, Callable[[], "Task"]] = field(default_factory=dict)
+    # The interface of checkpoints that do not hold their own, if it is not today's.
+    formerly: Callable[[], Interface] | None = None
 
 
 # What to expect of a drawing, and how far one real robot differs from day to day.

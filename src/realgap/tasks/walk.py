@@ -14,7 +14,7 @@ from realgap.sim.ground import add_floor
 from realgap.sim.rig import Rig
 from realgap.sim.variation import Spread, between, scaled
 from realgap.tasks import anatomy, terms
-from realgap.tasks.gait import stepping
+from realgap.tasks.gait import PLAIN, STEADY, Style, stepping
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.symmetry import channel_mirror, observation_mirror
 from realgap.tasks.task import (
@@ -32,18 +32,20 @@ from realgap.tasks.task import (
 ROBOT = {"control": "position"}  # what `init` uses, unless told otherwise
 GOALS = ("velocity_x", "velocity_y", "yaw_rate")
 NEW_GOAL, NEW_PUSH = 5.0, 4.0  # s between them, on average
+PRACTICE = 2  # times as often in training, since that is when a robot falls
+FALL, STUMBLE = np.radians([60, 28])  # tilts. Training ends early, so that falls are foreseen.
 REACH = 1.0  # rad from the stepping pattern at a full action
 GROUND = {"floor/friction": between(0.5, 1.25), "base/push": Spread(value=0.5)}
 LEARNING: dict[str, Any] = {
-    "steps": 3_000_000,
+    "steps": 2_000_000,
     "robots": 256,
     "horizon": 16,
     "epochs": 3,
     "actor": [128, 128],
     "discount": 0.97,
     "exploration": 0.12,
-    "target_kl": 0.03,
-    "entropy": 0.004,
+    "target_kl": 0.04,
+    "entropy": 0.002,
     "stop_at": 2,
 }
 
@@ -55,14 +57,17 @@ def guess(robot: Robot) -> dict[str, Any]:
     size = np.sqrt(anatomy.compiled(robot)[1].xpos[1, 2] / 0.28)
     speed = [round(1.5 * min(size, 1), 1), round(0.8 * min(size, 1), 1), 1.2]
     found = {"feet": anatomy.feet(robot), "twins": anatomy.twins(robot)}
-    return found | {"top_speed": speed, "cadence": round(float(2.5 / size), 1)}
+    return found | {"top_speed": speed, "cadence": round(float(3.0 / size), 1)}
 
 
-def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) -> Task:
+def walk(
+    robot: Robot, settings: TaskSettings, timestep: float | None = None, style: Style = STEADY
+) -> Task:
     soles, phases, height = _stance(robot, settings.feet or [])
     rough, cadence = settings.terrain == "rough", settings.cadence or 1
     rig, quick = (Rig(robot, timestep, partial(_scene, soles, rough, q)) for q in (False, True))
-    lift = 0.28 if rough else 0.2  # of a foot, as a share of the hip's height
+    style = style._replace(lift=style.lift + 0.08 * rough)
+    sites = np.array([rig.model.site(f"realgap/{name}").id for name in soles])
     home, top = rig.home[rig.qpos], np.array(settings.top_speed)
 
     def start(state: State, ids: np.ndarray) -> None:
@@ -81,8 +86,7 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         state.goal[ids] = state.rng.uniform(-top, top, (len(ids), 3)) * moving * state.difficulty
 
     def feet(state: State) -> np.ndarray:
-        model = state.sim.rig.model
-        return state.sim.batch.site_xpos[:, [model.site(f"realgap/{g}").id for g in soles]]
+        return state.sim.batch.site_xpos[:, sites]
 
     def update(state: State) -> None:
         sim, rng, period = state.sim, state.rng, robot.period
@@ -96,8 +100,13 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         state.notes["error"] = (
             np.column_stack([state.notes["velocity"][:, :2], sim.qvel[:, 5]]) - state.goal
         )
-        new_goals(state, np.flatnonzero(rng.random(sim.count) < period / NEW_GOAL))
-        pushed = np.flatnonzero(rng.random(sim.count) < period / NEW_PUSH)
+        often = period * (PRACTICE if state.training else 1)
+        sent, pushed = (
+            np.flatnonzero(rng.random(sim.count) < often / wait) for wait in (NEW_GOAL, NEW_PUSH)
+        )
+        if len(sent):
+            new_goals(state, sent)
+        state.jolted[sent] = state.jolted[pushed] = True
         sim.qvel[pushed, :2] += (
             rng.uniform(-1, 1, (len(pushed), 2)) * sim.values["base/push"][pushed]
         )
@@ -112,8 +121,8 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         return np.sin(2 * np.pi * (cadence * state.time[:, None] + phases))
 
     def gait(state: State) -> np.ndarray:
-        wanted = lift * np.maximum(swing(state), 0)
-        return np.exp(-np.mean((clearance(state) - wanted) ** 2, axis=1) / 0.01)
+        wanted = 0.8 * style.lift * np.maximum(swing(state), 0)
+        return np.mean(np.exp(-((clearance(state) - wanted) ** 2) / 0.008), axis=1)
 
     def error(state: State) -> np.ndarray:
         return np.hypot(*state.notes["error"][:, :2].T)
@@ -123,11 +132,12 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
 
     def fallen(state: State) -> np.ndarray:
         above = state.sim.qpos[:, 2] - state.notes["feet"][..., 2].mean(axis=1)
-        return (state.notes["up"][:, 2] < 0.5) | (above < 0.4 * height)
+        upright = np.cos(STUMBLE if state.training else FALL)
+        return (state.notes["up"][:, 2] < upright) | (above < 0.4 * height)
 
     def posture(state: State) -> np.ndarray:
         above = (state.sim.qpos[:, 2] - state.notes["feet"][..., 2].min(axis=1)) / height
-        return np.sum(state.notes["up"][:, :2] ** 2, axis=1) + (above - 0.92) ** 2
+        return 4 * np.sum(state.notes["up"][:, :2] ** 2, axis=1) + (above - 0.8) ** 2
 
     def privileged(state: State) -> np.ndarray:
         sim, notes = state.sim, state.notes
@@ -138,11 +148,11 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
     wires = wiring(rig, settings, GOALS)
     position, velocity = joint_state(wires, robot)
     down = wires.apply("unrotate", wires.read(IMU_QUAT), wires.constant([0, 0, -1]))
-    sensed = wires.concat(wires.read(GYRO), down, wires.scale(position, 1, -home), velocity)
+    attitude = wires.concat(wires.read(GYRO), down)
+    sensed = wires.concat(attitude, wires.scale(position, 1, -home), velocity)
     observed = [*with_history(wires, sensed, settings.history or 0), wires.past("applied")]
     clock, eased = wires.clock(cadence), wires.low_pass("goal", 0.12)
-    sites = [rig.model.site(f"realgap/{name}").id for name in soles]
-    pattern = stepping(wires, rig, sites, phases, cadence, lift * height, clock, eased)
+    pattern = stepping(wires, rig, sites, phases, cadence, style, clock, eased, attitude)
     observed += ["goal", eased, clock, pattern]
     least, most = limits(robot)
     driven = np.flatnonzero([not actuator.passive for actuator in robot.actuators])
@@ -156,6 +166,8 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         lists = (interface.readings, interface.goals, interface.commands)
         mirror = observation_mirror(interface, *(channel_mirror(names, *joints) for names in lists))
     ground = GROUND | ({"floor/roughness": between(0, 0.15 * height)} if rough else {})
+    unseen: dict[str, dict] = {"goals a fifth faster": {"top_speed": tuple(1.2 * top)}}
+    unseen |= {} if rough else {"rough ground": {"terrain": "rough"}}
     return Task(
         rig,
         interface,
@@ -164,7 +176,7 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
             "alive": (0.5, lambda state: np.ones(state.sim.count)),
             "velocity": (3.0, tracking),
             "yaw_rate": (0.7, lambda state: np.exp(-(state.notes["error"][:, 2] ** 2) / 0.25)),
-            "gait": (0.4, gait),
+            "gait": (0.6, gait),
             "posture": (-3.0, posture),
             "bounce": (-0.3, lambda state: state.notes["velocity"][:, 2] ** 2),
             "slide": (
@@ -192,6 +204,12 @@ def walk(robot: Robot, settings: TaskSettings, timestep: float | None = None) ->
         learning=LEARNING,
         quick_rig=quick,
         mirror=mirror,
+        formerly=lambda: walk(robot, settings, timestep, PLAIN).interface,
+        feet=tuple(soles),
+        harder={
+            name: partial(walk, robot, settings.model_copy(update=change), timestep)
+            for name, change in unseen.items()
+        },
         criterion="it never falls in 10 s, and errs by under 0.3 m/s on average",
     )
 
