@@ -11,7 +11,8 @@ import numpy as np
 from realgap.core.files import write_atomic
 from realgap.project.hidden_pendulum import Machine
 
-DATA = Path(os.environ.get("REALGAP_DATA", "../shared"))
+# A job is sent its data, since its worker may share no disk with us.
+DATA = Path("data" if Path("data").is_dir() else os.environ.get("REALGAP_DATA", "../shared"))
 WORK = Path(__file__).parent / "work"
 PENDULUM = DATA / "logs" / "double-pendulum" / "model.urdf"
 CONTINUOUS: dict[str, Any] = {"control": "torque", "continuous": ["Joint1", "Joint2"]}

@@ -13,6 +13,9 @@ from common import DATA, WORK, kept, show
 import realgap
 from realgap.core.files import read_json
 from realgap.project.demo import EXAMPLES
+from realgap.project.training import world
+from realgap.validate.settings import ValidateSettings
+from realgap.validate.verdict import validate
 
 LEGS = {"task": "walk", "control": "position", "kp": 35, "kd": 0.5}
 CASES: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -21,6 +24,10 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
     "crazyflie": (DATA / "robots/crazyflie/cf2x.urdf", {"task": "fly"}),
     "rover": (EXAMPLES / "rover.xml", {"task": "navigate"}),
     "so101": (DATA / "logs/so101-arm/model.xml", {"task": "reach"}),
+    "go1-rough": (DATA / "robots/go1/go1.xml", LEGS),
+    "example-arm": (EXAMPLES / "arm.xml", {"task": "reach"}),
+    "example-drone": (EXAMPLES / "drone.xml", {"task": "fly"}),
+    "example-quadruped": (EXAMPLES / "quadruped.xml", {"task": "walk"}),
 }
 
 
@@ -28,16 +35,20 @@ def project(name: str) -> realgap.Project:
     folder = WORK / "tasks" / name
     if not folder.exists():
         realgap.init(CASES[name][0], folder, **CASES[name][1])
+        if name.endswith("rough"):
+            file = folder / "realgap.toml"
+            file.write_text(file.read_text().replace('# terrain = "flat"', 'terrain = "rough"'))
     return realgap.Project(folder)
 
 
-def measure(name: str, seed: int) -> list[Any]:
+def measure(name: str, seed: int, steps: int | None) -> list[Any]:
     it = project(name)
-    if name == "so101":
+    if name == "so101" and not it.record("fit"):
         it.identify(DATA / "logs/so101-arm/fit")
     started = time.process_time()
-    it.train(seed)
-    seconds, verdict = round(time.process_time() - started), it.validate()
+    policy = it.train(seed, steps)
+    seconds = round(time.process_time() - started)
+    verdict = validate(world(it), policy, ValidateSettings())
     steps = read_json(it.path / "train" / "curves.json", 1)["steps"]
     metrics = "; ".join(f"{key}: {mean:.3f}" for key, (mean, _) in verdict.metrics.items())
     rates = [f"{count / verdict.trials:.1%}" for count in (verdict.successes, verdict.failures)]
@@ -48,9 +59,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, help="in place of each task's own limit")
     arguments = parser.parse_args()
     cases = [(name, seed) for seed in arguments.seeds for name in arguments.only]
-    rows = [kept(f"tasks/{name}_{seed}", partial(measure, name, seed)) for name, seed in cases]
+    rows = [
+        kept(f"tasks/{n}_{seed}", partial(measure, n, seed, arguments.steps)) for n, seed in cases
+    ]
     show(["robot", "seed", "success", "ended early", "means", "M steps", "CPU s"], sorted(rows))
 
 
