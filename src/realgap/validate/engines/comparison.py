@@ -1,8 +1,8 @@
-"""Paired trials in the two engines, and what to conclude from them."""
+"""Paired trials in the two engines, and the checks that explain a difference."""
 
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import stats
@@ -13,15 +13,16 @@ from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import World
 from realgap.validate.engines import open_loop, wiring
+from realgap.validate.engines.conclusion import conclude
 from realgap.validate.engines.episodes import Episodes, Step, begin, play
-from realgap.validate.engines.gaps import LEFT_OUT, unrepresented
+from realgap.validate.engines.gaps import unrepresented
 from realgap.validate.engines.pairs import colliding
 from realgap.validate.engines.simulator import DrakeSimulator
 
 FORMAT_VERSION = 1
-BUDGET = 11.0  # CPU s for Drake's trials
+BUDGET = 12.5  # CPU s for Drake's trials
+FEWEST = 6  # trials; with fewer, not even the loss of all would count as a difference
 TOLERANCE = 1e-6  # of an acceleration, or of 1 rad/s² or m/s² if that is more
-CHANCE = 0.05  # the p-value below which a difference counts
 
 
 def compare(
@@ -33,9 +34,8 @@ def compare(
     step: Step | None,
 ) -> dict[str, Any]:
     def reporter(engine: str, start: float, share: float) -> Callable[[float], None]:
-        return lambda done: progress(
-            "second engine", start + share * done, f"{count} trials in {engine}"
-        )
+        status = f"{count} trials in {engine}"
+        return lambda done: progress("second engine", start + share * done, status)
 
     rig, drive = world.task.rig, step or policy.step
     count = trials or affordable(rig, world.task.seconds)
@@ -46,9 +46,8 @@ def compare(
     progress("second engine", 0.9, "open loop")
     expected, found = open_loop.accelerations(world, 8, seed)
     both = {"mujoco": mujoco, "drake": drake}
-    lost, gained = (
-        int(np.sum(a.success & ~b.success)) for a, b in ((mujoco, drake), (drake, mujoco))
-    )
+    lost = int(np.sum(mujoco.success & ~drake.success))
+    gained = int(np.sum(drake.success & ~mujoco.success))
     result = {
         "format_version": FORMAT_VERSION,
         "engine": f"Drake {version('drake')}",
@@ -66,17 +65,17 @@ def compare(
         "open_loop": open_loop.replay(world, policy, mujoco, seed),
         "unrepresented": missing,
     }
-    outcome, conclusion = _conclude(result, np.allclose(found, expected, TOLERANCE, TOLERANCE))
+    same = np.allclose(found, expected, TOLERANCE, TOLERANCE)
+    outcome, conclusion = conclude(result, same, cast(DrakeSimulator, second.sim).complaint)
     progress("second engine", 1.0, outcome)
     return result | {"outcome": outcome, "conclusion": conclusion}
 
 
 def affordable(rig: Rig, seconds: float) -> int:
     """How many trials fit the budget. It is reckoned, not timed, so that results repeat."""
-    step = (
-        60e-6 + 12e-6 * rig.model.nv + 200e-6 * (rig.robot.floating and colliding(rig.model).any())
-    )
-    return int(np.clip(BUDGET / (step * seconds / rig.timestep), 8, 100))
+    grounded = rig.model.njnt > len(rig.dofs) and colliding(rig.model).any()
+    step = 120e-6 + 40e-6 * len(rig.dofs) + 180e-6 * grounded  # CPU s
+    return int(np.clip(BUDGET / (step * seconds / rig.timestep), FEWEST, 100))
 
 
 def _paired(mujoco: Episodes, drake: Episodes, name: str) -> dict[str, float | None]:
@@ -84,36 +83,3 @@ def _paired(mujoco: Episodes, drake: Episodes, name: str) -> dict[str, float | N
     spare = len(first) - 1
     margin = float(stats.t.ppf(0.975, spare) * stats.sem(second - first)) if spare else None
     return {"mujoco": float(first.mean()), "drake": float(second.mean()), "margin": margin}
-
-
-def _conclude(result: dict[str, Any], same_dynamics: bool) -> tuple[str, str]:
-    successes, only, broken = result["successes"], result["only"], result["diverged"]["drake"]
-    score = (
-        f"{successes['drake']} of {result['trials']} trials succeed in Drake and "
-        f"{successes['mujoco']} in MuJoCo"
-    )
-    score += f" ({broken} broke down in Drake, and count as failures)" if broken else ""
-    absent = [
-        gap["what"].lower() for gap in result["unrepresented"] if gap["treatment"] == LEFT_OUT
-    ]
-    lacks = f" (Drake lacks: {'; '.join(absent)})" if absent else ""
-    if result["wiring"]:
-        fault = result["wiring"][0]["message"]
-        return (
-            "wiring",
-            f"{score}, with a fault of wiring, not of physics: {fault[0].lower()}{fault[1:]}",
-        )
-    if not same_dynamics:
-        return "physics", (
-            f"{score}; the wiring is sound, but free-flight accelerations differ by up to "
-            f"{result['acceleration_error']:.2g}, so the engines do not hold the same robot{lacks}."
-        )
-    if result["p_value"] < CHANCE:
-        return "physics", (
-            f"{score}; wiring and free flight agree, so the outcome hangs on how an engine treats "
-            f"contact, stops, friction or time steps{lacks}, and a real robot may differ as much."
-        )
-    if not any(successes.values()):
-        return "agrees", f"{score}, so the policy fails whichever engine simulates it."
-    how = "a difference that chance explains" if sum(only.values()) else "on the same robots"
-    return "agrees", f"{score}, {how}, and wiring and free flight agree."

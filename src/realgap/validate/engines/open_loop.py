@@ -29,9 +29,9 @@ def accelerations(world: World, count: int, seed: int) -> tuple[np.ndarray, np.n
     qpos[:, sim.rig.gap_qpos] *= 1e-3
     commands = rng.uniform(*command_range(sim.rig.robot), (count, len(sim.commands)))
     sim.batch.bind("qacc_smooth")
-    states = sim.hold(qpos, rng.normal(0, 2, sim.qvel.shape), commands)
-    drake = [sim.twin(k, 0).acceleration(*state) for k, state in enumerate(states)]
-    return sim.batch.qacc_smooth.copy(), np.array(drake)
+    instants = sim.hold(qpos, rng.normal(0, 2, sim.qvel.shape), commands)
+    drake = np.array([sim.twin(k, 0).acceleration(now) for k, now in enumerate(instants)])
+    return sim.batch.qacc_smooth.copy(), sim.layout.mujoco_vectors(qpos, drake)
 
 
 def command_range(robot: Robot) -> tuple[np.ndarray, np.ndarray]:

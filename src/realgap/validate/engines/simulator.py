@@ -1,7 +1,6 @@
 """A `Simulator` whose bodies Drake moves."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import mujoco
@@ -11,9 +10,7 @@ from realgap.sim.drive import FRICTION
 from realgap.sim.simulator import Simulator
 from realgap.validate.engines.gaps import borrows_actuators
 from realgap.validate.engines.shapes import PATCH
-from realgap.validate.engines.twin import Load, Twin
-
-Instant = tuple[np.ndarray, np.ndarray, Load]  # positions, velocities, and what acts
+from realgap.validate.engines.twin import Instant, Twin
 
 
 class DrakeSimulator(Simulator):
@@ -27,14 +24,14 @@ class DrakeSimulator(Simulator):
         super().__init__(*arguments, **options)
         self.running = np.ones(self.count, bool)  # Drake spends no time on the others.
         self._failed = np.zeros(self.count, bool)
+        self.complaint = ""  # what Drake last said when it failed
+        self._borrows = borrows_actuators(self.rig)
+        self._rotors = np.flatnonzero(self.rig.mode("rotor") & (not self._borrows)).tolist()
         self._twins: dict[int, Twin] = {}
-        self._built_for = np.zeros((self.count, len(self._surroundings(0))))
+        self._built_for = self._surroundings()
+        self.layout = self.twin(0, 0).layout
         for field in ("actuator_force", "qfrc_actuator", "qfrc_passive", "xipos"):
             self.batch.bind(field)
-
-    @cached_property
-    def rotors(self) -> np.ndarray:
-        return np.flatnonzero(self.rig.mode("rotor") & (not borrows_actuators(self.rig)))
 
     def twin(self, k: int, timestep: float) -> Twin:
         """Robot `k` in Drake, with its parameters and surroundings as they are now."""
@@ -44,36 +41,12 @@ class DrakeSimulator(Simulator):
             model.body_quat[body] = batch.mocap_quat[k, model.body_mocapid[body]]
         if self.values.has(*FRICTION):  # It may be zero now, and grow with the load.
             model.dof_frictionloss[self.rig.dofs] += 1e-12
-        return Twin(model, self.rotors, timestep, self._base(k))
+        return Twin(model, self._rotors, timestep, self._bases()[k])
 
     def hold(self, qpos: np.ndarray, qvel: np.ndarray, command: np.ndarray) -> list[Instant]:
         """Each robot in a state, as if long under its command. The batch's outputs describe it."""
         self.start(self.everyone, qpos, qvel, command)
         return self._lead(self._command, implicit=False)
-
-    def _lead(self, command: np.ndarray, implicit: bool) -> list[Instant]:
-        """Take a substep in MuJoCo, and return how it began."""
-        qpos, qvel = self.qpos.copy(), self.qvel.copy()
-        super().advance([command])
-        batch, dofs, joints = self.batch, self.rig.dofs, self.drive.joints
-        damping, effort = batch.expand("dof_damping").copy(), batch.actuator_force[:, joints]
-        # What is passive, beyond the dampers that Drake has itself, is borrowed.
-        force = batch.qfrc_applied + batch.qfrc_passive + damping * qvel
-        if borrows_actuators(self.rig):
-            force += batch.qfrc_actuator
-        else:
-            force[:, dofs] += effort
-        for body in np.flatnonzero(batch.xfrc_applied.any(axis=(0, 2))):
-            jacobian = np.concatenate(batch.jac(body, batch.xipos[:, body]), axis=1)
-            force += np.einsum("ni,niv->nv", batch.xfrc_applied[:, body], jacobian)
-        if implicit:  # A servo's own damping is too stiff for an explicit step, until it saturates.
-            low, high = batch.expand("actuator_forcerange")[:, joints].transpose(2, 0, 1)
-            damper = self.drive.damper[:, joints] * ((low < effort) & (effort < high))
-            damping[:, dofs] += damper
-            force[:, dofs] += damper * qvel[:, dofs]
-        friction = batch.expand("dof_frictionloss")
-        loads = map(Load, force, batch.actuator_force[:, self.rotors], damping, friction)
-        return list(zip(qpos, qvel, loads, strict=True))
 
     def place(
         self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, command: np.ndarray
@@ -83,26 +56,57 @@ class DrakeSimulator(Simulator):
         self._twins = {k: twin for k, twin in self._twins.items() if k not in ids}
 
     def advance(self, commands: Sequence[np.ndarray]) -> None:
-        for k in np.flatnonzero(self.running):
-            now = self._surroundings(k)
-            if k not in self._twins or np.abs(now - self._built_for[k]).max(initial=0) > 1:
-                self._twins[k], self._built_for[k] = self.twin(k, self.rig.timestep), now
+        now, layout = self._surroundings(), self.layout
+        moved = np.any(np.abs(now - self._built_for) > 1, axis=1)
+        self._twins = {k: twin for k, twin in self._twins.items() if not moved[k]}
         for command in commands:
             instants = self._lead(command, implicit=True)
-            for k in np.flatnonzero(self.running & ~self._failed):
+            ids = np.flatnonzero(self.running & ~self._failed)
+            states = np.zeros((len(ids), len(instants[0].state)))
+            for state, k in zip(states, ids.tolist(), strict=True):
                 try:
-                    self.qpos[k], self.qvel[k] = self._twins[k].step(*instants[k])
-                except RuntimeError:
-                    self._failed[k] = True
+                    if k not in self._twins:
+                        self._twins[k] = self.twin(k, self.rig.timestep)
+                        self._built_for[k] = now[k]
+                    state[:] = self._twins[k].step(instants[k])
+                except RuntimeError as error:
+                    state[:], self._failed[k], self.complaint = instants[k].state, True, str(error)
+            self.qpos[ids] = qpos = layout.mujoco_positions(states[:, : layout.size])
+            self.qvel[ids] = layout.mujoco_vectors(qpos, states[:, layout.size :])
 
     def diverged(self) -> np.ndarray:
         return super().diverged() | self._failed
 
-    def _base(self, k: int) -> np.ndarray:
-        return self.qpos[k, :3].copy() if self.rig.robot.floating else np.zeros(3)
+    def _lead(self, command: np.ndarray, implicit: bool) -> list[Instant]:
+        """Take a substep in MuJoCo, and return how it began."""
+        qpos, qvel = self.qpos.copy(), self.qvel.copy()
+        super().advance([command])
+        batch, layout, dofs, joints = self.batch, self.layout, self.rig.dofs, self.drive.joints
+        damping, effort = batch.expand("dof_damping").copy(), batch.actuator_force[:, joints]
+        # What is passive, beyond the dampers that Drake has itself, is borrowed.
+        force = batch.qfrc_applied + batch.qfrc_passive + damping * qvel
+        if self._borrows:
+            force += batch.qfrc_actuator
+        else:
+            force[:, dofs] += effort
+        for body in np.flatnonzero((wrenches := batch.xfrc_applied).any(axis=(0, 2))):
+            jacobian = np.concatenate(batch.jac(body, batch.xipos[:, body]), axis=1)
+            force += np.einsum("ni,niv->nv", wrenches[:, body], jacobian)
+        if implicit:  # A servo's own damping is too stiff for an explicit step, until it saturates.
+            low, high = batch.expand("actuator_forcerange")[:, joints].transpose(2, 0, 1)
+            damper = self.drive.damper[:, joints] * ((low < effort) & (effort < high))
+            damping[:, dofs] += damper
+            force[:, dofs] += damper * qvel[:, dofs]
+        speed, force = layout.drake_vectors(qpos, np.array([qvel, force]))
+        state = np.hstack([layout.drake_positions(qpos), speed])
+        resisting = layout.reordered(np.array([damping, batch.expand("dof_frictionloss")]))
+        return list(map(Instant, state, force, batch.actuator_force[:, self._rotors], *resisting))
 
-    def _surroundings(self, k: int) -> np.ndarray:
-        """Numbers that change by more than 1 when a robot's twin needs building again."""
+    def _bases(self) -> np.ndarray:
+        return self.qpos[:, :3] if self.rig.robot.floating else np.zeros((self.count, 3))
+
+    def _surroundings(self) -> np.ndarray:
+        """For each robot, numbers that change by more than 1 when its twin needs building again."""
         travels = np.any(self.rig.model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD)
-        obstacles = np.append(self.batch.mocap_pos[k], self.batch.mocap_quat[k])
-        return np.append(obstacles / 1e-4, travels * self._base(k) / (PATCH / 2))
+        obstacles = np.concatenate([self.batch.mocap_pos, self.batch.mocap_quat], axis=-1) / 1e-4
+        return np.hstack([obstacles.reshape(self.count, -1), travels * self._bases() / (PATCH / 2)])

@@ -44,8 +44,9 @@ def model_faults(rig: Rig) -> list[Fault]:
     rest = np.zeros(len(robot.actuators))
     rest[: len(rig.qpos)] = model.qpos0[rig.qpos] * rig.mode("position")[: len(rig.qpos)]
     commands = rest[sim.driven] + 0.1 * (high - low) * np.eye(count, count - 1, -1)
-    states = sim.hold(np.tile(model.qpos0, (count, 1)), 0 * sim.qvel, commands)
-    forces = sim.batch.qfrc_actuator, np.array([twin.net_force(*state) for state in states])
+    qpos = np.tile(model.qpos0, (count, 1))
+    net = np.array([twin.net_force(now) for now in sim.hold(qpos, 0 * sim.qvel, commands)])
+    forces = sim.batch.qfrc_actuator, sim.layout.mujoco_vectors(qpos, net)
     names = [actuator.name for actuator in robot.driven]
     return [*faults, *_mismatches("command", names, *(force[1:] - force[0] for force in forces))]
 
