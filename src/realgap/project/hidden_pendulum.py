@@ -5,8 +5,10 @@ express: friction with a Gaussian Stribeck curve and a square-law part, friction
 direction, a motor that softens with torque, and a cable that pulls on the shoulder.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -43,9 +45,24 @@ class Machine:
     resolution: float = 2 * np.pi / 16384  # rad
     noise: Pair = (0.0003, 0.05)  # of positions in rad, and of velocities in rad/s
 
+    def changed(self, payload: float, strength: float) -> "Machine":
+        """With `payload` kg at the tip, and that share of its motors' `strength` left."""
+        mass = self.mass[1] + payload
+        centre = (self.mass[1] * self.centre[1] + payload * self.tip) / mass
+        added = self.mass[1] * (self.centre[1] - centre) ** 2 + payload * (self.tip - centre) ** 2
+        return replace(
+            self,
+            mass=(self.mass[0], mass),
+            centre=(self.centre[0], centre),
+            inertia=(self.inertia[0], self.inertia[1] + added),
+            gain=(strength * self.gain[0], strength * self.gain[1]),
+        )
+
 
 class HiddenPendulum:
     """A `Plant` of `count` copies of one machine, each with its own noise."""
+
+    lockstep = True  # Its time passes only in `apply`, so the runtime need not wait.
 
     def __init__(self, machine: Machine, count: int, period: float, seed: int = 0) -> None:
         self.machine, self.count, self.period = machine, count, period
@@ -57,17 +74,24 @@ class HiddenPendulum:
     def reset(self) -> None:
         self._angle = self._rng.normal(0, 0.02, (2, self.count))
         self._speed, self._torque = np.zeros((2, 2, self.count))
-        self._on_the_way = [np.zeros((2, self.count))] * round(self.machine.delay / STEP)
+        self._on_the_way: list[Any] = [(0.0, 0.0)] * round(self.machine.delay / STEP)
 
     def apply(self, command: np.ndarray) -> None:
         m = self.machine
         wanted = np.array(m.gain)[:, None] * command.T / (1 + m.softening * command.T**2)
+        state: Any = np.array([self._angle, self._speed, self._torque, wanted])
+        # For one copy, plain floats are ten times quicker than arrays.
+        maths, state = (math, state[..., 0].tolist()) if self.count == 1 else (np, state)
+        angle, speed, torque, wanted = map(list, state)
         for _ in range(round(self.period / STEP)):
             self._on_the_way.append(wanted)
-            self._torque += (self._on_the_way.pop(0) - self._torque) * STEP / (STEP + m.lag)
-            self._angle += self._speed * STEP / 2
-            self._speed += self._acceleration() * STEP
-            self._angle += self._speed * STEP / 2
+            for k, arrived in enumerate(self._on_the_way.pop(0)):
+                torque[k] += (arrived - torque[k]) * STEP / (STEP + m.lag)
+                angle[k] += speed[k] * STEP / 2
+            for k, acceleration in enumerate(_acceleration(m, angle, speed, torque, maths)):
+                speed[k] += acceleration * STEP
+                angle[k] += speed[k] * STEP / 2
+        self._angle, self._speed, self._torque = np.reshape([angle, speed, torque], (3, 2, -1))
 
     def read(self) -> np.ndarray:
         m, noise = self.machine, self._rng.standard_normal((2, 2, self.count))
@@ -84,23 +108,28 @@ class HiddenPendulum:
         depth = m.upper_length * np.cos(shoulder) + m.tip * np.cos(shoulder + elbow)
         return -depth / (m.upper_length + m.tip)
 
-    def _acceleration(self) -> np.ndarray:
-        m, (shoulder, elbow), speed = self.machine, self._angle, self._speed
-        coupling = m.mass[1] * m.upper_length * m.centre[1]
-        lower = m.inertia[1] + m.mass[1] * m.centre[1] ** 2
-        upper = m.inertia[0] + m.mass[0] * m.centre[0] ** 2 + m.mass[1] * m.upper_length**2
-        cosine, sine = coupling * np.cos(elbow), coupling * np.sin(elbow)
-        a, b, d = upper + lower + 2 * cosine + m.rotor[0], lower + cosine, lower + m.rotor[1]
 
-        dry = 1 + m.stribeck * np.exp(-((speed / 0.3) ** 2)) + m.lopsided * np.sign(speed)
-        torque = self._torque - np.array(m.friction)[:, None] * dry * np.tanh(speed / 0.02)
-        torque -= (np.array(m.damping)[:, None] + m.air * np.abs(speed)) * speed
-        weight = GRAVITY * m.mass[1] * m.centre[1] * np.sin(shoulder + elbow)
-        moment = m.mass[0] * m.centre[0] + m.mass[1] * m.upper_length
-        first = torque[0] - weight - GRAVITY * moment * np.sin(shoulder)
-        first += sine * speed[1] * (2 * speed[0] + speed[1]) - m.cable * np.sin(shoulder / 2)
-        second = torque[1] - weight - sine * speed[0] ** 2
-        return np.array([d * first - b * second, a * second - b * first]) / (a * d - b * b)
+def _acceleration(m: Machine, angle: list, speed: list, motor: list, maths: Any) -> tuple:
+    shoulder, elbow = angle
+    coupling = m.mass[1] * m.upper_length * m.centre[1]
+    lower = m.inertia[1] + m.mass[1] * m.centre[1] ** 2
+    upper = m.inertia[0] + m.mass[0] * m.centre[0] ** 2 + m.mass[1] * m.upper_length**2
+    cosine, sine = coupling * maths.cos(elbow), coupling * maths.sin(elbow)
+    a, b, d = upper + lower + 2 * cosine + m.rotor[0], lower + cosine, lower + m.rotor[1]
+
+    torque = []
+    for k, spin in enumerate(speed):
+        dry = 1 + m.stribeck * maths.exp(-((spin / 0.3) ** 2))
+        dry += m.lopsided * maths.copysign(1, spin)
+        left = motor[k] - m.friction[k] * dry * maths.tanh(spin / 0.02)
+        torque.append(left - (m.damping[k] + m.air * abs(spin)) * spin)
+    weight = GRAVITY * m.mass[1] * m.centre[1] * maths.sin(shoulder + elbow)
+    moment = m.mass[0] * m.centre[0] + m.mass[1] * m.upper_length
+    first = torque[0] - weight - GRAVITY * moment * maths.sin(shoulder)
+    first += sine * speed[1] * (2 * speed[0] + speed[1]) - m.cable * maths.sin(shoulder / 2)
+    second = torque[1] - weight - sine * speed[0] ** 2
+    determinant = a * d - b * b
+    return (d * first - b * second) / determinant, (a * second - b * first) / determinant
 
 
 def record(machine: Machine, commands: np.ndarray, period: float, seed: int = 0) -> list[Log]:

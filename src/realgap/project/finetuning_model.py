@@ -1,0 +1,103 @@
+"""Fine-tuning's work in simulation: refit to the robot's logs, and learn in that model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from realgap.core.errors import FaultyLogs
+from realgap.core.files import write_json
+from realgap.core.log import Log
+from realgap.core.policy import Policy
+from realgap.diagnose import Finding, clean, diagnose
+from realgap.export.mjcf import write_robot
+from realgap.identify.fit import Fit
+from realgap.identify.identify import identify
+from realgap.learn.train import train
+from realgap.logs.runs import log_files
+from realgap.project.fitting import replayable, describe, stored_fit
+from realgap.project.folder import Folder
+from realgap.project.recordings import load_logs
+from realgap.project.training import train_settings
+from realgap.sim.population import Population
+from realgap.tasks.environment import World
+
+WINDOWS = 40  # Half of a first fit's: no effects are chosen, and the start is close.
+STEPS = 0.2  # of the task's training, in each round
+EXPLORATION = 0.6  # of the task's, since the policy already knows roughly what to do
+
+
+class Model:
+    """`reach` is how far a full action of the learner moves the task's own action."""
+
+    def __init__(
+        self, project: Folder, world: World, seed: int, steps: int | None, reach: float
+    ) -> None:
+        self.project, self.world, self.reach = project, world, reach
+        self.settings = train_settings(project, world, seed, steps)
+        self.steps = steps or max(round(STEPS * self.settings.steps), 1)
+        self.logs: list[Log] = []
+        self.files: list[Path] = []
+        self.findings: list[Finding] = []
+        self.fit: Fit | None = None  # the latest
+        self._fitted: list[Path] = []
+        self._rounds = 0
+
+    @property
+    def fits_episodes(self) -> bool:
+        """Contact with the ground cannot be fitted, so legs and wheels need logs from a stand."""
+        robot = self.project.robot
+        return not robot.floating or any(a.mode == "rotor" for a in robot.actuators)
+
+    def read(self, paths: Sequence[Path], force: bool) -> None:
+        """Add the user's logs, which are checked as `identify` checks them."""
+        self.logs, self.files = load_logs(self.project, paths), log_files(paths)
+        self.findings = diagnose(replayable(self.project, self.logs), self.logs)
+        if faults := [finding for finding in self.findings if finding.severity == "fault"]:
+            if not force:
+                advice = "Nothing was changed. Correct that, or go on anyway with --force."
+                raise FaultyLogs(f"{describe(faults)}\n{advice}")
+            self.project.say(describe(faults))
+
+    def refit(self) -> tuple[World, Sequence[Log]]:
+        """The task on robots that explain all the logs so far, and those logs."""
+        project, task = self.project, self.world.task
+        if self.files != self._fitted:
+            robot, settings = replayable(project, self.logs), project.settings
+            start, options = self.fit or stored_fit(project), settings.identify
+            if start and not options.windows:
+                options = options.model_copy(update={"windows": WINDOWS})
+            logs, timestep = [clean(robot, log) for log in self.logs], settings.simulator.timestep
+            self.fit = fit = identify(robot, logs, options, timestep, project.progress, start)
+            project.say(
+                f"Refitted to {len(logs)} logs. The error 0.5 s ahead on data set aside is "
+                f"{1000 * fit.errors['fit']:.3g} mrad or mm."
+            )
+            spreads = task.assumed, task.varied, settings.vary
+            robots = Population(task.rig.catalog, fit.training, *spreads)
+            self.world = replace(self.world, population=robots, residual=fit.residual)
+            self._fitted = list(self.files)
+        return self.world, self.logs
+
+    def learn(self, world: World, start: Policy | None) -> Policy:
+        self._rounds += 1
+        changes = {
+            "seed": 1000 * self.settings.seed + self._rounds,
+            "steps": self.steps,
+            "exploration": min(EXPLORATION * self.settings.exploration / self.reach, 1.0),
+            "curriculum": 0.0,
+        }
+        settings = self.settings.model_copy(update=changes)
+        return train(world, settings, progress=self.project.progress, start=start)[0]
+
+    def publish(self) -> None:
+        """Make the latest fit the project's. The one before it moves to history/."""
+        project, fit = self.project, self.fit
+        if not fit:
+            return
+        with project.producing(
+            "fit", project.settings.identify.model_dump(), self._fitted
+        ) as folder:
+            fit.save(folder / "fit.json")
+            write_json(folder / "check.json", {"findings": [vars(f) for f in self.findings]}, 1)
+            parts = fit.parameters, fit.training, fit.timestep
+            write_robot(project.robot, *parts, folder, bool(fit.residual))
