@@ -69,4 +69,5 @@ def stepping(
         outward = np.clip(np.array([x, y, height]) / (0.3 * height), -1, 1)
         bias += height * outward * style.stance @ per_metre
     inputs = wires.concat(stride, raised, attitude)
-    return wires.apply("dense", inputs, size=count, weight=weight, bias=bias)
+    pattern = wires.apply("dense", inputs, size=count, weight=weight, bias=bias)
+    return wires.apply("replace_nan", pattern, value=0)  # A lost reading must not reach a motor.
