@@ -22,6 +22,7 @@ QUICK = {
     "# effects = ...": "effects = []",
     "# windows = ...": "windows = 16",
     "# trials = 500": "trials = 20",
+    "# gate_only = false": "gate_only = true",
 }
 QUICK |= {"# robots = 256": "robots = 16", "# steps = 4500000": "steps = 1024"}
 

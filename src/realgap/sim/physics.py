@@ -109,7 +109,8 @@ class Physics:
     def advance(self, commands: Sequence[np.ndarray]) -> None:
         """One substep for each (simulations, actuators) array of commands."""
         drive, batch = self.drive, self.batch
-        force = self.force + self._drag() if self.values.has(*DRAG, "base/flapping") else self.force
+        dragged = self.rig.robot.floating and self.values.has(*DRAG, "base/flapping")
+        force = self.force + self._drag() if dragged else self.force
         batch.qfrc_applied = force
         if len(commands) > 1 and not drive.reactive:
             control = np.stack([drive.control(drive.aim(c)) for c in commands], axis=1)
