@@ -25,13 +25,13 @@ class Formula:
         return self.score(policy, episode)
 
 
-def bench_of(score, budget=600, faults=(), steps=50, **options):
+def bench_of(score, budget=600, faults=(), steps=50, interrupted=False, **options):
     faults, ran = iter(faults), []
 
     def run(policy, goal):
         ran.append(policy)
-        fault = next(faults, None)
-        return SimpleNamespace(seconds=11, fault=fault, trouble=(), goals=[goal] * steps)
+        ending = {"fault": next(faults, None), "trouble": (), "interrupted": interrupted}
+        return SimpleNamespace(seconds=11, goals=[goal] * steps, **ending)
 
     return Bench(run, Formula(score), budget, 11, **options), ran
 
@@ -92,6 +92,12 @@ def test_only_a_fault_of_the_policys_own_lets_the_robot_run_again(kind, options,
     bench, ran = bench_of(lambda policy, episode: Judgement(0, False), faults=faults, **options)
     stopped = bench.improve(0, candidates())
     assert (len(ran), "Because." in stopped) == ((bench.trials, False) if goes_on else (2, True))
+
+
+def test_ctrl_c_during_the_safe_stop_starts_no_further_episode():
+    bench, ran = bench_of(lambda policy, episode: Judgement(0, False), interrupted=True)
+    assert "by hand" in bench.improve(0, candidates(1))
+    assert len(ran) == 1
 
 
 def test_ctrl_c_while_learning_keeps_what_was_tested():

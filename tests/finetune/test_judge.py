@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from realgap.core.program import op, run
 from realgap.finetune.judge import Judge
 from realgap.finetune.routes import REAL_STARTS, with_real_starts
 from realgap.runtime.guard import Fault
-from realgap.runtime.loop import Episode
 from realgap.sim.population import Population
 from realgap.tasks.environment import Environment, World
 
@@ -21,7 +21,8 @@ def as_episode(channels, rows, interface, goals, fault=None):
     columns = dict(zip(channels, np.transpose(rows), strict=True))
     columns["run.phase"] = np.append(np.ones(len(rows) - 1), 2)
     log = Log("run", interface.period * np.arange(len(rows)), columns)
-    return Episode(log.table(interface.readings), goals, None, log, fault, (), log.duration, None)
+    readings = log.table(interface.readings)
+    return SimpleNamespace(readings=readings, goals=goals, log=log, fault=fault)
 
 
 def constant(world, action):

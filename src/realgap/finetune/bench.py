@@ -123,6 +123,8 @@ class Bench:
         fault = episode.fault
         if episode.trouble:
             raise Stopped(f"The safe stop had trouble. {' '.join(episode.trouble)}")
+        if episode.interrupted:
+            raise Stopped("The work was stopped by hand.")
         # A fault within the first steps is the starting pose's, and would only come again.
         if fault and not (self.tolerant and fault.kind in MOTION and len(episode.goals) > 2):
             raise Stopped(f"The guard stopped the robot. {fault}")

@@ -14,7 +14,7 @@ from realgap.identify.fit import Fit
 from realgap.identify.identify import identify
 from realgap.learn.train import train
 from realgap.logs.runs import log_files
-from realgap.project.fitting import replayable, describe, stored_fit
+from realgap.project.fitting import describe, replayable, stored_fit
 from realgap.project.folder import Folder
 from realgap.project.recordings import load_logs
 from realgap.project.training import train_settings
