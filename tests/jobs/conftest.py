@@ -56,7 +56,7 @@ class Cluster:
             process.wait()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def started(tmp_path_factory):
     pytest.importorskip("distributed")
     cluster = Cluster(tmp_path_factory.mktemp("cluster"))

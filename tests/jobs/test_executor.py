@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,11 +12,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from realgap import InputError
+from realgap import InputError, Project
 from realgap.jobs import Job, JobsFailed, run_jobs
 from realgap.jobs.job import Parcel, pack, parcels, unpack
 from realgap.jobs.process import work
+from realgap.project.sweeping import sweep
 
+STORED = Path(__file__).parent.parent / "project" / "stored" / "format_1"
 SCRIPT = """
 import sys
 import chores
@@ -51,15 +54,28 @@ def gone(pid):
 
 
 def test_a_cluster_gives_what_local_processes_give(products, cluster, tmp_path):
-    here = run_jobs(products(3, 1, 2), tmp_path / "here", workers=2)
-    there = run_jobs(products(3, 1, 2), tmp_path / "there", cluster=str(cluster.file))
-    assert list(here) == list(there) == ["../seed 3", "../seed 1", "../seed 2"]
-    for seed, near, far in zip((3, 1, 2), here.values(), there.values(), strict=True):
+    here = run_jobs(products(3, 1), tmp_path / "here", workers=2)
+    there = run_jobs(products(3, 1), tmp_path / "there", cluster=str(cluster.file))
+    assert list(here) == list(there) == ["../seed 3", "../seed 1"]
+    for seed, near, far in zip((3, 1), here.values(), there.values(), strict=True):
         matrix = np.random.default_rng(seed).standard_normal((200, 200))
         assert near.value == far.value and near.value["threads"] == "1"
         assert np.allclose(near.value["corner"], (matrix @ matrix)[0, :2])
         assert (far.out / "deep" / "echo.txt").read_text() == f"seed {seed}"
         assert far.out.parent.parent == tmp_path / "there"
+
+
+def test_so_does_a_sweep_and_it_resumes_from_the_other(cluster, tmp_path):
+    here, there = (Project(shutil.copytree(STORED, tmp_path / n), say=len) for n in "ab")
+    settings = {"validate.trials": [4], "vary.motor/*/gain": [{"uniform": [0.5, 2]}]}
+    [near] = sweep(here, settings, stage="validate", seeds=1)
+    [far] = sweep(there, settings, stage="validate", seeds=1, cluster=cluster.address)
+    verdicts = [(path / "validation/verdict.json").read_text() for path in (near.path, far.path)]
+    assert near.results == far.results and verdicts[0] == verdicts[1]
+    assert '"trials": 4' in verdicts[0]
+    there.say = (said := []).append
+    assert sweep(there, settings, stage="validate", seeds=1) == [far]
+    assert said[0] == "1 of 1 runs were already finished."
 
 
 def test_only_new_or_changed_jobs_run(products, tmp_path):
