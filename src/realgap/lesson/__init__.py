@@ -1,1 +1,1 @@
-"""The reality gap on a small grid."""
+"""The reality gap on a grid of 4 by 4 cells."""
