@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from realgap.core.files import write_json
+from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
 from realgap.project.fitting import Paths, as_paths, stored_fit
 from realgap.project.folder import Folder
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from realgap.validate.verdict import Verdict
 
 FAILURES_VERSION = ENGINES_VERSION = 1
+IN_DRAKE = 0.02  # trials for each of the gate's; one costs as much as 20 to 60 in MuJoCo
 
 
 def validate(project: Folder, logs: Paths = ()) -> "Verdict":
@@ -64,7 +66,7 @@ def _produce(
 
     arena, fit = world(project), stored_fit(project)
     if whole:
-        known = fit.parameters if fit else None
+        known = fit.parameters if fit else NOTHING
         verdict, found, failed = study(arena, policy, settings, known, project.progress)
         found.save(folder / "study.json")
         robots = {"names": arena.population.names, "rows": failed}
@@ -83,7 +85,8 @@ def _second_engine(project: Folder, policy: Policy, settings: ValidateSettings, 
 
     if engines.available():
         arena, step = world(project), onnx_step(to_onnx(policy))
-        found = engines.cross_check(arena, policy, None, settings.seed, project.progress, step)
+        trials = max(2, round(IN_DRAKE * settings.trials * settings.effort))
+        found = engines.cross_check(arena, policy, trials, settings.seed, project.progress, step)
         write_json(file, found, ENGINES_VERSION)
         project.say(f"{found['engine']}: {found['conclusion']}")
 

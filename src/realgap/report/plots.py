@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 INK, BEFORE, AFTER = "#1f2933", "#d97706", "#0b6bcb"
-TRAINED, FAILS = "#c7e0f9", "#b91c1c"
+TRAINED, FITTED, FAILS = "#dcebfb", "#8fbef0", "#b91c1c"
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "realgap",
@@ -88,7 +88,7 @@ def margins(rows: Sequence[Mapping[str, Any]]) -> str:
         reach = 1.5 * max(row["error"], *(abs(edge[0] - row["centre"]) for edge in edges))
         ends = np.clip([row["centre"] - reach, row["centre"] + reach], *row["swept"])
         ends = np.array([min(ends[0], row["trained"][0]), max(ends[1], row["trained"][1])])
-        for key, colour in (("trained", TRAINED), ("fitted", AFTER)):
+        for key, colour in (("trained", TRAINED), ("fitted", FITTED)):
             if row[key]:  # The outline keeps a narrow band visible.
                 plot.axvspan(*row[key], color=colour, linewidth=1.5)
         for likely, low, high in edges:
@@ -105,7 +105,7 @@ def margins(rows: Sequence[Mapping[str, Any]]) -> str:
         plot.set(title=f"{number}. {row['pattern']}", xlabel=unit)
         plot.set_yticks([0, 0.5, 1], ["0", "50%", "100%"])
         plot.locator_params(axis="x", nbins=5)
-    keys = {"fitted, 90%": Patch(color=AFTER)} if any(row["fitted"] for row in rows) else {}
+    keys = {"fitted, 90%": Patch(color=FITTED)} if any(row["fitted"] for row in rows) else {}
     keys |= {"training range": Patch(color=TRAINED), "where half fail": Patch(color=FAILS)}
     trial = Line2D([], [], color=INK, marker="o", markersize=4, linewidth=1.2)
     figure.legend([*keys.values(), trial], [*keys, "success"], loc="upper center", ncols=4)

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from realgap.core import inertia
-from realgap.core.parameters import Parameters
+from realgap.core.parameters import NOTHING, Parameters
 from realgap.sim.catalog import KINDS
 from realgap.validate.bench import Bench
 
 REACH = 12  # an axis runs this many times its `scale` each way, where physics allows
+DRAWS = 2048  # robots from which ranges are read
+ABSENT = 1e9  # stands for a limit that is infinite
 
 
 class Error(NamedTuple):
@@ -59,9 +61,10 @@ class Axis:
     weights: np.ndarray  # a robot's place is its row, less the typical one, times these
     centre: float  # the typical value; 1 if `relative`
     stated: float  # the model's or the fit's value, in the same terms
-    trained: tuple[float, float]  # the places that training covers, with all else held
+    trained: tuple[float, float]  # 99% of the robots, as offsets
     fitted: tuple[float, float] | None  # the fit's 90% interval, likewise
-    scale: float  # a plausible error: the usual one, or half of `trained` if that is more
+    doubt: float  # half of that interval once all other parameters are known
+    scale: float  # a plausible error: the usual one, or how far the robots' places reach
     ends: tuple[float, float]
     check: str
 
@@ -83,73 +86,73 @@ class Axis:
 class Axes:
     """The axes of a bench's robots. Their rows have further columns, for what nothing varies."""
 
-    def __init__(self, bench: Bench, fit: Parameters | None = None) -> None:
-        rig, own = bench.world.task.rig, bench.world.population.stated
+    def __init__(self, bench: Bench, fit: Parameters = NOTHING) -> None:
+        self.rig, own = bench.world.task.rig, bench.world.population.stated
         groups = _groups(bench)
         members = [name for names in groups.values() for name in names]
         stems = [name.removesuffix("mass") for name in members if name.endswith("/mass")]
         members += [stem + quantity for stem in stems for quantity in inertia.QUANTITIES]
-        self._further = rig.catalog.parameters(sorted(set(members).difference(own.names)))
+        self._further = self.rig.catalog.parameters(sorted(set(members).difference(own.names)))
         self._stated = own + self._further
         self.names = self._stated.names
-        self._robots = _finite(self.widened(bench.draw("axes", 2048)))
         self._typical = _finite(self.widened(bench.typical[None])[0])
-        self._fit, self._floating = fit, rig.robot.floating
-        self._fitted = fit.sample(bench.rng("fit"), 2048) if fit else np.zeros((0, 0))
-        found = (
-            self._axis(pattern, rig.catalog.place(n[0])[0], n) for pattern, n in groups.items()
-        )
-        self.all = [axis for axis in found if axis]
+        self._offsets = _finite(self.widened(bench.draw("axes", DRAWS))) - self._typical
+        self._doubts = np.zeros(self._offsets.shape)  # the same, for the fit alone
+        fit = fit.only([name for name in fit.names if name in self.names])
+        self._fitted = [self.names.index(name) for name in fit.names]
+        if fit:
+            self._doubts[:, self._fitted] = _finite(fit.sample(bench.rng("fit"), DRAWS))
+            self._doubts[:, self._fitted] -= self._typical[self._fitted]
+        self.all = [axis for group in groups.items() if (axis := self._axis(*group))]
 
     def widened(self, robots: np.ndarray) -> np.ndarray:
         """The population's rows, with the further columns."""
         return np.hstack([robots, np.tile(self._further.mean, (len(robots), 1))])
 
-    def _axis(self, pattern: str, kind: str, names: Sequence[str]) -> Axis | None:
-        stated, typical, about = self._stated, self._typical, KINDS[kind]
-        members = np.array([stated.index(name) for name in names])
+    def _axis(self, pattern: str, names: Sequence[str]) -> Axis | None:
+        stated, typical, kind = self._stated, self._typical, self.rig.catalog.place(names[0])[0]
+        members, about = np.array([stated.index(name) for name in names]), KINDS[kind]
         error = ERRORS.get(re.sub("_[xyz]$", "", kind))
-        relative = bool(error and error.relative and np.any(stated.mean[members] > 0))
-        members = members[stated.mean[members] > 0] if relative else members
-        moves = [
-            stated.bodies[stated.bodies[:, 0] == k][0] if kind == "body/mass" else [k]
-            for k in members
-        ]
-        steps = np.zeros((len(members), len(typical)))  # what one unit of place does to each member
-        for step, columns in zip(steps, moves, strict=True):
-            step[columns] = typical[columns] if relative else 1
-        centre, base = typical[members].mean(), stated.mean[members].mean()
-        if not steps.any() or centre >= 1e9:
-            return None
-        weights, trained = _along(self._robots, typical, steps, 0.99)
-        fitted = None
-        if self._fit and set(names).intersection(self._fit.names):
-            fit = [stated.index(name) for name in self._fit.names if name in stated.names]
-            known = self._fitted[:, [name in stated.names for name in self._fit.names]]
-            fitted = _along(known, known.mean(axis=0), steps[:, fit], 0.9)[1]
+        present = (stated.mean[members] > 0) & (typical[members] > 0)
+        relative = bool(error and error.relative and present.any())
+        members = members[present] if relative else members
+        steps = np.eye(len(typical))[members]  # what one unit of place does to each member
+        if kind == "body/mass":  # A heavier body is a denser one.
+            whole = stated.bodies[np.argmax(stated.bodies[:, 0] == members[:, None], axis=1)]
+            np.put_along_axis(steps, whole, 1, axis=1)
+        unit = typical if relative else np.ones(len(typical))
+        steps, centre, base = steps * unit, typical[members].mean(), stated.mean[members].mean()
+        weights, reach = _along(self._offsets, steps, 0.99)
         usual = error.size if error and error.relative == relative else abs(centre) / 2
         if kind == "base/payload":
             masses = typical[stated.bodies[:, 0]]
-            usual = PAYLOAD * (masses.sum() if self._floating else masses[-1])
-        if not (scale := max(usual, (trained[1] - trained[0]) / 2)):
+            usual = PAYLOAD * (masses.sum() if self.rig.robot.floating else masses[-1])
+        if not (scale := float(max(usual, reach))) or centre >= ABSENT:
             return None
         if relative:
             least, most = (-0.8 if about.low else -1.0), np.inf
         else:  # Less noise, wind or play does no harm.
             least = about.low - centre if error or about.low < 0 or about.plain else 0
             most = about.high - centre
+
+        def span(offsets: np.ndarray, level: float) -> tuple[float, float]:
+            own = offsets[:, members] / unit[members]
+            return _span(np.column_stack([own.mean(axis=1), own]), level)
+
+        fitted = np.isin(members, self._fitted).any()
         return Axis(
             pattern,
             kind,
             relative,
-            np.concatenate(moves),
+            np.flatnonzero(steps.any(axis=0)),
             typical,
             weights,
             1.0 if relative else float(centre),
             float(base / centre if relative else base),
-            trained,
-            fitted,
-            float(scale),
+            span(self._offsets, 0.99),
+            span(self._doubts, 0.9) if fitted else None,
+            _along(self._doubts, steps, 0.9)[1] if fitted else 0.0,
+            scale,
             (float(max(least, -REACH * scale)), float(min(most, REACH * scale))),
             (error or Error(0)).check,
         )
@@ -172,25 +175,29 @@ def _groups(bench: Bench) -> dict[str, list[str]]:
     return groups
 
 
-def _along(
-    robots: np.ndarray, centre: np.ndarray, steps: np.ndarray, level: float
-) -> tuple[np.ndarray, tuple[float, float]]:
-    """The weights that find a robot's place on an axis, and the range of those places.
+def _along(offsets: np.ndarray, steps: np.ndarray, level: float) -> tuple[np.ndarray, float]:
+    """The weights that find a robot's place on an axis, and half the range of those places.
 
     The weights are those of generalised least squares. A fit often pins a sum, such as delay plus
     lag, far better than its parts, and the place is what is left once all else is known.
     """
-    size = np.maximum(robots.std(axis=0), 1e-9 * np.abs(steps).max())
-    scaled = (robots - centre) / size
+    size = np.maximum(offsets.std(axis=0), 1e-9 * np.abs(steps).max())
+    scaled = (offsets - offsets.mean(axis=0)) / size
     covariance = scaled.T @ scaled / len(scaled) + 1e-4 * np.eye(len(size))
-    ways = np.vstack([steps.sum(axis=0), steps[steps.any(axis=1)]]) / size
+    ways = np.vstack([steps.sum(axis=0), steps]) / size
     weights = np.linalg.solve(covariance, ways.T)
     weights /= np.sum(weights * ways.T, axis=0)
-    low, high = np.quantile(scaled @ weights, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    # Members that vary each on its own average out, so there the range that all share stands.
-    span = min(low[0], low[1:].max()), max(high[0], high[1:].min())
-    return weights[:, 0] / size, (float(span[0]), float(span[1]))
+    return weights[:, 0] / size, float(np.ptp(_span(scaled @ weights, level)) / 2)
+
+
+def _span(places: np.ndarray, level: float) -> tuple[float, float]:
+    """The range of a group, from its own places in the first column and then its members'.
+
+    Members that vary each on its own average out, so there the range that all share stands.
+    """
+    low, high = np.quantile(places, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return float(min(low[0], low[1:].max())), float(max(high[0], high[1:].min()))
 
 
 def _finite(robots: np.ndarray) -> np.ndarray:
-    return np.minimum(robots, 1e9)  # An absent limit is infinite.
+    return np.minimum(robots, ABSENT)

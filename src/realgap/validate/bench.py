@@ -1,9 +1,11 @@
 """One policy on robots of our choosing, with random numbers that nothing else uses."""
 
+import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,15 @@ from realgap.tasks.environment import World
 from realgap.tasks.trials import Trials, Watch, run_trials
 
 STUDY = 20  # a stream of random numbers; training and the gate use others
+
+
+class Scores(NamedTuple):
+    success: np.ndarray
+    reward: np.ndarray
+
+
+# It yields robots to try, is sent how they did, and returns what it found.
+Experiment = Generator[np.ndarray, Scores, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +44,30 @@ class Bench:
 
     def run(self, purpose: str, robots: np.ndarray, watch: Watch | None = None) -> Trials:
         return run_trials(self.world, self.network, len(robots), self._seed(purpose), robots, watch)
+
+    def together(self, experiments: Sequence[Experiment], step: Callable[[], object]) -> list[Any]:
+        """Their results. A batch costs much however small, so each round of all shares one."""
+        asked: dict[int, np.ndarray] = {}
+        results = {}
+
+        def answer(k: int, scores: Any) -> None:
+            try:
+                asked[k] = experiments[k].send(scores)
+            except StopIteration as ended:
+                results[k] = ended.value
+
+        for k in range(len(experiments)):
+            answer(k, None)
+        for number in itertools.count():
+            if not asked:
+                break
+            step()
+            (ran, asked), start = (asked, {}), 0
+            trials = self.run(f"round {number}", np.vstack(list(ran.values())))
+            for k, robots in ran.items():
+                own = slice(start, start := start + len(robots))
+                answer(k, Scores(trials.success[own], trials.reward[own]))
+        return [results[k] for k in range(len(experiments))]
 
     @cached_property
     def typical(self) -> np.ndarray:

@@ -10,7 +10,8 @@ import numpy as np
 
 from realgap.sim.rig import Rig
 from realgap.tasks.trials import Trials
-from realgap.validate.bench import Bench
+from realgap.validate.axes import Axes
+from realgap.validate.bench import Bench, Experiment
 from realgap.validate.estimates import estimate, paired_difference, paired_test
 from realgap.validate.flags import Flag
 from realgap.validate.motion import collides
@@ -42,13 +43,14 @@ def other_physics(
         yield _paired("collisions", name, usual, again(solid), fix)
 
 
-def wider(bench: Bench, count: int) -> Trials:
-    """Every range, and the fit's doubt, stretched about its middle."""
+def wider(bench: Bench, axes: Axes, count: int) -> Experiment:
+    """The success rate with every range, and the fit's doubt, stretched about its middle."""
     population = copy.copy(bench.world.population)
     fitted = population.fitted
     population.fitted = replace(fitted, covariance=fitted.covariance * WIDER**2)
     widths = np.full(len(population.spreads), WIDER)
-    return bench.run("wider", population.sample(bench.rng("wider"), count, widths))
+    scores = yield axes.widened(population.sample(bench.rng("wider"), count, widths))
+    return estimate(scores.success)
 
 
 def harder(bench: Bench, name: str, count: int) -> Trials:

@@ -1,6 +1,5 @@
 """Sweep each group of parameters to where the policy fails, and rank the groups by their room."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from realgap.sim.catalog import KINDS
 from realgap.tasks.trials import Trials
 from realgap.validate.axes import Axes, Axis
-from realgap.validate.bench import Bench
+from realgap.validate.bench import Bench, Experiment
 from realgap.validate.edges import PLACES, Curves, Evidence
 
 ROUNDS = 4  # batches, each placed by those before it
@@ -18,28 +17,36 @@ READINGS = {"base.position": "m", ".position": "rad", ".velocity": "rad/s", ".gy
 READINGS |= {".accel": "m/s²"}
 
 
-def margins(
-    bench: Bench, axes: Axes, gate: Trials, episodes: int, step: Callable[[str], object]
-) -> list[dict[str, Any]]:
-    """The least room first. The gate's trials count too, each at its own place on every axis."""
-    curves, tried = Curves(float(gate.success.mean())), axes.widened(gate.parameters)
-    found = [Evidence(curves, (a.ends[0] / a.scale, a.ends[1] / a.scale)) for a in axes.all]
-    for axis, evidence in zip(axes.all, found, strict=True):
-        evidence.add(axis.place(tried) / axis.scale, gate.success)
-    swept = bench.setting(axes.names)
-    for number in range(ROUNDS):
-        step("margins")
-        plan = _plan(found, episodes // ROUNDS, first=not number)
-        if not (count := sum(map(len, plan))):
-            break
-        cuts = np.cumsum([len(places) for places in plan])[:-1]
-        drawn = np.split(axes.widened(bench.draw(f"margins {number}", count)), cuts)
-        robots = [a.moved(r, p * a.scale) for a, r, p in zip(axes.all, drawn, plan, strict=True)]
-        success = swept.run(f"margins {number}", np.vstack(robots)).success
-        for evidence, places, outcome in zip(found, plan, np.split(success, cuts), strict=True):
-            evidence.add(places, outcome)
-    rows = [_margin(axis, evidence) for axis, evidence in zip(axes.all, found, strict=True)]
-    return sorted(rows, key=lambda row: np.inf if row["room"] is None else row["room"])
+class Sweep:
+    """The evidence on every axis. The gate's trials count too, each at its own place."""
+
+    def __init__(self, axes: Axes, gate: Trials) -> None:
+        curves, tried = Curves(float(gate.success.mean())), axes.widened(gate.parameters)
+        self.axes = axes
+        self.found = [
+            Evidence(curves, (a.ends[0] / a.scale, a.ends[1] / a.scale)) for a in axes.all
+        ]
+        for axis, evidence in zip(axes.all, self.found, strict=True):
+            evidence.add(axis.place(tried) / axis.scale, gate.success)
+
+    def run(self, bench: Bench, episodes: int) -> Experiment:
+        for number in range(ROUNDS):
+            plan = _plan(self.found, episodes // ROUNDS, first=not number)
+            if not (count := sum(map(len, plan))):
+                break
+            cuts = np.cumsum([len(places) for places in plan])[:-1]
+            drawn = np.split(self.axes.widened(bench.draw(f"margins {number}", count)), cuts)
+            each = zip(self.axes.all, drawn, plan, strict=True)
+            scores = yield np.vstack([axis.moved(rows, at * axis.scale) for axis, rows, at in each])
+            outcomes = np.split(scores.success, cuts)
+            for evidence, places, success in zip(self.found, plan, outcomes, strict=True):
+                evidence.add(places, success)
+        return self.margins()
+
+    def margins(self) -> list[dict[str, Any]]:
+        """A row an axis, by the trials so far, with the least room first."""
+        rows = map(_margin, self.axes.all, self.found)
+        return sorted(rows, key=lambda row: np.inf if row["room"] is None else row["room"])
 
 
 def _plan(found: list[Evidence], count: int, first: bool) -> list[np.ndarray]:
@@ -97,7 +104,7 @@ def _unit(axis: Axis) -> str:
 def _measure(axis: Axis) -> str:
     if not axis.fitted:
         return f"No log gives it: {axis.check}"
-    if np.ptp(axis.fitted) > 0.4 * np.ptp(axis.trained):
+    if axis.doubt > 0.3 * axis.scale:
         return "The logs leave it in doubt: record what `realgap excite` designs, and fit again"
     return f"The logs pin it down, but it may differ on the day: {axis.check}"
 
@@ -111,5 +118,6 @@ def _widen(axis: Axis) -> str:
         how, (low, high) = "scale", places / axis.stated
     else:
         how, (low, high) = ("add", places - axis.stated) if axis.stated else ("set", places)
-    rule = f'uniform = [{low:.3g}, {high:.3g}], how = "{how}", shared = true'
-    return f'"{axis.pattern}" = {{ {rule} }}'
+    low, high = (0 if abs(end) < 0.01 * axis.scale else end for end in (low, high))
+    shared = ", shared = true" if axis.kind.endswith(("delay", "lag")) else ""
+    return f'"{axis.pattern}" = {{ uniform = [{low:.3g}, {high:.3g}], how = "{how}"{shared} }}'

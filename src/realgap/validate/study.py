@@ -1,7 +1,9 @@
 """Everything beyond the gate: where a policy breaks, what it does to its robot, and its gaps."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from realgap.core.files import intact, read_json, write_json
-from realgap.core.parameters import Parameters
+from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.policy import Policy
 from realgap.core.program import op
 from realgap.core.progress import Progress, silent
@@ -19,15 +21,16 @@ from realgap.validate import conditions, flags
 from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench
 from realgap.validate.estimates import Estimate, estimate
-from realgap.validate.margins import margins
-from realgap.validate.motion import Motion, Wear
+from realgap.validate.margins import Sweep
+from realgap.validate.motion import Motion, Wear, collides
 from realgap.validate.settings import ValidateSettings
 from realgap.validate.verdict import Verdict, gate_trials, judge
 from realgap.validate.worst import search
 
 FORMAT_VERSION = 1
 FEWEST = 5  # successes at the gate, below which there is no margin to find
-MARGINS, SEARCH, CONDITION = 0.8, 0.3, 0.1  # episodes for each trial of the gate
+MARGINS, SEARCH, CONDITION = 0.8, 0.32, 0.1  # episodes for each trial of the gate
+WITH_CONTACTS = 0.7  # of those, since each episode then costs five times as much
 SUCCESS, REWARD = "success", "reward a step"
 
 
@@ -42,7 +45,7 @@ class Study:
     # By measure: on the typical robot as training simulates it, and in the gate's trials.
     typical: dict[str, Estimate]
     unseen: dict[str, Estimate]
-    wider: dict[str, Estimate]
+    wider: Estimate  # of success
     harder: dict[str, dict[str, Estimate]]
     physics: list[dict[str, Any]]
     trials: int  # for each of those conditions
@@ -52,7 +55,7 @@ class Study:
         if tight := [row for row in self.margins[:3] if row["room"] is not None]:
             rooms = ", ".join(f"{row['pattern']} {row['room']:.1f}" for row in tight)
             lines.append(f"Least room, in plausible errors: {rooms}.")
-        rates = {f"ranges {conditions.WIDER:g} times as wide": self.wider[SUCCESS]}
+        rates = {f"ranges {conditions.WIDER:g} times as wide": self.wider}
         rates |= {"the worst plausible robot found": self.worst["success"]} if self.worst else {}
         rates |= {name: found[SUCCESS] for name, found in self.harder.items()}
         for name, (rate, low, high) in rates.items():
@@ -76,7 +79,7 @@ def study(
     world: World,
     policy: Policy,
     settings: ValidateSettings,
-    fit: Parameters | None = None,
+    fit: Parameters = NOTHING,
     progress: Progress = silent,
 ) -> tuple[Verdict, Study, np.ndarray]:
     """The gate's verdict, the study, and plausible robots outside the gate's that failed.
@@ -85,27 +88,29 @@ def study(
     """
     task, robot = world.task, world.task.rig.robot
     bench = Bench(world.through(policy.interface), policy.network, settings.seed)
-    size = settings.trials * settings.effort
-    count, batches = max(12, round(CONDITION * size)), iter(range(99))
+    size = settings.trials * settings.effort * (WITH_CONTACTS if collides(task.rig.model) else 1)
+    count, batches = max(12, round(CONDITION * size)), itertools.count()
 
     def step(status: str) -> None:
-        progress("validate", min(next(batches) / (14 + len(task.harder)), 0.99), status)
+        progress("validate", min(next(batches) / (9 + len(task.harder)), 0.99), status)
 
     step(f"{settings.trials} trials")
     gate = gate_trials(world, policy, settings, wear := Wear(robot))
-    rows, worst, failed = [], None, np.zeros((0, len(world.population.names)))
+    axes = Axes(bench, fit)
+    experiments = [conditions.wider(bench, axes, count)]
     if gate.success.sum() >= FEWEST:
-        axes = Axes(bench, fit)
-        rows = margins(bench, axes, gate, round(MARGINS * size), step)
-        worst, failed = search(bench, axes, gate, round(SEARCH * size), step)
+        sweep = Sweep(axes, gate)
+        experiments.append(sweep.run(bench, round(MARGINS * size)))
+        experiments.append(search(bench, sweep, gate, round(SEARCH * size)))
+    wider, *searched = bench.setting(axes.names).together(experiments, partial(step, "margins"))
+    rows, (worst, failed) = searched or ([], (None, gate.parameters[:0]))
     step("other physics")
     usual = bench.run("usual", bench.draw("usual", count))
     physics = list(conditions.other_physics(bench, usual, step))
     step("the typical robot")
     as_trained, calm = bench.on(task.quick_rig or task.rig), Wear(robot)
     typical = as_trained.run("typical", np.tile(bench.typical, (count, 1)), calm)
-    step("wider ranges")
-    wider, harder = _measured(conditions.wider(bench, count)), {}
+    harder = {}
     for name in task.harder:
         step(name)
         harder[name] = _measured(conditions.harder(bench, name, count))

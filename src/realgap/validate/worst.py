@@ -1,63 +1,67 @@
 """Search for the plausible robot on which a policy does worst.
 
 Every candidate is an ordinary draw, so it keeps the fit's correlations and cannot leave the
-ranges. A regression on the trials so far says which of them are worth an episode.
+ranges. A regression on the trials so far says which of them are worth an episode. The worst then
+takes each group that is drawn on its own from the draw that lies toward that group's failure.
 """
-
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
 from realgap.tasks.trials import Trials
-from realgap.validate.axes import Axes
-from realgap.validate.bench import Bench
+from realgap.validate.axes import ABSENT, Axes
+from realgap.validate.bench import Bench, Experiment, Scores
 from realgap.validate.estimates import estimate
+from realgap.validate.margins import Sweep
 
 CANDIDATES = 4096
-ROUNDS = 2
+ROUNDS = 3
+TAIL = 100  # one draw in this many lies further out than that which a group is taken from
 
 
-def search(
-    bench: Bench, axes: Axes, gate: Trials, episodes: int, step: Callable[[str], object]
-) -> tuple[dict[str, Any], np.ndarray]:
+def search(bench: Bench, sweep: Sweep, gate: Trials, episodes: int) -> Experiment:
     """What the worst robot is like and how the policy does on it, and the robots that failed."""
-    candidates, count = bench.draw("candidates", CANDIDATES), max(episodes // (ROUNDS + 1), 8)
-    features = _features(axes, np.vstack([candidates, gate.parameters]))
-    seen, runs = CANDIDATES + np.arange(len(gate.success)), [gate]
-    for number in range(ROUNDS):
-        step("the worst case")
+    axes, count = sweep.axes, min(max(episodes // (ROUNDS + 1), 8), CANDIDATES // (ROUNDS + 1))
+    candidates = axes.widened(bench.draw("candidates", CANDIDATES))
+    features = _features(axes, np.vstack([candidates, axes.widened(gate.parameters)]))
+    seen, runs = CANDIDATES + np.arange(len(gate.success)), [Scores(gate.success, gate.reward)]
+    for _ in range(ROUNDS):
         predicted = features @ _regress(features[seen], _badness(runs))
         predicted[seen] = -np.inf
-        chosen = np.argsort(-predicted[:CANDIDATES])[: min(count, CANDIDATES // ROUNDS)]
-        runs.append(bench.run(f"search {number}", candidates[chosen]))
+        chosen = np.argsort(-predicted[:CANDIDATES])[:count]
+        runs.append((yield candidates[chosen]))
         seen = np.concatenate([seen, chosen])
     badness, own = _badness(runs), slice(len(gate.success), None)
-    weights = _regress(features[seen], badness)
-    worst = seen[own][np.argmax(features[seen[own]] @ weights + 0.3 * badness[own])]
+    predicted = features[seen[own]] @ _regress(features[seen], badness)
+    worst = candidates[seen[own][np.argmax(predicted + 0.3 * badness[own])]].copy()
+    by_pattern, traits = {axis.pattern: axis for axis in axes.all}, []
+    for row in (row for row in sweep.margins() if row["room"] is not None):
+        axis = by_pattern[row["pattern"]]
+        places = axis.place(candidates) * (1 if row["side"] == "above" else -1)
+        if not axis.fitted:
+            worst[axis.columns] = candidates[np.argsort(places)[-CANDIDATES // TAIL], axis.columns]
+        above = float(np.mean(axis.place(candidates) < axis.place(worst)))
+        if np.ptp(places) > 1e-6 * axis.scale and abs(above - 0.5) > 0.4:
+            traits.append({"pattern": axis.pattern, "above": above})
     # Its own trial helped to pick it, so only fresh ones say how bad it is.
-    step("the worst case")
-    again = bench.run("worst", np.tile(candidates[worst], (count, 1)))
-    success = np.concatenate([run.success for run in runs[1:]])
-    failed = np.union1d(seen[own][~success], np.full(int(not again.success.all()), worst))
+    again = yield np.tile(worst, (count, 1))
+    success, names = np.concatenate([run.success for run in runs[1:]]), bench.world.population.names
     found = {
         "candidates": CANDIDATES,
         "trials": count,
         "success": estimate(again.success),
         "searched": len(success),
         "searched_success": estimate(success),
-        "traits": _traits(axes, candidates, worst, features[worst] * weights),
-        "robot": dict(zip(bench.world.population.names, candidates[worst].tolist(), strict=True)),
+        "traits": traits[:5],
+        "robot": dict(zip(names, worst.tolist(), strict=False)),
     }
-    return found, candidates[failed]
+    failed = np.vstack([candidates[seen[own][~success]], *[worst] * (not again.success.all())])
+    return found, np.unique(failed[:, : len(names)], axis=0)
 
 
-def _badness(runs: list[Trials]) -> np.ndarray:
+def _badness(runs: list[Scores]) -> np.ndarray:
     """Failures are rare, so a low reward counts as a step toward one."""
-    success, reward = (
-        np.concatenate([getattr(r, key) for r in runs]) for key in ("success", "reward")
-    )
+    success, reward = map(np.concatenate, zip(*runs, strict=True))
     return ~success + (1 - rankdata(reward) / len(reward)) ** 2
 
 
@@ -69,8 +73,10 @@ def _features(axes: Axes, robots: np.ndarray) -> np.ndarray:
         varies = spread > 1e-7 * np.abs(columns).max(axis=0) + 1e-12
         return varies * (columns - columns.mean(axis=0)) / (spread + 1e-300)
 
-    places = standard(np.column_stack([axis.place(axes.widened(robots)) for axis in axes.all]))
-    return np.hstack([places, 0.5 * standard(places**2), 0.3 * standard(np.minimum(robots, 1e9))])
+    places = standard(np.column_stack([axis.place(robots) for axis in axes.all]))
+    return np.hstack(
+        [places, 0.5 * standard(places**2), 0.3 * standard(np.minimum(robots, ABSENT))]
+    )
 
 
 def _regress(features: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -85,15 +91,3 @@ def _regress(features: np.ndarray, target: np.ndarray) -> np.ndarray:
 
     penalty = min(np.geomspace(10, 1e4, 10), key=left_out)
     return right.T @ (values / (values**2 + penalty) * projected)
-
-
-def _traits(axes: Axes, robots: np.ndarray, worst: int, blame: np.ndarray) -> list[dict[str, Any]]:
-    """The axes that do most to make one robot the worst, and how far out on each it lies."""
-    count, widened, traits = len(axes.all), axes.widened(robots), []
-    blame = blame[:count] + blame[count : 2 * count]
-    for k in np.argsort(-blame)[:4]:
-        places = axes.all[k].place(widened)
-        if blame[k] > 0.2 * blame.max() > 0:
-            share = float(np.mean(places < places[worst]))
-            traits.append({"pattern": axes.all[k].pattern, "above": share})
-    return traits
