@@ -57,7 +57,8 @@ def deploy(
 
             findings = bring_up(it, console, **options)
             status = int(any(finding.severity == "fault" for finding in findings))
-            it.say(describe(findings) or "Every joint agrees with the simulator.")
+            verdict = "" if status else "No joint disagrees with the simulator."
+            it.say(f"{describe(findings)}\n{verdict}".strip())
         else:
             episode = deploying.deploy(it, seconds, goal, policy, out, console, **options)
             status = exit_status(episode)

@@ -19,7 +19,7 @@ from realgap.runtime.controller import from_policy
 from realgap.runtime.drivers import open_driver
 from realgap.runtime.loop import Episode
 from realgap.runtime.schedule import Schedule, read_schedule
-from realgap.runtime.session import drive, goal_of, playing
+from realgap.runtime.session import drive, goal_of, log_folder, playing
 from realgap.runtime.setup import Setup, look_up
 
 SLOWEST_MOTOR = 0.03  # s of delay that the default gains of a stop allow for
@@ -59,13 +59,14 @@ def deploy(
     console: Console | None = None,
     **options: Any,
 ) -> Episode:
-    """Run the exported policy, or else the trained one. `options` are settings of [deploy]."""
+    """Run the project's policy, or the file `policy`. `options` are settings of [deploy]."""
     setup = setup_of(project.reload(), **options)
     controller = from_policy(Policy.load(Path(policy)) if policy else _own_policy(project), setup)
     text = goal if goal is None or isinstance(goal, str) else ",".join(map(str, goal))
     aim, plant = goal_of(controller.goals, text), _opened(project, setup)
     console = console or Console(project.say, keys=0)
-    return drive(plant, setup, controller, seconds, aim, console, _runs(project, out), "run")
+    folder = Path(out or log_folder(project.path, setup))
+    return drive(plant, setup, controller, seconds, aim, console, folder, "run")
 
 
 def record(
@@ -79,8 +80,10 @@ def record(
     **options: Any,
 ) -> Episode:
     """Play a CSV file of commands, or else those that `excite` designs, and log what happens."""
-    setup, folder = setup_of(project.reload(), **options), _runs(project, out)
-    plant = _opened(project, setup)  # Designing takes a while, so a wrong address comes first.
+    setup = setup_of(project.reload(), **options)
+    folder = Path(out or log_folder(project.path, setup))
+    plant = _opened(project, setup)  # Designing takes a while, so these mistakes come first.
+    setup.stops()
     if commands:
         schedule = read_schedule(Path(commands), setup.commands)
     else:
@@ -100,10 +103,6 @@ def record(
     return drive(plant, setup, player, seconds, (), console, folder, "record")
 
 
-def _runs(project: Folder, out: str | PathLike | None) -> Path:
-    return Path(out) if out else project.path / "runs"
-
-
 def _opened(project: Folder, setup: Setup) -> Plant:
     logs = project.settings.logs
     if logs.rename or logs.quaternion_order or logs.units or logs.signs or logs.zeros:
@@ -115,12 +114,13 @@ def _opened(project: Folder, setup: Setup) -> Plant:
 
 
 def _own_policy(project: Folder) -> Policy:
-    policy, stage = usable_policy(project), "train"
-    if project.record("export") and "the policy" not in project.stale("export"):
-        policy, stage = Policy.load(project.result("export", "policy.json")), "export"
-    untested = not project.record("validation") or project.stale("validation")
-    warning = " It has not been validated as it is now." if untested else ""
-    project.say(f"The policy is {project.path / stage / 'policy.json'}.{warning}")
+    from realgap.validate.verdict import Verdict
+
+    policy = usable_policy(project)
+    if not project.record("validation") or project.stale("validation"):
+        project.say("This policy has not been validated as it is now.")
+    elif not Verdict.load(project.result("validation", "verdict.json")).passed:
+        project.say("This policy failed its validation.")
     return policy
 
 

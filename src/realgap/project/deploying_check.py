@@ -32,8 +32,7 @@ def bring_up(project: Folder, console: Console | None = None, **options: Any) ->
     )
     if not setup.effort:
         raise InputError("The check has to move the joints. Give it an effort above 0.")
-    for actuator in setup.driven:
-        setup.stop_of(actuator)  # Refuse an undeclared one before anything is powered.
+    setup.stops()  # Refuse an undeclared one before anything is powered.
     _refuse_if_it_falls(twin, setup)
     pose = ", ".join(f"{joint.name} at {joint.home:.3g}" for joint in setup.joints)
     steps = ["Take off the propellers."] * bool(setup.mode("rotor").any())
@@ -129,6 +128,9 @@ def _zero(setup: Setup, name: str, error: float) -> Finding:
 def _seen_by_eye(setup: Setup, console: Console) -> Iterator[Finding]:
     """A joint that is mounted the other way round agrees with itself. Only a person can tell."""
     names = [actuator.name for actuator in setup.driven]
+    if console.unattended:
+        message = "Nobody was asked, so a joint that is mounted the other way round would pass."
+        yield Finding("sign", "note", "", message, "Check without --yes, and watch each move.")
     prompt = "Type the names of any that did not move as described, with commas. Or press Enter."
     for name in filter(None, map(str.strip, console.ask(prompt).split(","))):
         if name not in names:

@@ -6,17 +6,19 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.project.deploying import setup_of
 from realgap.project.folder import Folder
-from realgap.project.serving_robot import ServedRobot
 from realgap.runtime import protocol
 from realgap.runtime.setup import Setup, look_up
 from realgap.runtime.stop import SafeStop
+
+if TYPE_CHECKING:
+    from realgap.project.serving_robot import ServedRobot
 
 GRACE = 1.5  # periods after a command, at which the robot moves on without the next
 COASTING = 5.0  # s for which a stopped robot is still simulated
@@ -29,7 +31,7 @@ class Firmware:
     """
 
     def __init__(
-        self, robot: ServedRobot, setup: Setup, lockstep: bool, say: Callable[[str], object]
+        self, robot: "ServedRobot", setup: Setup, lockstep: bool, say: Callable[[str], object]
     ) -> None:
         undeclared = [a for a in setup.driven if a.mode not in ("position", "velocity")]
         stops = {a.name: look_up(setup.stop, a.name, "off") for a in undeclared}
@@ -125,6 +127,8 @@ def serve(
     lockstep: bool = False,
 ) -> None:
     """Until interrupted. With no `port`, on a pseudo-terminal. First it says the address."""
+    from realgap.project.serving_robot import ServedRobot
+
     robot = ServedRobot(project.reload(), seed, changes, stand)
     firmware = Firmware(robot, setup_of(project), lockstep, project.say)
     line = _Terminal() if port is None else _Socket(host, port)

@@ -12,7 +12,7 @@ from realgap.runtime.console import Console
 from realgap.runtime.controller import from_policy
 from realgap.runtime.drivers import FORMS, open_driver
 from realgap.runtime.schedule import read_schedule
-from realgap.runtime.session import drive, exit_status, goal_of, playing
+from realgap.runtime.session import drive, exit_status, goal_of, log_folder, playing
 from realgap.runtime.setup import STOPS, Setup
 
 
@@ -28,7 +28,7 @@ def _arguments() -> argparse.Namespace:
     add("--goal", help="Numbers with commas between them, or a CSV file of them over time.")
     add("--policy", type=Path, metavar="FILE", help="Instead of the export's policy.json.")
     add("--play", type=Path, metavar="FILE", help="Play and record these commands instead.")
-    add("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="Of the log; runs.")
+    add("--out", type=Path, metavar="FOLDER", help="Of the log; runs.")
     add("--yes", action="store_true", help="Start without waiting for Enter.")
     return parser.parse_args()
 
@@ -51,7 +51,8 @@ def _run(options: argparse.Namespace) -> int:
     goal, stem = goal_of(controller.goals, options.goal), "record" if options.play else "run"
     console = Console(partial(print, flush=True), 0, options.yes)
     plant = open_driver(setup, options.export)
-    return exit_status(drive(plant, setup, controller, seconds, goal, console, options.out, stem))
+    folder = options.out or log_folder(Path(), setup)
+    return exit_status(drive(plant, setup, controller, seconds, goal, console, folder, stem))
 
 
 if __name__ == "__main__":

@@ -35,8 +35,9 @@ class Guard:
 
     def __init__(self, setup: Setup, channels: Sequence[str], needed: Sequence[str] = ()) -> None:
         self.setup, self.channels = setup, list(channels)
+        speeds = [c.replace(".position", ".velocity") for c in channels if c.endswith(".position")]
         for pattern in setup.limits:
-            matching(pattern, [*channels, *setup.commands], "limits")
+            matching(pattern, list(dict.fromkeys([*channels, *speeds, *setup.commands])), "limits")
         limits = reading_limits(setup, channels)
         self.low, self.high = np.array([limits.get(c, UNLIMITED) for c in channels]).T
         self.quat = next((self._columns(q) for q in (IMU_QUAT, BASE_QUAT) if q[0] in channels), [])

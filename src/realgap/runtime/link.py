@@ -24,6 +24,7 @@ class Link:
     def __init__(self, setup: Setup, kind: str, place: str) -> None:
         self.setup, self.kind, self.place = setup, kind, place
         self.number, self.lockstep, self.running, self.patience = 0, False, False, GREETING
+        self.sent = 0  # commands
         self.line: _Udp | _Serial | None = None
         self.about = self._greet()
         self._hang_up()
@@ -54,10 +55,11 @@ class Link:
         timeout = LOCKSTEP_WAIT if self.lockstep else self.setup.patience
         if self._insist("start", [float(timeout)], self.patience)[:1] != ["ready"]:
             raise InputError(f"{self.setup.driver} will not start. Is another program driving it?")
-        self.running = True
+        self.running, self.sent = True, 0
 
     def apply(self, command: np.ndarray) -> None:
         self._send("command", command[0].tolist())
+        self.sent += 1
 
     def read(self) -> np.ndarray:
         wait = LOCKSTEP_WAIT if self.lockstep else self.setup.read_wait
@@ -66,6 +68,9 @@ class Link:
             return np.full((1, len(self.channels)), np.nan)
         if len(fields) != 1 + len(self.channels):
             raise Fault("device", f"It sent {len(fields) - 1} of {len(self.channels)} readings.")
+        if fields[0] == "ready" and self.sent > self.setup.dropped_reads:
+            self.sent = 0
+            raise Fault("device", "The robot answers, but has taken none of the commands.")
         if fields[0] == "stopped" and self.running:
             self.running = False
             raise Fault(

@@ -37,11 +37,7 @@ class Episode:
     trouble: tuple[str, ...]  # what went wrong during the stop itself
     seconds: float  # of the robot's time, with the approach and the stop
     file: Path | None
-
-    @property
-    def interrupted(self) -> bool:
-        """Whether someone asked for the stop, and so wants no further episode."""
-        return self.fault is not None and self.fault.kind in ("key", "signal")
+    interrupted: bool  # by the key or a signal, even during the stop: no further episode is wanted
 
 
 def run_episode(
@@ -81,9 +77,10 @@ def run_episode(
         except BaseException as error:
             fault = _as_fault(error, setup)
         loop.stop()
+        interrupted = loop.interrupted() or (fault is not None and fault.kind == "key")
     if fault and isinstance(fault.__cause__, InputError) and not loop.powered:
         raise fault.__cause__
-    return loop.episode(fault)
+    return loop.episode(fault, interrupted)
 
 
 class _Loop:
@@ -103,13 +100,12 @@ class _Loop:
         self.safe_stop = SafeStop(setup, plant.channels) if setup.effort else None
         self.inputs = [plant.channels.index(name) for name in controller.readings]
         self.outputs = [plant.commands.index(name) for name in setup.commands]
-        # To `identify`, a motor with no column would be one that is on.
         off = [a.name for a in setup.actuators if a.passive or not setup.effort]
         self.columns = ["time", *plant.channels, *setup.commands]
         self.columns += [*(f"goal.{name}" for name in controller.goals), "run.phase"]
         self.columns += [f"{name}.enabled" for name in off]
         self.off, self.goal = np.zeros(len(off)), np.full(len(controller.goals), np.nan)
-        self.nothing = self.raw = np.full(len(plant.channels), np.nan)
+        self.nothing = self.raw = self.refused = np.full(len(plant.channels), np.nan)
         self.began = self.due = self.read_at = self.behind = 0.0
         self.command, self.powered, self.logged_at = np.zeros(len(self.outputs)), False, -1.0
         self.book: Logbook | None = None
@@ -159,12 +155,22 @@ class _Loop:
                     self._send(self.safe_stop.command(self.raw))
                 with self._noting():
                     self._log(STOP)
+        elif not self.setup.effort:
+            with self._noting():
+                self._log(STOP)
         with self._noting():
             self.plant.close()
         with self._noting():
             self.file = self.book.close() if self.book else None
 
-    def episode(self, fault: Fault | None) -> Episode:
+    def interrupted(self) -> bool:
+        try:
+            self.console.check(len(self.goal))
+        except Fault:
+            return True
+        return False
+
+    def episode(self, fault: Fault | None, interrupted: bool) -> Episode:
         table = np.reshape(self.rows, (-1, len(self.columns)))
         channels = dict(zip(self.columns[1:], table.T[1:], strict=True))
         log = Log(self.file.name if self.file else "run", table[:, 0], channels)
@@ -176,7 +182,9 @@ class _Loop:
         readings = np.reshape(self.seen, (len(self.seen), len(self.inputs)))
         commands, trouble = log.table(self.setup.commands)[run], tuple(dict.fromkeys(self.trouble))
         seconds = max(self.logged_at, 0)
-        return Episode(readings, goals, commands, log, fault, trouble, seconds, self.file)
+        return Episode(
+            readings, goals, commands, log, fault, trouble, seconds, self.file, interrupted
+        )
 
     @property
     def _deadline(self) -> float:

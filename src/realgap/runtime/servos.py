@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -99,16 +99,17 @@ class Bus(ABC):
         """Turn on the torque, with each goal where its servo already is."""
         self._open()
         self.faulted = False
-        self.arm_timeout(None)
-        for servo in self.servos:
-            wanted = self.setup.effort and not servo.actuator.passive
-            if not wanted or self.get(servo.id, self.MODE)[0] != servo.mode:
+        powered = self.driven if self.setup.effort else []
+        for servo in self.servos:  # An arm that is being held up must not be let go meanwhile.
+            holds = servo in powered and servo.actuator.mode == "position"
+            if not holds or self.get(servo.id, self.MODE)[0] != servo.mode:
                 self.put(servo.id, self.TORQUE, 0)
-                if not wanted:
-                    continue
+        self.arm_timeout(None)
+        for servo in powered:
+            if self.get(servo.id, self.MODE)[0] != servo.mode:
                 self.put(servo.id, self.MODE, servo.mode)
-            self.put(servo.id, self.OUTPUT_LIMIT, round(self.setup.effort * servo.strongest))
             self.put(servo.id, servo.goal, self._neutral(servo))
+            self.put(servo.id, self.OUTPUT_LIMIT, round(self.setup.effort * servo.strongest))
             self.put(servo.id, self.TORQUE, 1)
         self.arm_timeout(self.setup.patience)
 
@@ -144,15 +145,20 @@ class Bus(ABC):
         """A position is still held afterwards, unless the safe stop is "off"."""
         if not self.port.is_open:
             return
+        powered, failures = self.driven if self.setup.effort else [], []
+        off = [s for s in powered if self.setup.stop_of(s.actuator) == "off"]
+        off += [s for s in powered if s.actuator.mode == "torque" and s not in off]
         try:
-            powered = self.driven if self.setup.effort else []
-            off = [s for s in powered if self.setup.stop_of(s.actuator) == "off"]
-            off += [s for s in powered if s.actuator.mode == "torque" and s not in off]
-            wheels = [s for s in powered if s.actuator.mode == "velocity" and s not in off]
-            writes = [(s.id, self.TORQUE) for s in off] + [(s.id, s.goal) for s in wheels]
             self.put_all(self.TORQUE, {servo.id: 0 for servo in off})  # at once, then one by one
-            self._confirm(writes)
-            self.arm_timeout(None)  # Left armed if that failed, it stops whatever was missed.
+            for servo in powered:
+                try:
+                    if servo in off or not self._rests(servo):
+                        self.put(servo.id, self.TORQUE, 0)
+                except InputError as failure:
+                    failures.append(failure)
+            if failures:  # The timeout stays armed, to stop whatever was missed.
+                raise failures[0]
+            self.arm_timeout(None)
         finally:
             self.port.closePort()
 
@@ -197,15 +203,12 @@ class Bus(ABC):
             )
         return min(max(at, servo.low), servo.high)
 
-    def _confirm(self, zeroed: Iterable[tuple[int, Register]]) -> None:
-        failures = []
-        for id, register in zeroed:
-            try:
-                self.put(id, register, 0)
-            except InputError as failure:
-                failures.append(failure)
-        if failures:
-            raise failures[0]
+    def _rests(self, servo: Servo) -> bool:
+        """A wheel that has timed out keeps its last goal, and takes no other."""
+        if servo.actuator.mode != "velocity":
+            return True
+        self.put_all(servo.goal, {servo.id: 0})
+        return not any(self.get(servo.id, servo.goal))
 
     def _clear(self, wait: float) -> None:
         """Drop late answers, which would pass for new ones, and forget an interrupted call."""

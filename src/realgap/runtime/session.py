@@ -31,7 +31,7 @@ def drive(
 
     def before() -> None:
         if setup.effort:
-            stops = " or ".join(dict.fromkeys(map(setup.stop_of, setup.driven)))
+            stops = " or ".join(dict.fromkeys(setup.stops()))
             console.say(f"Effort {setup.effort:.0%}. Safe stop: {stops}. Enter or Ctrl-C stops.")
             console.ask("Stand clear, with the emergency stop in reach. Press Enter to start.")
         else:
@@ -57,6 +57,11 @@ def drive(
         when = datetime.now().astimezone().isoformat(timespec="seconds")
         print(when, episode.log.name, setup.driver, *lines, file=journal)
     return episode
+
+
+def log_folder(home: Path, setup: Setup) -> Path:
+    """With its motors off a robot is moved by hand, which `identify` must not take for physics."""
+    return home / ("runs" if setup.effort else "checks")
 
 
 def exit_status(episode: Episode) -> int:

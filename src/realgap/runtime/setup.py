@@ -51,9 +51,13 @@ class Setup:
         for name in (*times, "read_time", "frozen_time", "timeout", "max_tilt"):
             if not 0 <= (getattr(self, name) or 0) < math.inf:
                 raise InputError(f"`{name}` cannot be {getattr(self, name)}. Give 0 or more.")
+        for table in ("stop_kp", "stop_kd", "torque_constant", "scales", "zeros"):
+            for key, value in getattr(self, table).items():
+                if not math.isfinite(value) or (value < 0 and table not in ("scales", "zeros")):
+                    raise InputError(f"`{table}` of {key} cannot be {value}.")
         if not 0 <= self.effort <= 1:
             raise InputError(f"The effort cannot be {self.effort}. Give a share from 0 to 1.")
-        if self.patience <= self.period:
+        if not 0 < self.period < self.patience:
             raise InputError(f"`timeout` must be longer than the period of {self.period:g} s.")
         if not self.driven:
             raise InputError("No joint is driven. Check `passive` and `control` in realgap.toml.")
@@ -87,6 +91,9 @@ class Setup:
     def mode(self, *modes: str) -> np.ndarray:
         """Which driven actuators have one of these modes."""
         return np.array([actuator.mode in modes for actuator in self.driven])
+
+    def stops(self) -> list[str]:
+        return [self.stop_of(actuator) for actuator in self.driven]
 
     def stop_of(self, actuator: Actuator) -> str:
         """Only a servo has a default: for the others, each choice can break some robot."""

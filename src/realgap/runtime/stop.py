@@ -17,7 +17,7 @@ class SafeStop:
 
     def __init__(self, setup: Setup, channels: Sequence[str]) -> None:
         names = [actuator.name for actuator in setup.driven]
-        words = np.array([setup.stop_of(actuator) for actuator in setup.driven])
+        words = np.array(setup.stops())
         self.period, self.holds, self.all_off = setup.period, words == "hold", all(words == "off")
         self.least, self.most = command_limits(setup)
         self.servo, self.native = setup.mode("position"), setup.mode("native")
@@ -45,7 +45,9 @@ class SafeStop:
         believed &= np.abs(position - self.position) <= self.fastest * self.period
         self.position = np.where(believed, position, self.position)
         self.age[believed] = 0
-        velocity = np.where(np.isnan(velocity) & believed, slope, velocity)
+        # Braking on a false speed would drive the joint, so the positions must bear it out.
+        borne_out = np.clip(velocity, np.minimum(2 * slope, 0), np.maximum(2 * slope, 0))
+        velocity = np.where(believed, np.where(np.isnan(velocity), slope, borne_out), velocity)
         velocity = np.where(np.abs(velocity) <= self.fastest, velocity, 0)
         torque = self.kp * np.where(believed, self.anchor - position, 0) - self.kd * velocity
         target = np.where(self.holds, self.anchor, self.position)

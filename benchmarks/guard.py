@@ -1,0 +1,90 @@
+"""Inject each of the guard's faults, and kill the runtime. All hardware here is emulated.
+
+python benchmarks/guard.py [virtual] [wall] [kill]
+"""
+
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from common import kept, show
+
+import realgap
+from realgap.project.deploying import setup_of
+from realgap.runtime.clock import VirtualClock, WallClock
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from robots import ROD
+from runtime.toy import FAULTS, inject
+
+CLOCKS = {"virtual": (VirtualClock, 300), "wall": (WallClock, 100)}  # with the trials of a fault
+KILLS, TIMEOUT = 100, 0.1  # s
+
+
+def trials(clock: str, fault: str) -> list[dict]:
+    make, count = CLOCKS[clock]
+    return [vars(inject(fault, seed, make())) for seed in range(count)]
+
+
+def faults(clock: str) -> None:
+    rows = []
+    for fault, kind in FAULTS.items():
+        done = kept(f"guard/{clock}/{fault}", partial(trials, clock, fault))
+        # On a busy computer, a deadline may really be missed before the fault is injected.
+        periods = [trial["periods"] for trial in done if trial["kind"] == kind]
+        outside = sum(trial["out_of_limit"] for trial in done)
+        figures = float(np.median(periods)), max(periods), sum(p > 2 + 1e-6 for p in periods)
+        rows.append([fault, len(done), len(periods), *figures, outside])
+    header = ["trials", "named rightly", "median periods", "worst", "over 2", "out of limit"]
+    show([f"fault, {clock} clock", *header], rows)
+
+
+def kills() -> list[dict]:
+    """For each: the server's words, the s from the kill to them, and whether the log is whole."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "rod.xml").write_text(ROD)
+        (folder / "push.csv").write_text("time,pivot.command\n0,1\n600,1\n")
+        project = realgap.init(folder / "rod.xml", folder / "p")
+        setup = setup_of(project, stop="damp", timeout=TIMEOUT, read_time=1, max_late=1)
+        setup.save(folder / "deploy.json")
+        command = [sys.executable, "-m", "realgap", "serve", "p", "--port", "0"]
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                address = server.stdout.readline().strip()
+                return [kill_once(folder / str(k), server, address) for k in range(KILLS)]
+            finally:
+                server.kill()
+
+
+def kill_once(out: Path, server: subprocess.Popen, address: str) -> dict:
+    command = [sys.executable, "-m", "realgap.runtime", "--driver", address, "--yes"]
+    command += ["--play", "push.csv", "--out", str(out)]
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+    with subprocess.Popen(command, cwd=out.parent, **quiet) as runtime:
+        server.stdout.readline()  # Ready.
+        time.sleep(0.3 + 0.2 * np.random.default_rng(int(out.name)).random())
+        runtime.send_signal(signal.SIGKILL)
+        killed = time.monotonic()
+        said, waited = server.stdout.readline().strip(), time.monotonic() - killed
+    text = (out / "record-001.csv").read_text()
+    whole = text.endswith("\n") and len({line.count(",") for line in text.splitlines()}) == 1
+    return {"said": said, "waited": waited, "whole": whole, "alive": runtime.returncode == -9}
+
+
+def show_kills() -> None:
+    done = [trial for trial in kept("guard/kill", kills) if trial["alive"]]
+    waited = [trial["waited"] for trial in done]
+    counts = sum("own timeout" in t["said"] for t in done), sum(t["whole"] for t in done)
+    header = ["kills", "stopped by timeout", "logs whole", "least s after", "median", "worst"]
+    show(header, [[len(done), *counts, min(waited), float(np.median(waited)), max(waited)]])
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or [*CLOCKS, "kill"]:
+        show_kills() if part == "kill" else faults(part)

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+import pytest
+
+from realgap.cli import main
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["realgap", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, "".join(capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def spawn():
+    """Starts a process whose output can be read, and kills it after the test."""
+    started = []
+
+    def start(*command, **options):
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True} | options
+        started.append(subprocess.Popen(list(map(str, command)), **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def serve(spawn):
+    def start(project, *options):
+        server = spawn(sys.executable, "-m", "realgap", "serve", project, "--port", 0, *options)
+        return server, server.stdout.readline().strip()
+
+    return start
