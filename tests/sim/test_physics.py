@@ -155,7 +155,7 @@ ALONG = {
 }
 TASKS = {"floor": "walk", "base/push": "walk", "lidar": "navigate", "odometry": "navigate"}
 TASKS |= dict.fromkeys(["base", "imu", "world/wind", "motor/curve", "motor/yaw_scale"], "fly")
-TASKS |= {"base/payload": "reach"}
+TASKS |= {"base/payload": "reach", "world/object_size": "navigate"}
 
 
 @pytest.mark.parametrize("kind", KINDS)

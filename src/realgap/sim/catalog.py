@@ -76,6 +76,7 @@ KINDS = {
     "base/push": Kind("m/s", "largest sudden change of velocity, every few seconds"),
     "world/gravity": Kind("m/s²", "strength of gravity", 9.81),
     "world/wind": Kind("m/s", "strongest gust"),
+    "world/object_size": Kind("1", "scale on obstacles", 1.0, 0.1, 2.0),
     "floor/friction": Kind("1", "sliding friction of the ground", 1.0, 0.01),
     "floor/softness": Kind("s", "time constant of a contact; stiffer is shorter", 0.02, 0.005),
     "floor/restitution": Kind("1", "share of speed that a bounce keeps", high=0.9),

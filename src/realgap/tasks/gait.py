@@ -16,7 +16,7 @@ class Style(NamedTuple):
     """None of these has a unit. A search on a simulated Go1, with no network, began them."""
 
     lift: float = 0.25  # of a foot, as a share of the hip's height
-    stance: tuple = (0.12, 0.16, 0.03)  # feet move outward and up, by these shares of it
+    stance: tuple = (0.12, 0.19, 0.02)  # feet move outward and up, by these shares of it
     stride: tuple = (1.1, 0.75, 1.0)  # against the stride that would give each goal exactly
     lead: tuple = (0.5, 1.4)  # of the lift and of the stride, against the servos' lag
     levelling: tuple = (0.6, 0.4)  # legs on the low side push out, by the tilt and by its rate

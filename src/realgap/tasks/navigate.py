@@ -67,7 +67,9 @@ def navigate(
         bearing, far = rng.uniform(-np.pi, np.pi, count), rng.uniform(*distances, count)
         state.goal[ids] = far[:, None] * np.column_stack([np.cos(bearing), np.sin(bearing)])
         sim.obstacles = state.note("obstacles", MOST, 4)
-        sim.obstacles[ids] = _scatter(rng, state.goal[ids], size)
+        sim.obstacles[ids] = _scatter(
+            rng, state.goal[ids], size, sim.values["world/object_size"][ids]
+        )
         sim.start(ids, *state.poses(ids))  # at the origin, where the odometry starts too
         if sim.rig is not quick and sim.rig.model.nmocap:
             sim.batch.mocap_pos[ids, -MOST:, :2] = sim.obstacles[ids, :, :2]
@@ -175,10 +177,12 @@ def _drive(robot: Robot, wheels: list[str]) -> tuple[np.ndarray, float]:
     return mixing, float(reaches[solid].max())
 
 
-def _scatter(rng: np.random.Generator, goals: np.ndarray, size: float) -> np.ndarray:
+def _scatter(
+    rng: np.random.Generator, goals: np.ndarray, size: float, scale: np.ndarray
+) -> np.ndarray:
     """(episodes, obstacles, 4). The first is in the way. Those not in use are far off."""
     count, far = len(goals), np.linalg.norm(goals, axis=1)[:, None]
-    radius = rng.uniform(0.15, 0.5, (count, MOST))
+    radius = scale * rng.uniform(0.15, 0.5, (count, MOST))
     margin = radius + size + CLOSE  # keeps the start and the goal clear
     along, aside = rng.uniform(0, far, (count, MOST)), rng.uniform(-2.5, 2.5, (count, MOST))
     along[:, :1] = margin[:, :1] + rng.random((count, 1)) * np.maximum(far - 2 * margin[:, :1], 0)

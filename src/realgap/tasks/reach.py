@@ -32,7 +32,7 @@ CALIBRATED = 0.01
 SPAN = 1.0  # rad: starts and targets come from poses this far from home, and inside the ranges
 STRIDE = 0.35  # rad from the measured position at a full action
 LEARNING: dict[str, Any] = {
-    "steps": 2_000_000,
+    "steps": 1_500_000,
     "robots": 256,
     "horizon": 16,
     "minibatches": 4,
@@ -91,6 +91,7 @@ def reach(
         "dense", wires.held(position), size=len(driven), weight=following, bias=resting
     )
     command = wires.apply("add", base, wires.scale("applied", stride))
+    centre = poses()[0].mean(axis=0)  # Spare joints would drift from it into their stops.
     size = float(np.linalg.norm(np.ptp(poses()[1], axis=0)) / 3)
     return Task(
         rig,
@@ -102,7 +103,8 @@ def reach(
             "effort": (-0.05, terms.effort),
             "action_rate": (-0.2, terms.action_rate),
             "overspeed": (-0.5, terms.overspeed),
-            "joint_limits": (-1.0, terms.joint_limits),
+            "wandering": (-0.1, lambda state: np.mean((state.sim.position - centre) ** 2, axis=1)),
+            "joint_limits": (-3.0, terms.joint_limits),
         },
         good=lambda state: distance(state) < CLOSE,
         hold=1.0,

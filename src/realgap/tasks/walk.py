@@ -33,7 +33,7 @@ ROBOT = {"control": "position"}  # what `init` uses, unless told otherwise
 GOALS = ("velocity_x", "velocity_y", "yaw_rate")
 NEW_GOAL, NEW_PUSH = 5.0, 4.0  # s between them, on average
 PRACTICE = 2  # times as often in training, since that is when a robot falls
-FALL, STUMBLE = np.radians([60, 28])  # tilts. Training ends early, so that falls are foreseen.
+FALL, STUMBLE = np.radians([60, 22])  # tilts. Training ends early, so that falls are foreseen.
 REACH = 1.0  # rad from the stepping pattern at a full action
 GROUND = {"floor/friction": between(0.5, 1.25), "base/push": Spread(value=0.5)}
 LEARNING: dict[str, Any] = {
@@ -176,12 +176,12 @@ def walk(
             "alive": (0.5, lambda state: np.ones(state.sim.count)),
             "velocity": (3.0, tracking),
             "yaw_rate": (0.7, lambda state: np.exp(-(state.notes["error"][:, 2] ** 2) / 0.25)),
-            "gait": (0.6, gait),
+            "gait": (1.0, gait),
             "posture": (-3.0, posture),
             "bounce": (-0.3, lambda state: state.notes["velocity"][:, 2] ** 2),
             "slide": (
-                -0.1,
-                lambda state: np.mean(state.notes["slide"] * (clearance(state) < 0.02), 1),
+                -0.3,
+                lambda state: np.mean(state.notes["slide"] * (clearance(state) < 0.04), 1),
             ),
             "effort": (-0.3, terms.effort),
             "action_rate": (-0.5, terms.action_rate),
