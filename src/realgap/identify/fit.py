@@ -1,6 +1,6 @@
 """What identification found, and its stored form."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,16 @@ class Fit:
     at_bound: tuple[str, ...]
     inseparable: tuple[dict[str, float], ...]  # each a change that the logs would not show
     examples: dict[str, Any] = field(default_factory=dict)  # windows set aside, for the report
+
+    @property
+    def plausible(self) -> Parameters:
+        """`training`, without motors that saturate at under half of their best value.
+
+        Logs that never reach a limit leave it a wide Gaussian, though a low one would have shown.
+        """
+        wide = self.training
+        limit = [name.endswith("/max_effort") for name in wide.names]
+        return replace(wide, low=np.where(limit, np.maximum(wide.low, wide.mean / 2), wide.low))
 
     def __str__(self) -> str:
         model, fit, black_box = (1000 * self.errors[k] for k in ("model", "fit", "black_box"))

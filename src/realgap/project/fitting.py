@@ -65,7 +65,7 @@ def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
         fit.save(folder / "fit.json")
         write_json(folder / "check.json", {"findings": [vars(f) for f in findings]}, 1)
         write_robot(
-            project.robot, fit.parameters, fit.training, fit.timestep, folder, bool(fit.residual)
+            project.robot, fit.parameters, fit.plausible, fit.timestep, folder, bool(fit.residual)
         )
     project.say(str(fit))
     return fit

@@ -35,7 +35,7 @@ def world(project: Folder) -> "World":
             measured = ["*.position", "imu.*", "base.*", "odometry.*", "lidar*"]
             options = options.model_copy(update={"channels": measured})
     task = make_task(robot, options, timestep, project.path)
-    fitted = fit.training if fit else NOTHING
+    fitted = fit.plausible if fit else NOTHING
     population = Population(task.rig.catalog, fitted, task.assumed, task.varied, settings.vary)
     return World(task, population, fit.residual if fit else ())
 
