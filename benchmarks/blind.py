@@ -52,6 +52,7 @@ WIDE = {  # what someone might write who distrusts the drawing
     "motor/*/delay": between(0, 0.035, shared=True),
     "sensor/*.position/zero": shifted(0.03),
 }
+STEPS = {"pendulum": 4_500_000, "quadruped": 1_000_000}  # the most, for every way
 EPISODES = {"pendulum": 100, "quadruped": 60}
 
 
@@ -84,7 +85,9 @@ def attempt(kind: str, way: str, numbers: Sequence[int], seed: int) -> dict[str,
     if way in UNFITTED:
         source = realgap.init(DRAWINGS[kind], "drawing", **OPTIONS[kind])
     arena, started = _training_world(source, way), time.process_time()
-    settings = TrainSettings(**arena.task.learning | TRAINING.get(way, {}), seed=seed)
+    settings = TrainSettings(
+        **arena.task.learning | TRAINING.get(way, {}) | {"seed": seed, "steps": STEPS[kind]}
+    )
     policy, history = train(arena.tailored(), settings)
     result = {"steps": history.steps, "seconds": time.process_time() - started}
     policy.save(Path("out/policy.json"))
