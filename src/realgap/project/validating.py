@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from realgap.validate.verdict import Verdict
 
 FAILURES_VERSION = ENGINES_VERSION = 1
-IN_DRAKE = 0.02  # trials for each of the gate's; one costs as much as 20 to 60 in MuJoCo
+# Trials in Drake for each of the gate's, by whether the base floats. One costs up to 2 s.
+IN_DRAKE, FEWEST_IN_DRAKE = {False: 0.03, True: 0.012}, 6
 
 
 def validate(project: Folder, logs: Paths = ()) -> "Verdict":
@@ -85,7 +86,8 @@ def _second_engine(project: Folder, policy: Policy, settings: ValidateSettings, 
 
     if engines.available():
         arena, step = world(project), onnx_step(to_onnx(policy))
-        trials = max(2, round(IN_DRAKE * settings.trials * settings.effort))
+        share = IN_DRAKE[project.robot.floating] * settings.effort
+        trials = max(FEWEST_IN_DRAKE, round(share * settings.trials))
         found = engines.cross_check(arena, policy, trials, settings.seed, project.progress, step)
         write_json(file, found, ENGINES_VERSION)
         project.say(f"{found['engine']}: {found['conclusion']}")

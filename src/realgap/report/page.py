@@ -8,6 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from realgap.core.files import read_json
+from realgap.core.policy import Policy
+from realgap.finetune.summary import FORMAT_VERSION as TUNING_VERSION
 from realgap.identify.fit import Fit
 from realgap.project.fitting import stored_fit
 from realgap.project.folder import STAGES, Folder
@@ -18,7 +20,8 @@ from realgap.report.validation import validation
 
 def render(project: Folder) -> str:
     records = {stage: record for stage in STAGES if (record := project.record(stage))}
-    page: dict[str, Any] = dict.fromkeys(["fit", "training", "verdict", "study", "real", "engines"])
+    parts = ["fit", "training", "tuning", "verdict", "study", "real", "engines"]
+    page: dict[str, Any] = dict.fromkeys(parts) | {"provenance": {}}
     if fit := stored_fit(project):
         page |= {"fit": fit, "parameters": _parameter_rows(fit)}
         page["motion"] = Markup(plots.motion(fit.examples) if fit.examples["channels"] else "")
@@ -26,6 +29,11 @@ def render(project: Folder) -> str:
     if "train" in records:
         page["training"] = read_json(project.result("train", "curves.json"), CURVES_VERSION)
         page["learning"] = Markup(plots.learning(page["training"]["curves"]))
+        policy = Policy.load(project.result(project.policy_stage, "policy.json"))
+        page["provenance"] = policy.provenance
+    if summaries := sorted(project.path.glob("finetune/*/summary.json")):
+        page["tuning"] = tuning = read_json(summaries[-1], TUNING_VERSION)
+        page["tuned"] = Markup(plots.tuning(tuning) if tuning["seconds"] else "")
     if "validation" in records:
         page |= validation(project)
     templates = Environment(
@@ -55,7 +63,7 @@ def _prose(text: str) -> Markup:
 def _parameter_rows(fit: Fit) -> dict[str, list[dict[str, Any]]]:
     """The parameters that the logs narrowed, and the rest."""
     found, prior = fit.parameters, fit.prior
-    (low, high), trained = found.interval(), fit.training.only(found.names).interval()
+    (low, high), trained = found.interval(), fit.plausible.only(found.names).interval()
     left = found.std / np.maximum(prior.std, 1e-300)
     rows: dict[str, list[dict[str, Any]]] = {"narrowed": [], "rest": []}
     for k, name in enumerate(found.names):

@@ -68,7 +68,8 @@ def learning(curves: Mapping[str, Sequence[Sequence[float]]]) -> str:
     for plot, title in ((success, "Success rate"), (reward, "Reward a step"), (terms, "Its terms")):
         plot.set(title=title, xlabel="million control steps")
     success.set_ylim(-0.03, 1.03)
-    reward.legend(fontsize=8)
+    if reward.lines:
+        reward.legend(fontsize=8)
     if terms.lines:
         terms.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
     return _svg(figure)
@@ -120,6 +121,22 @@ def engines(open_loop: Mapping[str, Sequence[float]]) -> str:
     plot.plot(open_loop["time"], open_loop["gap"], color=BEFORE, label="between the engines")
     plot.set(xlabel="seconds of the same commands, with no feedback", ylabel="rad or m")
     plot.legend()
+    return _svg(figure)
+
+
+@mpl.rc_context(STYLE)
+def tuning(summary: Mapping[str, Any]) -> str:
+    figure = Figure(figsize=(10, 2.4), layout="constrained")
+    plot = figure.subplots()
+    for k, test in enumerate(summary["tests"]):
+        kept, time = k == summary["kept"], test["seconds"]
+        colour, label = (AFTER, "the policy that was kept") if kept else ("#9aa5b1", None)
+        plot.vlines(time, *test["interval"], colour)
+        plot.plot(time, test["successes"] / test["episodes"], "o", color=colour, label=label)
+    plot.set(title="Success in each test, with its 95% interval", ylim=(-0.05, 1.05))
+    plot.set(xlabel="seconds of the robot's time", xlim=(0, 1.05 * summary["seconds"]))
+    if plot.lines:
+        plot.legend(loc="lower right")
     return _svg(figure)
 
 

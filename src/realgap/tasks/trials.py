@@ -26,7 +26,6 @@ class Trials:
     film: np.ndarray  # (steps, episodes, positions): the first few robots' `qpos`
     terms: dict[str, np.ndarray]  # they sum to `reward`
     good: np.ndarray  # the share of all steps at which the task's `good` held
-    good_reward: np.ndarray  # the part of `reward` that was earned at those steps
 
 
 def run_trials(
@@ -46,18 +45,16 @@ def run_trials(
         env.state.rng, env.sim.rng = np.random.default_rng(seed).spawn(2)
         env.restart(env.sim.everyone, robots)
     running, success = np.ones(count, bool), np.zeros(count, bool)
-    steps, reward, good, good_reward = np.zeros((4, count))
+    steps, reward, good = np.zeros((3, count))
     metrics = {name: np.zeros(count) for name in world.task.metrics}
     terms: dict[str, np.ndarray] = {}
     film = []
     for _ in range(env.length):
         film.append(env.sim.qpos[:FILMED].copy())
         outcome = env.step(run(network, env.values)["action"])
-        at_goal = running & (env.state.good_for > 0)
         steps += running
         reward += outcome.reward * running
-        good += at_goal
-        good_reward += outcome.reward * at_goal
+        good += running & (env.state.good_for > 0)
         for name, term in outcome.terms.items():
             terms[name] = terms.get(name, 0) + term * running / env.length
         for name, metric in world.task.metrics.items():
@@ -76,5 +73,4 @@ def run_trials(
         np.array(film),
         terms,
         good / env.length,
-        good_reward / env.length,
     )

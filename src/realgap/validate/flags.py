@@ -1,6 +1,6 @@
 """Signs that a policy games its reward, leans on the simulator, or would harm its robot."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ import numpy as np
 from realgap.tasks.trials import Trials
 from realgap.validate.estimates import difference, estimate
 from realgap.validate.motion import Wear
+
+FEW = 5  # trials, below which their mean says little
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Gauge:
         return f"{value:.0%}" if self.unit == "%" else f"{value:.2g} {self.unit}"
 
 
-def gauges(wear: Wear) -> list[Gauge]:
+def gauges(wear: Wear, terms: Container[str]) -> list[Gauge]:
     robot, found = wear.robot, []
     motors, joints = [m.name for m in robot.driven], [j.name for j in robot.joints]
 
@@ -50,6 +52,8 @@ def gauges(wear: Wear) -> list[Gauge]:
         return wear[name].mean(axis=0)
 
     def weigh(term: str) -> str:
+        if term not in terms:
+            return "Add a term that charges for it under [task.terms], and train again."
         return f"Make the weight of `{term}` more negative under [task.weights], and train again."
 
     what = "Reversal of the command from step to step, as a share of full scale"
@@ -108,7 +112,7 @@ def harm(measured: Sequence[Gauge]) -> Iterator[Flag]:
 def gaming(gate: Trials, idling: Callable[[], Trials]) -> Iterator[Flag]:
     """Does the reward pay for failing? `idling` runs the same task with no action at all."""
     lost = ~gate.success
-    if lost.mean() < 0.2 or lost.sum() < 5:
+    if lost.mean() < 0.2 or lost.sum() < FEW:
         return
     idle = idling()
     earned, nothing = estimate(gate.reward[lost]), estimate(idle.reward)
@@ -121,26 +125,18 @@ def gaming(gate: Trials, idling: Callable[[], Trials]) -> Iterator[Flag]:
     cause = f"The term `{term}` pays them most, {gains.get(term, 0):.3g} a step more than idling."
     fix = f"Change `{term}` or its weight under [task.weights], so that only success pays well."
     gained = (difference(earned, nothing).low or 0) > 0.02 * abs(nothing.value)
-    goal = None
-    if gate.success.sum() >= 5:
-        goal = gate.reward[gate.success].mean()
-    elif gate.good.mean() > 0.005:
-        goal = gate.good_reward.sum() / gate.good.sum()
+    goal = gate.reward[gate.success].mean() if gate.success.sum() >= FEW else None
     if not gained and lost.mean() > 0.8:
         fix = (
             "Train for longer. If that changes nothing, trying costs more than it earns: weaken "
             "the costs under [task.weights]."
         )
         yield Flag("reward", f"The policy earns no more than an idle one: {facts}.", fix)
-    elif goal is None and gained:
-        message = f"The policy earns reward without ever reaching its goal: {facts}. {cause}"
-        yield Flag(
-            "gaming",
-            message,
-            f"If the reward was still rising, train for longer. If not: {fix[0].lower()}{fix[1:]}",
-        )
+    elif goal is None and gained:  # With no success to compare, it may only be half trained.
+        fix += " If the reward was still rising when training ended, first train for longer."
+        yield Flag("gaming", f"The policy earns reward without succeeding: {facts}. {cause}", fix)
     elif goal is not None and earned.value >= goal - 0.1 * abs(goal - nothing.value):
-        message = f"Failure pays as well as success: {facts} and {goal:.3g} at the goal. {cause}"
+        message = f"Failure pays as well as success: {facts} and {goal:.3g} for success. {cause}"
         yield Flag("gaming", message, fix)
 
 

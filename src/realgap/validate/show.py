@@ -101,7 +101,9 @@ def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
     if rig.scene:
         rig.scene(spec)
     spec.assets = dict(spec.assets) | dict(rig.robot.assets)
-    unseen = {"contype": 0, "conaffinity": 0, "density": 0, "group": 0}
+    inert = {"contype": 0, "conaffinity": 0, "density": 0, "group": 0, "material": ""}
+    ball = inert | {"type": mujoco.mjtGeom.mjGEOM_SPHERE}
+    rod = inert | {"type": mujoco.mjtGeom.mjGEOM_CAPSULE, "size": [size / 50, 0, 0]}
     for body in spec.bodies[1:]:
         if not any(geom.group <= 2 and geom.rgba[3] for geom in body.geoms):
             for geom in body.geoms:
@@ -109,11 +111,8 @@ def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
         if body.joints and not body.geoms:
             ends = [child.pos for child in body.bodies if np.linalg.norm(child.pos) > size / 20]
             ends = ends or [np.nan_to_num(body.ipos)]
-            body.add_geom(size=[size / 25, 0, 0], pos=ends[0], rgba=BONE, **unseen)
+            body.add_geom(size=[size / 25, 0, 0], pos=ends[0], rgba=BONE, **ball)
             for end in filter(lambda end: np.linalg.norm(end) > 1e-4, ends):
-                shape = {"type": mujoco.mjtGeom.mjGEOM_CAPSULE, "size": [size / 50, 0, 0]}
-                body.add_geom(fromto=[0, 0, 0, *end], rgba=BONE, **shape, **unseen)
+                body.add_geom(fromto=[0, 0, 0, *end], rgba=BONE, **rod)
     marker = spec.worldbody.add_body(name="realgap/goal", mocap=True)
-    marker.add_geom(
-        size=[max(size / 40, 0.1 * size * rig.robot.floating), 0, 0], rgba=GOAL, **unseen
-    )
+    marker.add_geom(size=[max(size / 40, 0.1 * size * rig.robot.floating), 0, 0], rgba=GOAL, **ball)

@@ -114,7 +114,7 @@ def study(
     for name in task.harder:
         step(name)
         harder[name] = _measured(conditions.harder(bench, name, count))
-    gauges = flags.gauges(wear)
+    gauges = flags.gauges(wear, task.terms)
     raised = [*flags.gaming(gate, lambda: _idle(bench, count)), *flags.thin(rows)]
     raised += [*(flag for _, flag in physics if flag), *flags.harm(gauges)]
     found = Study(
