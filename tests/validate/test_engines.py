@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -269,6 +270,33 @@ def test_a_body_slides_as_far_as_the_floors_friction_says(geom, friction):
     assert path[-1, 2] == pytest.approx(0.02, abs=0.002)
 
 
+@pytest.mark.parametrize(("squeeze", "held"), [(2.0, True), (0.2, False)])
+def test_fingers_hold_a_cube_only_if_friction_can_carry_it(squeeze, held):
+    fingers = "".join(
+        f'<body pos="{0.025 * side} 0 0"><geom type="box" size="0.005 0.01 0.01" mass="0.05"/>'
+        f'<joint type="slide" axis="{-side} 0 0" damping="2"/></body>'
+        for side in (-1, 1)
+    )
+    model = f"<mujoco><worldbody><body>{fingers}</body></worldbody></mujoco>"
+
+    def add_cube(spec):
+        cube = spec.worldbody.add_body()
+        cube.add_freejoint()
+        cube.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[0.02] * 3, mass=0.1)
+
+    rig = Rig(from_text(model, control="torque", base="fixed"), scene=add_cube)
+    assert (travel(DrakeSimulator, rig, 0.2, squeeze)[-1, 4] > -0.002) == held
+
+
+def test_a_fine_mesh_keeps_its_size_as_a_hull():
+    points = np.random.default_rng(0).standard_normal((500, 3))
+    points *= [0.1, 0.1, 0.03] / np.linalg.norm(points, axis=1, keepdims=True)
+    asset = f'<asset><mesh name="pebble" vertex="{" ".join(map(str, points.ravel()))}"/></asset>'
+    rig = Rig(loose_body('type="mesh" mesh="pebble"', asset), scene=add_floor)
+    assert travel(DrakeSimulator, rig, 0.2)[-1, 2] == pytest.approx(0.03, abs=0.003)
+    assert any("hulls" in gap["what"] for gap in unrepresented(rig, rig.model))
+
+
 def test_a_body_rests_on_rough_ground_wherever_it_is():
     rig = Rig(loose_body('type="box" size="0.3 0.3 0.02"'), scene=lambda s: add_floor(s, True))
 
@@ -469,3 +497,14 @@ engines.cross_check(None, None)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "InputError" in done.stderr and 'pip install ".[drake]"' in done.stderr
     assert engines.available()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_drake_opens_no_socket():
+    def sockets():
+        return {path.name for path in Path("/proc/self/fd").iterdir() if path.is_socket()}
+
+    before, during = sockets(), set()
+    world = coasting(0, lambda state: state.step > 0)
+    engines.cross_check(*world, 1, progress=lambda *call: during.update(sockets()))
+    assert during <= before

@@ -73,9 +73,11 @@ def compare(
 
 def affordable(rig: Rig, seconds: float) -> int:
     """How many trials fit the budget. It is reckoned, not timed, so that results repeat."""
-    grounded = rig.model.njnt > len(rig.dofs) and colliding(rig.model).any()
-    step = 120e-6 + 40e-6 * len(rig.dofs) + 180e-6 * grounded  # CPU s
-    return int(np.clip(BUDGET / (step * seconds / rig.timestep), FEWEST, 100))
+    shapes = int(colliding(rig.model).any(axis=1).sum())
+    grounded = rig.model.njnt > len(rig.dofs) and shapes > 0
+    step = 240e-6 + 25e-6 * len(rig.dofs) + 140e-6 * grounded  # CPU s
+    trial = 0.005 * shapes + step * seconds / rig.timestep  # to build it, and to run it
+    return int(np.clip(BUDGET / trial, FEWEST, 100))
 
 
 def _paired(mujoco: Episodes, drake: Episodes, name: str) -> dict[str, float | None]:

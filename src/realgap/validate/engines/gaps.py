@@ -11,6 +11,7 @@ from realgap.validate.engines.pairs import colliding, masters, mixed, own_fricti
 
 LEFT_OUT, APPROXIMATED, BORROWED = "left out", "approximated", "computed by MuJoCo"
 USUAL_STOP = (0.02, 1.0)  # MuJoCo's default `solref`, which stands for a hard stop
+CORNERS = 64  # of a mesh's hull; with thousands, each robot takes seconds to build
 Eq = mujoco.mjtEq
 # A feature, its treatment, the kind of element that has it, and which of those do.
 Gap = tuple[str, str, str, np.ndarray]
@@ -90,6 +91,8 @@ def _contacts(model: mujoco.MjModel) -> Iterator[Gap]:
     )
     padded = np.any(pairs & (model.geom_margin != model.geom_gap), axis=0)
     sticky = (model.geom_adhesion != 0) | model.geom_surfacevel.any(axis=1)
+    fine = np.isin(model.geom_dataid, np.flatnonzero(model.mesh_vertnum > CORNERS))
+    fine &= model.geom_type == mujoco.mjtGeom.mjGEOM_MESH
     field = model.geom_type == mujoco.mjtGeom.mjGEOM_SDF
     yield "Softness of contacts, as a spring", APPROXIMATED, "geom", sets
     yield "Friction against other objects", APPROXIMATED, "geom", np.any(differs & ~alike, axis=1)
@@ -97,6 +100,7 @@ def _contacts(model: mujoco.MjModel) -> Iterator[Gap]:
     yield "Rolling and torsional friction", LEFT_OUT, "geom", rolling
     yield "Contact margins", LEFT_OUT, "geom", padded
     yield "Adhesion and surface velocity", LEFT_OUT, "geom", touches & sticky
+    yield f"Meshes, as hulls of {CORNERS} corners", APPROXIMATED, "geom", touches & fine
     yield "Signed distance fields, as convex hulls", APPROXIMATED, "geom", touches & field
     yield "Settings of explicit pairs", APPROXIMATED, "pair", np.ones(model.npair, bool)
 

@@ -10,7 +10,9 @@ from pydrake.common.eigen_geometry import Quaternion
 from pydrake.math import RigidTransform
 from pydrake.multibody.plant import CoulombFriction, MultibodyPlant
 from pydrake.multibody.tree import RigidBody
+from scipy.spatial import ConvexHull
 
+from realgap.validate.engines.gaps import CORNERS
 from realgap.validate.engines.pairs import colliding, masters, moving, own_friction
 
 Kind = mujoco.mjtGeom
@@ -92,6 +94,8 @@ def _solid(model: mujoco.MjModel, g: int) -> geometry.Shape:
             return geometry.Box(2 * x, 2 * y, 2 * z)
     mesh = model.geom_dataid[g]
     points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+    if len(points) > CORNERS:  # Qhull starts from four, and then adds whichever lies furthest out.
+        points = points[ConvexHull(points, qhull_options=f"Q9 TA{CORNERS - 4}").vertices]
     return geometry.Convex(points.T.astype(float), str(g))
 
 
