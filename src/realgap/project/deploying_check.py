@@ -26,14 +26,17 @@ SIDES = (("front", "back"), ("left", "right"), ("top", "bottom"))
 def bring_up(project: Folder, console: Console | None = None, **options: Any) -> list[Finding]:
     """Compare each joint's zero, sign and scale with the simulator's. `options` as in [deploy]."""
     console = console or Console(project.say, keys=0)
-    twin, (plant, setup) = (
-        ServedRobot(project.reload(), None, stand=True),
-        connect(project, **options),
-    )
+    plant, setup = connect(project.reload(), **options)
     if not setup.effort:
         raise InputError("The check has to move the joints. Give it an effort above 0.")
     setup.stops()  # Refuse an undeclared one before anything is powered.
+    twin = ServedRobot(project, None, stand=True)
     _refuse_if_it_falls(twin, setup)
+    simulated, rehearsal = exercise(twin, replace(setup, limits={}, frozen_time=None))
+    if rehearsal.fault:
+        raise InputError(
+            f"The check was stopped in the simulator, so it was not run. {rehearsal.fault}"
+        )
     pose = ", ".join(f"{joint.name} at {joint.home:.3g}" for joint in setup.joints)
     steps = ["Take off the propellers."] * bool(setup.mode("rotor").any())
     steps += ["Hold the base on a stand."] * project.robot.floating
@@ -46,18 +49,15 @@ def bring_up(project: Folder, console: Console | None = None, **options: Any) ->
         console.say(f"{name} should {_motion(twin.sim.rig, name, direction)}.")
 
     real, episode = exercise(plant, setup, announce, console, project.path / "checks")
-    simulated, _ = exercise(twin, replace(setup, limits={}), simulated=True)
-    fitted, found = bool(project.record("fit")), []
+    fitted, found = bool(project.record("fit")), list[Finding]()
     for actuator in setup.driven:
-        if actuator.mode != "rotor" and actuator.name in real.keys() & simulated.keys():
+        if actuator.mode != "rotor" and actuator.name in real:
             found += _compare(
                 setup, actuator, real[actuator.name], simulated[actuator.name], fitted
             )
     if problems := [*filter(None, [episode.fault]), *episode.trouble]:
         fix = "Correct that, and check again."
-        found += [
-            Finding("stopped", "fault", "", f"The check was cut short. {p}", fix) for p in problems
-        ]
+        found += [_fault("stopped", "", f"The check was cut short. {p}", fix) for p in problems]
     else:
         found += _seen_by_eye(setup, console)
     return one_of_each(found)
@@ -76,12 +76,10 @@ def _compare(
         other = int(np.argmax(np.abs(travel) - np.abs(expected)))
         if abs(travel[other]) > abs(expected[other]) + 2 * MOVED:
             message = f"Driving {name} moved {names[other]}."
-            yield Finding(
-                "swap", "fault", name, message, "Correct `ids` under [deploy], or the firmware."
-            )
+            yield _fault("swap", name, message, "Correct `ids` under [deploy], or the firmware.")
         else:
             fix = "Check its power, its wiring, the units of its command and `effort`."
-            yield Finding("stuck", "fault", name, f"{name} hardly moved.", fix)
+            yield _fault("stuck", name, f"{name} hardly moved.", fix)
         return
     if abs(expected[own]) < MOVED:
         message = f"{name} hardly moves in the simulator, so it was not compared."
@@ -95,34 +93,34 @@ def _compare(
             f'Under [deploy.scales], reverse "{name}.command" if it moved the wrong way. '
             f'If it moved as described, reverse "{name}.position" and its velocity.'
         )
-        yield Finding("sign", "fault", name, f"{name} reads against its command.", fix)
+        yield _fault("sign", name, f"{name} reads against its command.", fix)
     elif not 1 / allowed < ratio < allowed:
         message = f"For its command, {name} reads {ratio:.3g} times the simulator's travel."
         fix = "Check its units and gearing, and correct them under [deploy.scales]."
         if torque and not fitted:  # How far a torque moves a joint hangs on friction and mass.
             yield Finding("scale", "note", name, message, f"{fix} Or the model needs `identify`.")
         else:
-            yield Finding("scale", "fault", name, message, fix)
+            yield _fault("scale", name, message, fix)
     for k, joint in enumerate(names):
         follows = setup.actuators[k].passive and min(abs(travel[k]), abs(expected[k])) > 2 * MOVED
         if follows and ratio > 0 and travel[k] * expected[k] < 0:
             message = f"When {name} moves, {joint} reads the other way than in the simulator."
-            yield Finding(
-                "sign", "fault", joint, message, f"Reverse {joint} under [deploy.scales]."
-            )
+            yield _fault("sign", joint, message, f"Reverse {joint} under [deploy.scales].")
         share = real.by_velocity[k] / travel[k] if abs(travel[k]) > 3 * MOVED else np.nan
         if share < 1 / 2 or share > 2:
             message = f"{joint}.velocity adds up to {share:.3g} times the change of position."
             fix = f'Correct "{joint}.velocity" or "{joint}.position" under [deploy.scales].'
-            yield Finding("sign" if share < 0 else "scale", "fault", joint, message, fix)
+            yield _fault("sign" if share < 0 else "scale", joint, message, fix)
+
+
+def _fault(kind: str, subject: str, message: str, fix: str) -> Finding:
+    return Finding(kind, "fault", subject, message, fix)
 
 
 def _zero(setup: Setup, name: str, error: float) -> Finding:
     zero = look_up(setup.zeros, name, 0.0) + error
     fix = f'If it was at home, set "{name}" = {zero:.3f} under [deploy.zeros].'
-    return Finding(
-        "zero", "fault", name, f"{name} reads {error:+.3f} from home, so nothing was moved.", fix
-    )
+    return _fault("zero", name, f"{name} reads {error:+.3f} from home, so nothing was moved.", fix)
 
 
 def _seen_by_eye(setup: Setup, console: Console) -> Iterator[Finding]:
@@ -137,7 +135,7 @@ def _seen_by_eye(setup: Setup, console: Console) -> Iterator[Finding]:
             raise unknown("joint", name, names)
         scale = -look_up(setup.scales, name, 1.0)
         fix = f'If it went the other way, set "{name}" = {scale:g} under [deploy.scales].'
-        yield Finding("sign", "fault", name, f"{name} was seen to move otherwise.", fix)
+        yield _fault("sign", name, f"{name} was seen to move otherwise.", fix)
 
 
 def _refuse_if_it_falls(twin: ServedRobot, setup: Setup) -> None:
@@ -147,10 +145,8 @@ def _refuse_if_it_falls(twin: ServedRobot, setup: Setup) -> None:
     for _ in range(round(1 / setup.period) * bool(limp)):
         twin.apply(hold)
         for joint in limp:
-            if (
-                abs(twin.sim.position[0, setup.joints.index(joint)] - joint.home)
-                > TRAVEL[joint.unit]
-            ):
+            at = twin.sim.position[0, setup.joints.index(joint)]
+            if abs(at - joint.home) > TRAVEL[joint.unit]:
                 raise InputError(
                     f"With no torque, {joint.name} falls from home, and the check cannot hold it. "
                     "For the check, set a `home` in which the robot hangs."
@@ -165,9 +161,7 @@ def _motion(rig: Rig, name: str, direction: int) -> str:
     joint = next((joint for joint in rig.robot.joints if joint.name == name), None)
     if joint is None:
         rotor = model.actuator(name)
-        x, y, _ = (
-            data.site_xpos[rotor.trnid[0]] - data.xpos[rig.bodies[0] if len(rig.bodies) else 0]
-        )
+        x, y, _ = data.site_xpos[rotor.trnid[0]] - data.xpos[rig.bodies[0]]
         # The body is turned against the rotor.
         turn = "clockwise" if rotor.gear[5] > 0 else "anticlockwise"
         return f"spin {turn} seen from the top, at x = {x:.3f} m (front), y = {y:.3f} m (left)"

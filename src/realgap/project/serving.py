@@ -89,10 +89,11 @@ class Firmware:
 
     def _about(self) -> list[str]:
         modes = [f"{actuator.name}.command:{actuator.mode}" for actuator in self.setup.driven]
-        about = {"version": protocol.VERSION, "period": self.setup.period}
-        about |= {"lockstep": int(self.lockstep), "commands": protocol.join_names(modes)}
-        about |= {"readings": protocol.join_names(self.robot.channels)}
-        return [f"{key}={value}" for key, value in about.items()]
+        return [
+            f"version={protocol.VERSION} period={self.setup.period} lockstep={self.lockstep:d}",
+            f"readings={protocol.join_names(self.robot.channels)}",
+            f"commands={protocol.join_names(modes)}",
+        ]
 
     def _start(self, timeout: float, number: int, peer: Any) -> None:
         if (self.status, self.peer) != ("ready", peer):  # A repeated `start` changes nothing.

@@ -9,7 +9,6 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.plant import Plant
-from realgap.runtime.clock import VirtualClock
 from realgap.runtime.console import Console
 from realgap.runtime.controller import Controller
 from realgap.runtime.guard import command_limits
@@ -20,7 +19,7 @@ TRAVEL = {"rad": 0.2, "m": 0.02}  # that each joint is asked to make
 OFF_ZERO = 0.75  # of that: more than placing a robot by hand explains
 PUSH = (0.005, 0.5, 6.0)  # A torque grows from this share of its limit to this one, in these s.
 THROTTLE = 0.1
-SETTLE, LONGEST_SETTLE = 0.5, 6.0  # s for which all must be still, and to wait for that
+SETTLE, LONGEST_SETTLE = 1.5, 6.0  # s of stillness, which also let a person read; and at most
 Script = Generator[np.ndarray, np.ndarray, None]  # gives commands, and is sent readings
 
 
@@ -50,7 +49,6 @@ def exercise(
     announce: Callable[[str, int], object] = lambda name, direction: None,
     console: Console | None = None,
     folder: Path | None = None,
-    simulated: bool = False,
 ) -> tuple[dict[str, Move], Episode]:
     """`announce` is told each actuator's name as its turn comes, and which way it will go."""
     # Until the signs are known, feedback could as well speed a joint up as stop it.
@@ -64,16 +62,10 @@ def exercise(
     def step(readings: np.ndarray, goal: np.ndarray) -> np.ndarray:
         return script.send(np.append(readings, np.nan)[columns].reshape(2, -1))
 
-    clock = VirtualClock() if simulated else None
-    return moves, run_episode(
-        plant,
-        setup,
-        Controller(step, read),
-        folder=folder,
-        stem="check",
-        clock=clock,
-        console=console,
+    episode = run_episode(
+        plant, setup, Controller(step, read), folder=folder, stem="check", console=console
     )
+    return moves, episode
 
 
 def _script(setup: Setup, moves: dict[str, Move], announce: Callable[[str, int], object]) -> Script:
@@ -86,17 +78,17 @@ def _script(setup: Setup, moves: dict[str, Move], announce: Callable[[str, int],
     for k, actuator in enumerate(setup.driven):
         if actuator.mode == "native":
             continue
+        joint = joints.get(actuator.name)
+        room = (joint.home - joint.range[0], joint.range[1] - joint.home) if joint else (0, 1)
+        reach = TRAVEL[joint.unit] if joint else 0
+        direction = 1 if room[1] >= min(room[0], 2 * reach) else -1
+        announce(actuator.name, direction)
         recent = [state[0]]
         for _ in range(round(LONGEST_SETTLE / period)):
             state = yield rest
             recent = [*recent[-round(SETTLE / period) :], state[0]]
             if len(recent) > SETTLE / period and not (np.ptp(recent, axis=0) > size / 10).any():
                 break
-        joint = joints.get(actuator.name)
-        room = (joint.home - joint.range[0], joint.range[1] - joint.home) if joint else (0, 1)
-        reach = TRAVEL[joint.unit] if joint else 0
-        direction = 1 if room[1] >= min(room[0], 2 * reach) else -1
-        announce(actuator.name, direction)
         limit = abs(most[k] if direction > 0 else least[k])
         start, summed, drive, command = state[0], np.zeros(len(size)), 0.0, rest.copy()
         for change in direction * _profile(actuator.mode, reach, limit, period):

@@ -16,9 +16,10 @@ from realgap.core.policy import Policy
 from realgap.runtime.clock import Clock, Overdue, VirtualClock, WallClock
 from realgap.runtime.console import Console
 from realgap.runtime.controller import Controller, from_policy
-from realgap.runtime.guard import MARGIN, Fault, Guard
+from realgap.runtime.guard import Fault, Guard
 from realgap.runtime.logbook import Logbook
 from realgap.runtime.setup import Setup
+from realgap.runtime.start import approach, check_names
 from realgap.runtime.stop import SafeStop
 
 APPROACH, RUN, STOP = 0, 1, 2  # the log's `run.phase`
@@ -69,7 +70,7 @@ def run_episode(
         raise InputError(f"Give a goal with one number for each of: {', '.join(controller.goals)}.")
     before()
     fault = None
-    loop.book = Logbook(folder, stem, loop.columns) if folder else None
+    loop.book = Logbook(Path(folder), stem, loop.columns) if folder else None
     with loop.console.watching():
         try:
             plant.reset()
@@ -93,7 +94,7 @@ class _Loop:
         console: Console,
         keep: bool,
     ) -> None:
-        _check_names(plant, setup, controller)
+        check_names(plant, setup, controller)
         self.plant, self.setup, self.controller = plant, setup, controller
         self.clock, self.console, self.keep = clock, console, keep
         self.guard = Guard(setup, plant.channels, controller.readings)
@@ -122,12 +123,13 @@ class _Loop:
             self._next_tick()
             readings = self._sense()
         start = self.command = guard.idle()
-        for target in _approach(setup, guard, start):
+        for target in approach(setup, guard, start):
             self._act(start := target, APPROACH)
             readings = self._sense()
         for step in itertools.count():
             time, inputs = step * setup.period, readings[self.inputs]
-            self.seen += [inputs] * self.keep
+            if self.keep:
+                self.seen.append(inputs)
             if step >= steps:
                 return
             self.goal = goal_at(time) if self.console.goal is None else self.console.goal
@@ -221,8 +223,9 @@ class _Loop:
     def _log(self, phase: int) -> None:
         if self.read_at > self.logged_at + 1e-6:
             self.logged_at = self.read_at
-            parts = [[self.read_at], self.raw, self.command, self.goal, [phase], self.off]
-            self.rows += [row := np.concatenate(parts)][: self.keep]
+            row = np.r_[self.read_at, self.raw, self.command, self.goal, phase, self.off]
+            if self.keep:
+                self.rows.append(row)
             if self.book:
                 self.book.write(row)
 
@@ -239,50 +242,6 @@ class _Loop:
             yield
         except BaseException as error:
             self.trouble.append(str(_as_fault(error, self.setup)))
-
-
-def _approach(setup: Setup, guard: Guard, start: np.ndarray) -> np.ndarray:
-    """The commands that take position servos home, where controllers expect to start."""
-    joints, home, gap = {joint.name: joint for joint in setup.joints}, start.copy(), 0.0
-    for k, column in zip(np.flatnonzero(guard.servo), guard.positions, strict=True):
-        joint, at = joints[setup.driven[k].name], guard.trusted[column]
-        if abs(at - start[k]) > MARGIN[joint.unit] and setup.effort:
-            raise Fault(
-                "position",
-                f"{joint.name} is at {at:.3g}, but can be commanded no nearer than "
-                f"{start[k]:.3g}, so it would jump. Move it there first.",
-            )
-        home[k] = np.clip(joint.home, guard.least[k], guard.most[k])
-        gap = max(gap, abs(home[k] - start[k]) * (10 if joint.unit == "m" else 1))
-    moving = setup.approach_speed and setup.effort
-    ticks = math.ceil(gap / setup.approach_speed / setup.period) if moving else 0
-    return np.linspace(start, home, ticks + 1)[1:]
-
-
-def _check_names(plant: Plant, setup: Setup, controller: Controller) -> None:
-    wanted = {
-        "read": (controller.readings, plant.channels),
-        "take": (setup.commands, plant.commands),
-    }
-    for verb, (needed, offered) in wanted.items():
-        if lacking := [name for name in needed if name not in offered]:
-            raise InputError(
-                f"The robot does not {verb} {_some(lacking)}. It has {_some(offered)}. "
-                "Correct the names in the driver, or train with only the channels that it has."
-            )
-    # A passive motor can be given zero. Zero would fling a servo, and means nothing to the rest.
-    limp = [f"{a.name}.command" for a in setup.actuators if a.passive and a.mode == "torque"]
-    if extra := [name for name in plant.commands if name not in (*setup.commands, *limp)]:
-        raise InputError(f"The robot takes {_some(extra)}, which nothing here commands.")
-    if abs((period := getattr(plant, "period", 0) or setup.period) - setup.period) > 1e-6:
-        raise InputError(
-            f"The robot's period is {period:g} s, and the controller's {setup.period:g} s. "
-            "Change the robot's, or `rate` in realgap.toml."
-        )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:24]) + (f" and {len(names) - 24} more" if len(names) > 24 else "")
 
 
 def _as_fault(error: BaseException, setup: Setup) -> Fault:

@@ -125,7 +125,8 @@ class Bus(ABC):
             self.put_all(goal, {s.id: counts[s.id] for s in self.driven if s.goal == goal})
 
     def read(self) -> np.ndarray:
-        ids, values, volts = [servo.id for servo in self.servos], {}, []
+        values: dict[str, float] = {}
+        ids, volts = [servo.id for servo in self.servos], []
         self._clear(self.setup.read_wait)
         self.handler.syncReadTx(self.port, *self.STATE, ids, len(ids), *self.SYNC_READ_EXTRA)
         for servo in self.servos:

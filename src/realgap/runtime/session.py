@@ -52,10 +52,10 @@ def drive(
     ending = f"Stopped ({fault.kind}) after" if fault else "Finished after"
     lines = [f"{ending} {episode.seconds:.2f} s. {fault or ''}".strip()]
     lines += [f"THE STOP MAY HAVE FAILED. Check the robot. {text}" for text in episode.trouble]
-    console.say("\n".join(lines + ([f"Wrote {episode.file}."] if episode.file else [])))
     with (folder / "journal").open("a", encoding="utf-8") as journal:
         when = datetime.now().astimezone().isoformat(timespec="seconds")
         print(when, episode.log.name, setup.driver, *lines, file=journal)
+    console.say("\n".join(lines + ([f"Wrote {episode.file}."] if episode.file else [])))
     return episode
 
 

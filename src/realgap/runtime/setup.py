@@ -111,14 +111,14 @@ class Setup:
         write_json(path, _spelled(asdict(self)), FORMAT_VERSION)
 
     @staticmethod
-    def load(path: Path) -> "Setup":
-        content = read_json(path, FORMAT_VERSION)
-        with intact(path):
+    def load(path: str | Path) -> "Setup":
+        content = read_json(Path(path), FORMAT_VERSION)
+        with intact(Path(path)):
             joints = [Joint(**_numbers(j, "range", "max_speed")) for j in content["joints"]]
             drives = [Actuator(**_numbers(a, "limits", "max_effort")) for a in content["actuators"]]
             limits = _numbers(content["limits"], *content["limits"])
-            parts = {"joints": tuple(joints), "actuators": tuple(drives), "limits": limits}
-            return Setup(**content | parts)
+            content |= {"joints": tuple(joints), "actuators": tuple(drives), "limits": limits}
+            return Setup(**content)
 
 
 def look_up(table: Mapping[str, Any], name: str, default: Any) -> Any:
