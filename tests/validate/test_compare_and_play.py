@@ -5,11 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from robots import example_world
-from toys import edit, pole_log, pole_project, pole_world, servo
+from toys import POLE, edit, pole_log, pole_project, pole_world, servo
 
 from realgap import Policy
 from realgap.cli import main
@@ -18,6 +19,7 @@ from realgap.logs import write_log
 from realgap.project import watching
 from realgap.project.training import world
 from realgap.sim.variation import between
+from realgap.validate import engines
 from realgap.validate.bench import Bench
 from realgap.validate.compare import compare
 from realgap.validate.estimates import difference, estimate, paired_difference, paired_test
@@ -25,7 +27,7 @@ from realgap.validate.settings import ValidateSettings
 from realgap.validate.show import Show
 from realgap.validate.study import study
 from realgap.validate.verdict import validate
-from realgap.validate.video import Camera
+from realgap.validate.video import FOCUS, HEIGHT, Camera
 
 
 @pytest.fixture
@@ -129,6 +131,34 @@ def test_play_writes_a_video_with_no_display_and_no_shapes(tmp_path, cli, monkey
     for name, words in {"play-1.gif": "stays as it is", "film.avi": ".mp4"}.items():
         code, _, error = cli("play", project.path, "--out", project.path / name)
         assert code == 2 and words in error
+
+
+def test_a_mesh_that_is_only_for_show_is_drawn(tmp_path):
+    trimesh.creation.box([0.1, 0.1, 0.1]).export(tmp_path / "cube.stl")
+    model = POLE.replace("<worldbody>", '<asset><mesh file="cube.stl"/></asset><worldbody>')
+    geom = '<geom type="mesh" mesh="cube" contype="0" conaffinity="0" rgba="1 0 0 1"/></body>'
+    arena = world(pole_project(tmp_path, model=model.replace("</body>", geom)))
+    show = Show(arena, servo(arena), 0)
+    next(show.moments(1))
+    camera = Camera(show)
+    face = (0.1 / camera.distance * FOCUS * HEIGHT) ** 2  # pixels
+    assert face < np.sum(camera.picture(True)[..., 1] == 0) < 1.9 * face
+
+
+def test_the_verdict_stands_without_drake(tmp_path, cli, monkeypatch):
+    def broken(*arguments):
+        raise RuntimeError("no such joint")
+
+    project = pole_project(
+        tmp_path, {"# drake = true": "drake = true", "# trials = 500": "trials = 40"}
+    )
+    monkeypatch.setattr(engines, "find_spec", lambda name: None)
+    assert cli("validate", project.path)[0] == 0
+    assert "[drake]" in (project.path / "report.html").read_text()
+    monkeypatch.setattr(engines, "find_spec", lambda name: True)
+    monkeypatch.setattr(engines, "cross_check", broken)
+    code, out, _ = cli("validate", project.path)
+    assert code == 0 and "no such joint" in out and not (project.path / "history").exists()
 
 
 def test_play_writes_mp4_given_ffmpeg(tmp_path):

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from realgap.core.errors import InputError
 from realgap.core.files import write_json
 from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
@@ -84,13 +85,21 @@ def _second_engine(project: Folder, policy: Policy, settings: ValidateSettings, 
     from realgap.export.onnx_step import onnx_step, to_onnx
     from realgap.validate import engines
 
-    if engines.available():
-        arena, step = world(project), onnx_step(to_onnx(policy))
-        share = IN_DRAKE[project.robot.floating] * settings.effort
-        trials = max(FEWEST_IN_DRAKE, round(share * settings.trials))
+    if not engines.available():
+        return
+    arena, step = world(project), onnx_step(to_onnx(policy))
+    share = IN_DRAKE[project.robot.floating] * settings.effort
+    trials = max(FEWEST_IN_DRAKE, round(share * settings.trials))
+    try:
         found = engines.cross_check(arena, policy, trials, settings.seed, project.progress, step)
-        write_json(file, found, ENGINES_VERSION)
-        project.say(f"{found['engine']}: {found['conclusion']}")
+    except (ImportError, InputError, RuntimeError) as error:  # The verdict and the export stand.
+        project.progress("second engine", 1.0, "no result")
+        project.say(
+            f"Drake gave no result: {error}\nTo skip it, set drake = false under [validate]."
+        )
+        return
+    write_json(file, found, ENGINES_VERSION)
+    project.say(f"{found['engine']}: {found['conclusion']}")
 
 
 def _gaps(study: "Study", real: "Real") -> str:
@@ -98,8 +107,7 @@ def _gaps(study: "Study", real: "Real") -> str:
 
     lines = [f"Change from training's typical robot, with 95% intervals ({len(real.logs)} logs):"]
     for name, measured in real.measures.items():
-        predicted, seen = (
-            difference(x, study.typical[name]) for x in (study.unseen[name], measured)
-        )
+        predicted = difference(study.unseen[name], study.typical[name])
+        seen = difference(measured, study.typical[name])
         lines.append(f"- {name}: predicted {predicted:+.2g}, real {seen:+.2g}")
     return "\n".join([*lines, *real.notes])

@@ -7,7 +7,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from realgap.core.files import read_json
+from realgap.core.files import intact, read_json
 from realgap.core.policy import Policy
 from realgap.finetune.summary import FORMAT_VERSION as TUNING_VERSION
 from realgap.identify.fit import Fit
@@ -33,7 +33,8 @@ def render(project: Folder) -> str:
         page["provenance"] = policy.provenance
     if summaries := sorted(project.path.glob("finetune/*/summary.json")):
         page["tuning"] = tuning = read_json(summaries[-1], TUNING_VERSION)
-        page["tuned"] = Markup(plots.tuning(tuning) if tuning["seconds"] else "")
+        with intact(summaries[-1]):
+            page["tuned"] = Markup(plots.tuning(tuning) if tuning["seconds"] else "")
     if "validation" in records:
         page |= validation(project)
     templates = Environment(

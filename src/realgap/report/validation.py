@@ -4,11 +4,12 @@ from typing import Any
 
 from markupsafe import Markup
 
-from realgap.core.files import read_json
+from realgap.core.files import intact, read_json
 from realgap.project.folder import Folder
 from realgap.project.validating import ENGINES_VERSION, stored_study
 from realgap.report import plots
 from realgap.validate.conditions import WIDER
+from realgap.validate.engines import available
 from realgap.validate.estimates import Estimate, difference
 from realgap.validate.flags import Gauge
 from realgap.validate.real import Real
@@ -29,12 +30,13 @@ def validation(project: Folder) -> dict[str, Any]:
     page |= {"gauges": [Gauge(**gauge) for gauge in study.gauges]}
     page["failing"] = failing = [row for row in study.margins if row["room"] is not None]
     page["margins"] = Markup(plots.margins(failing[:PLOTTED]) if failing else "")
-    page["drake"] = project.settings.validation.drake
+    page |= {"drake": project.settings.validation.drake, "has_drake": available()}
     if engines_file.exists():
         page["engines"] = engines = read_json(engines_file, ENGINES_VERSION)
-        counts = engines["successes"]["drake"], engines["trials"]
-        page["in_drake"] = Estimate(counts[0] / counts[1], *success_interval(*counts))
-        page["open_loop"] = Markup(plots.engines(engines["open_loop"]))
+        with intact(engines_file):
+            counts = engines["successes"]["drake"], engines["trials"]
+            page["in_drake"] = Estimate(counts[0] / counts[1], *success_interval(*counts))
+            page["open_loop"] = Markup(plots.engines(engines["open_loop"]))
     return page
 
 

@@ -60,7 +60,8 @@ def compare(
         progress("compare", number / 2, names[number])
         bench = Bench(world.through(policy.interface), policy.network, seed)
         run = bench.run("compare", bench.draw("compare", trials))
-        found.append({"success": run.success, "reward a step": run.reward, **run.metrics})
+        own = {"success": run.success, "reward a step": run.reward}
+        found.append(own | run.metrics | own)  # A task's metric of the same name gives way.
     progress("compare", 1.0, f"{trials} trials each")
     first, second = found
     a, b = first["success"], second["success"]

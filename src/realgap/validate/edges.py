@@ -13,7 +13,7 @@ from realgap.validate.axes import REACH
 CELLS = 39  # on each side of the centre
 WARPED = np.linspace(-1, 1, 2 * CELLS + 1) * np.arcsinh(2 * REACH)
 PLACES = np.sinh(WARPED) / 2
-SOFTNESS = np.array([0.06, 0.15, 0.35])  # of an edge, in the warped measure
+SOFTNESS = np.array([0.07, 0.17, 0.35, 0.6])  # of an edge, in the warped measure
 LUCK = 0.02  # the share of the plateau that is left beyond an edge
 
 

@@ -33,7 +33,7 @@ class Gauge:
     fix: str
 
     def shown(self, value: float) -> str:
-        return f"{value:.0%}" if self.unit == "%" else f"{value:.2g} {self.unit}"
+        return f"{value:.0%}" if self.unit == "%" else f"{value:.3g} {self.unit}"
 
 
 def gauges(wear: Wear, terms: Container[str]) -> list[Gauge]:
@@ -58,10 +58,8 @@ def gauges(wear: Wear, terms: Container[str]) -> list[Gauge]:
 
     what = "Reversal of the command from step to step, as a share of full scale"
     worst("chatter", what, motors, mean("chatter"), 0.1, weigh("action_rate"))
-    what, fix = (
-        "Share of the time at a limit",
-        f"It has nothing left for a surprise. {weigh('effort')}",
-    )
+    what = "Share of the time at a limit"
+    fix = f"It has nothing left for a surprise. {weigh('effort')}"
     worst("saturation", what, motors, mean("saturated"), 0.25, fix)
     # A motor's continuous rating is often half of its peak or less. A rotor cools itself.
     rated = np.where([motor.mode == "rotor" for motor in robot.driven], 0.85, 0.5)
@@ -80,10 +78,8 @@ def gauges(wear: Wear, terms: Container[str]) -> list[Gauge]:
 def _contact_gauges(wear: Wear, less_sliding: str) -> Iterator[Gauge]:
     contacts = wear.contacts
     if contacts.load:
-        what, speed = (
-            "Speed of the feet along the ground, weighted by load",
-            contacts.slip / contacts.load,
-        )
+        what = "Speed of the feet along the ground, weighted by load"
+        speed = contacts.slip / contacts.load
         yield Gauge("sliding", what, "the feet", float(speed), 0.2, "m/s", less_sliding)
     if any(depth > 0 for depth, _ in contacts.depths):
         depth, pair = sorted(contacts.depths)[int(0.95 * len(contacts.depths))]

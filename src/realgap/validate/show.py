@@ -59,11 +59,8 @@ class Show:
                 outcome = env.step(run(self.policy.network, env.values)["action"])
                 if outcome.failed[0] or outcome.timed_out[0]:
                     ending = "success" if outcome.success[0] else "failure"
-                goal = env.state.goal[0]
-                self.data.qpos, self.data.mocap_pos[:-1] = (
-                    env.sim.qpos[0],
-                    env.sim.batch.mocap_pos[0],
-                )
+                goal, self.data.qpos = env.state.goal[0], env.sim.qpos[0]
+                self.data.mocap_pos[:-1] = env.sim.batch.mocap_pos[0]
                 self.data.mocap_pos[-1] = np.append(goal[drawn], 0)[:3] if len(drawn) > 1 else -1e3
                 mujoco.mj_kinematics(self.model, self.data)
                 words = (f"{name} {value:+.1f}" for name, value in zip(goals, goal, strict=True))
@@ -75,9 +72,8 @@ def live(show: Show, episodes: int | None, say: Callable[[str], object]) -> None
     """In MuJoCo's viewer and in real time, until its window is closed."""
     from mujoco import viewer
 
-    with viewer.launch_passive(
-        show.model, show.data, show_left_ui=False, show_right_ui=False
-    ) as window:
+    panels = {"show_left_ui": False, "show_right_ui": False}
+    with viewer.launch_passive(show.model, show.data, **panels) as window:
         window.cam.distance, window.cam.elevation = 4 * show.size, -15
         if show.rig.robot.floating:
             window.cam.type = mujoco.mjtCamera.mjCAMERA_TRACKING

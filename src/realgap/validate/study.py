@@ -129,20 +129,16 @@ def study(
         [row for row, _ in physics],
         count,
     )
-    return (
-        judge(world, gate, settings),
-        found,
-        np.vstack([failed, usual.parameters[~usual.success]]),
-    )
+    failed = np.vstack([failed, usual.parameters[~usual.success]])
+    return judge(world, gate, settings), found, failed
 
 
 def measures(
     success: np.ndarray, good: np.ndarray, metrics: Mapping[str, np.ndarray], motion: Motion | None
 ) -> dict[str, np.ndarray]:
     """By name, one number an episode: what a real robot's log can show as well as a simulator."""
-    return {SUCCESS: success, "share of the time at the goal": good, **metrics} | (
-        motion.measures() if motion else {}
-    )
+    own = {SUCCESS: success, "share of the time at the goal": good}
+    return own | dict(metrics) | own | (motion.measures() if motion else {})  # Ours lead, and stay.
 
 
 def _measured(trials: Trials, motion: Motion | None = None) -> dict[str, Estimate]:
