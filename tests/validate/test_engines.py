@@ -251,6 +251,16 @@ def test_a_mechanism_moves_alike(parts):
     assert np.abs(found - expected)[-1].max() < 0.1 * np.abs(expected[:, :3] - plain)[-1].max()
 
 
+def test_a_tie_that_a_task_undoes_lets_go():
+    def release(sim):
+        sim.apply(np.zeros((1, 0)))
+        assert abs(sim.qpos[0, 0]) < 1e-3
+        sim.batch.eq_active[:] = 0
+
+    rig = Rig(arm(more='<equality><weld body1="upper"/></equality>'))
+    assert travel(DrakeSimulator, rig, 0.2, prepare=release)[-1, 0] > 0.3
+
+
 def test_a_force_from_outside_acts_in_drake():
     def push(sim):
         sim.batch.xfrc_applied[0, 1] = [2, 0, 9.81, 0, 0, 0]

@@ -51,7 +51,8 @@ def play(
     report: Callable[[float], None] = lambda done: None,
 ) -> Episodes:
     """`step` drives. The policy's network only tells the task which action that amounts to."""
-    task, count, values = env.task, env.count, []
+    task, count = env.task, env.count
+    values: list[tuple[np.ndarray, ...]] = []
     running = getattr(env.sim, "running", np.ones(count, bool))
     success, lasted = np.zeros(count, bool), np.zeros(count)
     metrics = {name: np.zeros(count) for name in task.metrics}

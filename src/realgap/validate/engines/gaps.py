@@ -68,12 +68,7 @@ def _mechanism(model: mujoco.MjModel) -> Iterator[Gap]:
     what = "Limits, armature and dry friction of tendons"
     yield what, LEFT_OUT, "tendon", stiff | (model.tendon_limited != 0)
     yield "Armature of actuators", LEFT_OUT, "actuator", model.actuator_armature != 0
-    yield (
-        "Curved ties between joints, as straight",
-        APPROXIMATED,
-        "equality",
-        active & coupler & bent,
-    )
+    yield "Curved mimic joints, as straight", APPROXIMATED, "equality", active & coupler & bent
     yield "Equalities on tendons, flexes or one joint", LEFT_OUT, "equality", active & ~tied
     yield "Deformable bodies", LEFT_OUT, "flex", np.ones(model.nflex, bool)
 
@@ -86,9 +81,8 @@ def _contacts(model: mujoco.MjModel) -> Iterator[Gap]:
     tree = model.body_treeid[model.geom_bodyid]
     alike, sets = tree[:, None] == tree, np.zeros(model.ngeom, bool)
     sets[masters(model, pairs)[touches]] = True
-    rolling = np.any(pairs & (mixed(model, model.geom_condim) > 3), axis=1) & (
-        model.geom_condim > 3
-    )
+    rolling = np.any(pairs & (mixed(model, model.geom_condim) > 3), axis=1)
+    rolling &= model.geom_condim > 3
     padded = np.any(pairs & (model.geom_margin != model.geom_gap), axis=0)
     sticky = (model.geom_adhesion != 0) | model.geom_surfacevel.any(axis=1)
     fine = np.isin(model.geom_dataid, np.flatnonzero(model.mesh_vertnum > CORNERS))
@@ -117,4 +111,4 @@ def _names(model: mujoco.MjModel, kind: str, which: np.ndarray) -> list[str]:
             return name("body", model.geom_bodyid[k])
         return mujoco.mj_id2name(model, mujoco.mju_str2Type(kind), k) or f"{kind} {k}"
 
-    return list(dict.fromkeys(name(kind, k) for k in np.flatnonzero(which)))
+    return list(dict.fromkeys(name(kind, k) for k in np.flatnonzero(which).tolist()))

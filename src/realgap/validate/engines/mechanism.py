@@ -33,7 +33,7 @@ class Mechanism:
         for body in range(1, model.nbody):
             self._add_body(body)
         for tie in np.flatnonzero(model.eq_active0 * self._obeys(Off.mjDSBL_EQUALITY)):
-            self._add_tie(tie)
+            self._add_tie(int(tie))
 
     def rotor(self, actuator: int) -> PropellerInfo:
         body, place = self._site(self.model.actuator_trnid[actuator, 0])
@@ -58,14 +58,13 @@ class Mechanism:
             plant.AddJoint(tree.WeldJoint(f"weld {b}", link.body_frame(), own.body_frame(), place))
         for j in joints:  # Drake allows a body one joint, so links without mass lie between them.
             child = own if j == joints[-1] else plant.AddRigidBody(f"{b}/{j}", self.instance)
-            outer, inner = link.body_frame(), child.body_frame()
-            if model.jnt_type[j] == FREE:
-                outer = plant.world_frame()
-            else:
-                anchor = RigidTransform(model.jnt_pos[j])
-                outer = plant.AddFrame(tree.FixedOffsetFrame(f"outer {j}", outer, place @ anchor))
-                inner = plant.AddFrame(tree.FixedOffsetFrame(f"inner {j}", inner, anchor))
-            self.joints.append(self._add_joint(j, outer, inner))
+            anchor = RigidTransform(model.jnt_pos[j])
+            frames: tuple[tree.Frame, tree.Frame] = plant.world_frame(), child.body_frame()
+            if model.jnt_type[j] != FREE:
+                outer = tree.FixedOffsetFrame(f"outer {j}", link.body_frame(), place @ anchor)
+                inner = tree.FixedOffsetFrame(f"inner {j}", child.body_frame(), anchor)
+                frames = plant.AddFrame(outer), plant.AddFrame(inner)
+            self.joints.append(self._add_joint(j, *frames))
             link, place = child, RigidTransform()
 
     def _add_joint(self, j: int, outer: tree.Frame, inner: tree.Frame) -> tree.Joint:
@@ -76,8 +75,8 @@ class Mechanism:
         plain = tree.RevoluteJoint if kind == HINGE else tree.PrismaticJoint
         joint = plant.AddJoint(plain(str(j), outer, inner, model.jnt_axis[j]))
         if model.jnt_limited[j] and self._obeys(Off.mjDSBL_LIMIT):
-            low, high = model.jnt_range[j] - model.qpos0[model.jnt_qposadr[j]]
-            joint.set_position_limits([low], [high])
+            low, high = model.jnt_range[j, :, None] - model.qpos0[model.jnt_qposadr[j]]
+            joint.set_position_limits(low, high)
         dof = model.jnt_dofadr[j]
         friction = model.dof_frictionloss[dof] * self._obeys(Off.mjDSBL_FRICTIONLOSS)
         gearbox = plant.AddJointActuator(str(j), joint, friction or np.inf)
@@ -92,7 +91,7 @@ class Mechanism:
         model, plant, kind = self.model, self.plant, Eq(self.model.eq_type[e])
         ends, data = (model.eq_obj1id[e], model.eq_obj2id[e]), model.eq_data[e]
         if is_coupler(model, e):
-            plant.AddCouplerConstraint(*(self.joints[j] for j in ends), data[1], data[0])
+            plant.AddCouplerConstraint(self.joints[ends[0]], self.joints[ends[1]], data[1], data[0])
         if kind not in (Eq.mjEQ_CONNECT, Eq.mjEQ_WELD):
             return
         if model.eq_objtype[e] == mujoco.mjtObj.mjOBJ_SITE:

@@ -1,6 +1,7 @@
 """A MuJoCo model's collision shapes, in Drake."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -20,9 +21,11 @@ SLAB = np.array([400.0, 400.0, 1.0])  # m, for a plane: unlike a half space, it 
 PATCH = 2.0  # m of a height field on each side of the robot; all of it takes seconds to build
 SINKING = 0.0015  # m, the depth at which a ball's pressure field pushes as hard as its spring
 DISSIPATION = 10.0  # s/m, Hunt and Crossley's, for a contact that MuJoCo damps critically
+# A pressure field's cells, as a share of the radius. Wheels and pegs must be round; limbs need not.
+FINENESS = {Kind.mjGEOM_CYLINDER: 0.2, Kind.mjGEOM_CAPSULE: 1.0}
 
 
-def pose(position: np.ndarray, quat: np.ndarray) -> RigidTransform:
+def pose(position: Any, quat: np.ndarray) -> RigidTransform:
     return RigidTransform(Quaternion(quat / np.linalg.norm(quat)), position)
 
 
@@ -40,10 +43,11 @@ def add_shapes(
     rounded = np.isin(model.geom_type, [int(Kind.mjGEOM_SPHERE), int(Kind.mjGEOM_CAPSULE)])
     rounded &= ~pairs[:, model.geom_type == Kind.mjGEOM_HFIELD].any(axis=1)
     made = {}
-    for g in np.flatnonzero(pairs.any(axis=1)):
+    for g in np.flatnonzero(pairs.any(axis=1)).tolist():
         body, place = model.geom_bodyid[g], pose(model.geom_pos[g], model.geom_quat[g])
+        shape: geometry.Shape
         if model.geom_type[g] == Kind.mjGEOM_PLANE:
-            shape, place = geometry.Box(*SLAB), place @ RigidTransform([0, 0, -SLAB[2] / 2])
+            shape, place = geometry.Box(*SLAB), place @ RigidTransform(SLAB * [0, 0, -0.5])
         elif model.geom_type[g] == Kind.mjGEOM_HFIELD:
             frame = pose(model.body_pos[body], model.body_quat[body]) @ place
             shape = _patch(model, model.geom_dataid[g], frame.inverse() @ near)
@@ -52,7 +56,7 @@ def add_shapes(
         stiffness, dissipation = _spring(model, master[g], body)
         surface, slip = geometry.ProximityProperties(), CoulombFriction(friction[g], friction[g])
         geometry.AddContactMaterial(surface, dissipation, stiffness, slip)
-        fineness = max(model.geom_size[g, 0], 1e-3) / (2 if rounded[g] else 5)
+        fineness = max(model.geom_size[g, 0], 1e-3) * FINENESS.get(Kind(model.geom_type[g]), 0.5)
         if free[g] and not rounded[g]:
             modulus = stiffness / (np.pi * SINKING)
             geometry.AddCompliantHydroelasticProperties(fineness, modulus, surface)

@@ -39,6 +39,7 @@ class DrakeSimulator(Simulator):
         for body in np.flatnonzero(model.body_mocapid >= 0):
             model.body_pos[body] = batch.mocap_pos[k, model.body_mocapid[body]]
             model.body_quat[body] = batch.mocap_quat[k, model.body_mocapid[body]]
+        model.eq_active0[:] = batch.eq_active[k]
         if self.values.has(*FRICTION):  # It may be zero now, and grow with the load.
             model.dof_frictionloss[self.rig.dofs] += 1e-12
         return Twin(model, self._rotors, timestep, self._bases()[k])
@@ -109,4 +110,5 @@ class DrakeSimulator(Simulator):
         """For each robot, numbers that change by more than 1 when its twin needs building again."""
         travels = np.any(self.rig.model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD)
         obstacles = np.concatenate([self.batch.mocap_pos, self.batch.mocap_quat], axis=-1) / 1e-4
-        return np.hstack([obstacles.reshape(self.count, -1), travels * self._bases() / (PATCH / 2)])
+        place = travels * self._bases() / (PATCH / 2)
+        return np.hstack([obstacles.reshape(self.count, -1), 2 * self.batch.eq_active, place])

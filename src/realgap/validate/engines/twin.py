@@ -1,7 +1,7 @@
 """One robot in Drake, built from the numbers of its MuJoCo model. No file is read or fetched."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -10,7 +10,7 @@ from pydrake.multibody.plant import (
     DiscreteContactApproximation,
     Propeller,
 )
-from pydrake.systems.framework import DiagramBuilder, FixedInputPortValue
+from pydrake.systems.framework import DiagramBuilder
 
 from realgap.validate.engines.layout import Layout
 from realgap.validate.engines.mechanism import Mechanism
@@ -49,7 +49,7 @@ class Twin:
             add_shapes(plant, scene, model, self.parts.bodies, near)
         plant.Finalize()
         if len(rotors):
-            propellers = builder.AddSystem(Propeller([self.parts.rotor(a) for a in rotors]))
+            builder.AddSystem(propellers := Propeller([self.parts.rotor(a) for a in rotors]))
             poses = propellers.get_body_poses_input_port()
             builder.Connect(plant.get_body_poses_output_port(), poses)
             pushes = plant.get_applied_spatial_force_input_port()
@@ -59,7 +59,7 @@ class Twin:
         self._root = self._diagram.CreateDefaultContext()
         self.context = context = plant.GetMyContextFromRoot(self._root)
         port = plant.get_applied_generalized_force_input_port()
-        self._inputs: list[FixedInputPortValue] = [port.FixValue(context, np.zeros(model.nv))]
+        self._inputs: list[Any] = [port.FixValue(context, np.zeros(model.nv))]
         if len(rotors):
             port = self._diagram.get_input_port()
             self._inputs.append(port.FixValue(self._root, np.zeros(len(rotors))))
@@ -95,7 +95,7 @@ class Twin:
             port.GetMutableData().get_mutable_value().SetFromVector(values)
         if (damping := now.damping.tobytes()) != self._damping:
             for joint in self.parts.joints:
-                own = now.damping[joint.velocity_start() :][: joint.num_velocities()]
+                own: Any = now.damping[joint.velocity_start() :][: joint.num_velocities()]
                 joint.SetDampingVector(self.context, own)
         if (friction := now.friction.tobytes()) != self._friction:
             for dof, brake in self.parts.brakes.items():

@@ -59,9 +59,9 @@ def step_faults(policy: Policy, step: Step, recorded: Episodes, rig: Rig) -> lis
     got, (low, high) = step(readings, goal, memory)[0], command_range(rig.robot)
 
     def error(where: Sequence[str], subjects: Sequence[str]) -> float:
-        given = _rewired(readings, interface.readings, subjects * ("readings" in where))
+        given = _rewired(readings, interface.readings, subjects if "readings" in where else ())
         command = policy.step(given, goal, memory)[0]
-        command = _rewired(command, interface.commands, subjects * ("commands" in where))
+        command = _rewired(command, interface.commands, subjects if "commands" in where else ())
         return float(np.nan_to_num(np.abs(command - got) / (high - low), nan=1).max())
 
     if (plain := error((), ())) < ROUNDING:
@@ -101,7 +101,7 @@ def _mismatches(
     """The rows, one a name, that are far more like another's or their own reverse."""
     for k, name in enumerate(names):
         apart = np.linalg.norm(found[k] - np.array([expected, -expected]), axis=-1)
-        backward, other = np.unravel_index(np.argmin(apart), apart.shape)
+        backward, other = divmod(int(np.argmin(apart)), len(names))
         if apart[0, k] > 1e-3 * np.linalg.norm(expected[k]) + 1e-9 + 4 * apart[backward, other]:
             if other == k:
                 yield _fault("sign", where, name, f"In Drake, the {where} {name} acts in reverse")
