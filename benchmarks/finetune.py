@@ -18,7 +18,7 @@ from common import WORK, kept, show
 import realgap
 from realgap.project.demo import EXAMPLES, TRIALS, hidden_successes
 from realgap.project.finetuning import finetune
-from realgap.project.hidden_pendulum import HiddenPendulum
+from realgap.project.hidden_pendulum import HiddenPendulum, Machine
 from realgap.project.serving_robot import ServedRobot
 from realgap.project.training import usable_policy, world
 from realgap.sim.population import Population
@@ -30,17 +30,23 @@ ROUTES: dict[str, dict[str, Any]] = {
     "refit": {"route": "refit"},
     "practice": {"route": "residual", "rehearse": False},
 }
-# The settings were developed on pendulum 4, with 0.3 kg and 80% of its strength.
-PENDULUM = swing_up.machine(0).changed(payload=0.2, strength=0.8)
+# By name: its number in swing_up.py, its payload in kg and the share of its strength that is left.
+# The settings were developed on pendulum 4 with 0.3 kg and 0.8.
+PENDULUMS = {"pendulum": (4, 0.15, 0.5), "slow": (0, 0.2, 0.8)}
 ARM = {"base/payload": 0.3, "motor/shoulder/gain": 0.5, "motor/*/delay": 0.01}
 ARM |= {"sensor/*.position/noise": 0.0005, "sensor/*.velocity/noise": 0.05}
 
 
+def machine(robot: str) -> Machine:
+    number, payload, strength = PENDULUMS[robot]
+    return swing_up.machine(number).changed(payload, strength)
+
+
 def trained(robot: str) -> realgap.Project:
-    if robot == "pendulum":
-        project = swing_up.project("robot_0")
+    if robot in PENDULUMS:
+        project = swing_up.project(f"robot_{PENDULUMS[robot][0]}")
         if not project.record("export"):
-            swing_up.measure(0, 0)
+            swing_up.measure(PENDULUMS[robot][0], 0)
         return project
     if not (folder := WORK / "finetune" / "arm").exists():
         realgap.init(EXAMPLES / "arm.xml", folder, task="reach")
@@ -50,9 +56,9 @@ def trained(robot: str) -> realgap.Project:
 
 
 def true_successes(robot: str, project: realgap.Project) -> int:
-    if robot == "pendulum":
+    if robot in PENDULUMS:
         project.export()
-        return hidden_successes(project, PENDULUM)
+        return hidden_successes(project, machine(robot))
     task, policy = world(project).task, usable_policy(project)
     catalog = task.rig.catalog
     values = {
@@ -67,8 +73,8 @@ def measure(robot: str, route: str, seed: int) -> list[Any]:
     folder, source = WORK / "finetune" / f"{robot}_{route}_{seed}", trained(robot)
     shutil.rmtree(folder, ignore_errors=True)
     project = realgap.Project(shutil.copytree(source.path, folder))
-    if robot == "pendulum":
-        options: dict[str, Any] = {"driver": HiddenPendulum(PENDULUM, 1, 0.02, seed + 1)}
+    if robot in PENDULUMS:
+        options: dict[str, Any] = {"driver": HiddenPendulum(machine(robot), 1, 0.02, seed + 1)}
         options["stop"] = "damp"
     else:
         options = {"driver": ServedRobot(project, None, ARM)}

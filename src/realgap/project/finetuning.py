@@ -78,12 +78,12 @@ def finetune(
         pairs = ("base", base), next(refit_route(base, model.refit, model.learn))
         tests = [simulated(model.world, policy, seed, label) for label, policy in pairs]
         summary = Summary.of(route, tests)
+    summary.save(folder)
     if summary.improved:
         made = {"finetuned": route, "robot_seconds": summary.seconds}
-        _publish(
-            project, model, replace(best(tests).policy, provenance={**base.provenance, **made})
-        )
-    summary.save(folder)
+        policy = replace(best(tests).policy, provenance={**base.provenance, **made})
+        policy.save(folder / "policy.json")  # Publishing can fail, as while `train` runs.
+        _publish(project, model, policy)
     project.say(_account(project, summary, folder, refitted=bool(model.fit)))
     return summary
 
@@ -152,7 +152,7 @@ def _account(project: Folder, summary: "Summary", folder: Path, refitted: bool) 
         stale = "The fit is unchanged, so `realgap validate` still simulates the robot as it was."
         lines += [stale] * (not refitted)
     elif len(summary.tests) == 1 and not summary.stopped:
-        lines.append("No candidate was tested, so the project is unchanged.")
+        lines.append("The base worked, or left no time for a candidate. The project is unchanged.")
     else:
         lines.append("Nothing was clearly better than the base, so the project is unchanged.")
     return "\n".join([*lines, f"The record is in {folder}."])

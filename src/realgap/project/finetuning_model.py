@@ -87,7 +87,10 @@ class Model:
             "curriculum": 0.0,
         }
         settings = self.settings.model_copy(update=changes)
-        return train(world, settings, progress=self.project.progress, start=start)[0]
+        policy, record = train(world, settings, progress=self.project.progress, start=start)
+        rate = dict(record.curves["test/success"])[record.best_steps]
+        self.project.say(f"After {record.steps:,} steps in the model, {rate:.0%} succeed there.")
+        return policy
 
     def publish(self) -> None:
         """Make the latest fit the project's. The one before it moves to history/."""
