@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 from robots import ROD, example, from_text, rod_log
 
+from realgap.core import inertia
 from realgap.core.errors import InputError
 from realgap.core.log import Log
 from realgap.core.program import run
 from realgap.export.mjcf import write_robot
+from realgap.identify import ruler
 from realgap.identify.excite import excite
 from realgap.identify.identify import identify
 from realgap.identify.predict import predict
 from realgap.identify.settings import IdentifySettings
 from realgap.project.hidden_pendulum import Machine, record, sines
+from realgap.sim.rig import Rig
+from realgap.sim.simulator import Simulator
 
 ROBOT = from_text(ROD)
 
@@ -167,3 +171,26 @@ def test_an_excitation_moves_the_robot_and_keeps_inside_its_limits():
     assert 0.1 < np.abs(angles).max() < np.radians(30)
     assert np.abs(log.channels["pivot.command"]).max() <= 0.8 * 3
     assert left["joint/pivot/friction"] < 0.3
+
+
+def test_on_a_stand_the_drawing_sets_the_scale_and_the_doubt_changes_no_motion():
+    rig = Rig(example("reach"))
+    names = [name for name in rig.catalog.places if name.startswith("body/")]
+    names = [name for name in names if name.rpartition("/")[2] in inertia.QUANTITIES]
+    kinds = ("/gain", "/kd_scale", "/armature", "/damping", "/friction")
+    stated = rig.catalog.parameters(names + [n for n in rig.catalog.places if n.endswith(kinds)])
+    loose = replace(stated, covariance=np.diag((0.3 * stated.mean) ** 2 + 1e-12))
+    held = ruler.held_to_drawing(rig, loose)
+    shrunk = -0.4 * stated.mean * [name.startswith("body/") for name in stated.names]
+    cost = [shrunk @ np.linalg.solve(p.covariance, shrunk) for p in (loose, held)]
+    assert cost[1] - cost[0] == pytest.approx((0.4 / ruler.FIRM) ** 2, rel=0.01)
+
+    doubt = ruler.with_doubt(stated).covariance
+    rows = stated.mean + np.outer([0, 2], doubt[0] / np.sqrt(doubt[0, 0]))
+    sim = Simulator(rig, stated.names, 2, ())
+    sim.set_parameters(rows)
+    sim.reset()
+    for _ in range(20):
+        sim.apply(np.tile(rig.home[rig.qpos] + 0.03, (2, 1)))
+    assert rows[1, 0] == pytest.approx(rows[0, 0] * (1 + 2 * ruler.DOUBT))
+    np.testing.assert_allclose(*sim.position, atol=1e-6)

@@ -11,7 +11,7 @@ from realgap.core.log import Log
 from realgap.core.parameters import Parameters
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
-from realgap.identify import residual, uncertainty
+from realgap.identify import residual, ruler, uncertainty
 from realgap.identify.black_box import black_box_error
 from realgap.identify.effects import EFFECTS, Priors
 from realgap.identify.fit import Fit
@@ -39,10 +39,12 @@ def identify(
     timestep: float | None = None,
     progress: Progress = silent,
     start: Fit | None = None,
+    on_stand: bool = False,
 ) -> Fit:
     """Fit the simulator to the logs. A quarter of them is set aside to choose and to calibrate.
 
     `start` is a fit of the robot before it changed, whose effects and sensors carry over.
+    `on_stand` says that the base was held for the logs, but will float in training.
     """
     settings = settings or IdentifySettings()
     rig = Rig(robot, timestep)
@@ -55,6 +57,8 @@ def identify(
     if priors.rotor.any():
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
     belief = _after_change(start, priors.rigid_body()) if start else priors.rigid_body()
+    unscaled = on_stand and not priors.direct.any()
+    belief = ruler.held_to_drawing(rig, belief) if unscaled else belief
     selection = Selection(rig, belief, fitted, aside, settings)
     if start:
         selection.residual, selection.trials = start.residual, list(start.trials)
@@ -96,6 +100,8 @@ def identify(
         sensors |= {name: start.parameters[name] for name in start.prior.names if _sensed(name)}
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
     training = _training(final, solver.prior, widening) + measured
+    if unscaled:
+        parameters, training = ruler.with_doubt(parameters), ruler.with_doubt(training)
     if "battery/reference" in parameters.names:
         volts = rig.catalog.parameters(["battery/voltage"])
         mean, variance = np.nanmean(windows.voltage), np.nanvar(windows.voltage)

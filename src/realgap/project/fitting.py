@@ -61,7 +61,8 @@ def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
     with project.producing(*plan) as folder:
         cleaned = [clean(robot, log) for log in read]
         timestep = settings.simulator.timestep
-        fit = fit_logs(robot, cleaned, settings.identify, timestep, project.progress)
+        held = project.robot.floating and not robot.floating
+        fit = fit_logs(robot, cleaned, settings.identify, timestep, project.progress, on_stand=held)
         fit.save(folder / "fit.json")
         write_json(folder / "check.json", {"findings": [vars(f) for f in findings]}, 1)
         write_robot(
