@@ -17,7 +17,7 @@ import realgap
 from realgap.export.compiler import HostStep
 from realgap.export.cost import Cost, measure
 from realgap.export.settings import ExportSettings
-from realgap.export.shrinking import with_network
+from realgap.export.shrinking import quantised, with_network
 from realgap.project.distilling import distill
 from realgap.project.hidden_pendulum import swing_up_successes
 
@@ -39,9 +39,8 @@ def cost(task: str, int8: bool) -> list[Any]:
     """It needs no closed loop, so the weights are rounded here and not by `distill`."""
     it = project(TRAINED[task])
     policy = realgap.Policy.load(it.path / "train" / "policy.json")
-    found = measure(
-        with_network(policy, policy.network, int8), it.robot, ExportSettings(clock=CLOCK)
-    )
+    policy = with_network(policy, quantised(policy.network)) if int8 else policy
+    found = measure(policy, it.robot, ExportSettings(clock=CLOCK))
     chip = found.chip
     assert chip and chip.seconds
     times = [

@@ -16,7 +16,7 @@ from robots import ROD, example, from_text
 
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
-from realgap.core.program import KINDS, op
+from realgap.core.program import KINDS, network, op, run
 from realgap.export.c_ops import _packed
 from realgap.export.c_step import to_c
 from realgap.export.compiler import BARE, ZIG, HostStep
@@ -105,15 +105,24 @@ def test_the_largest_int8_sum_does_not_overflow():
     layer = op("dense", X, "y", weight=np.ones((999, 2)) * [1, -1], bias=0)
     policy, compiled = showing(quantised([layer]), 999)
     sizes = np.array([[1e-12], [1], [-6], [1e30], [0]])
-    found = results(compiled, policy, sizes * np.ones(999))
+    found = results(compiled, policy, sizes * np.ones(999))[:, -2:]
     np.testing.assert_allclose(found, 999 * sizes * [1, -1], rtol=1e-5)
 
 
-def test_int8_weights_are_within_half_a_level():
-    weight, (rounded,) = LAYER.constants["weight"], quantised([LAYER])
-    levels, scale = rounded.constants["levels"], rounded.constants["scale"]
-    assert levels.dtype == np.int8 and np.abs(levels).max(axis=0).tolist() == [127] * 3
-    assert np.all(np.abs(levels * scale - weight) <= 0.501 * np.abs(weight).max(axis=0) / 127)
+def test_rounding_errs_little_and_less_once_it_has_seen_the_inputs():
+    rng = np.random.default_rng(0)
+    layers = [
+        (rng.normal(0, n**-0.5, (n, m)), np.zeros(m)) for n, m in ((8, 32), (32, 32), (32, 2))
+    ]
+    layers[0][0][0] *= 30  # Its input is small, and must not cost the others their levels.
+    ops, mixing = network(layers, "x", "y"), rng.normal(0, 0.5, (4, 8)) * [0.03, *[1] * 7]
+    seen, fresh = np.float32(rng.normal(0, 1, (2, 2000, 4)) @ mixing)
+    exact = run(ops, {"x": fresh})["y"]
+    nearest, guided = (
+        np.std(run(quantised(ops, given), {"x": fresh})["y"] - exact) / np.std(exact)
+        for given in (None, {"x": seen})
+    )
+    assert 0 < 3 * guided < nearest < 0.02
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.lists(st.integers(0, 99))), min_size=1))

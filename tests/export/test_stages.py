@@ -173,4 +173,4 @@ def test_a_task_that_lets_nan_reach_the_commands_is_exported_with_a_warning(cli)
     leak += [op("add", [*limit.inputs, "leak"], "leaky"), replace(limit, inputs=("leaky",))]
     replace(policy, interface=replace(policy.interface, act=(*before, *leak))).save(file)
     code, said = cli("export")
-    assert code == 0 and "NaN reach the commands" in said
+    assert code == 0 and "can make a command NaN" in said

@@ -63,9 +63,12 @@ def mismatch(policy: Policy, step: Step, ranges: np.ndarray) -> float:
 
 
 def passes_nan(policy: Policy) -> bool:
-    """Whether a lost reading can make a command NaN, by a path that goes around the network."""
-    readings, goal, memory = inputs(policy)
-    return bool(np.isnan(policy.step(np.nan * readings, goal, memory)[0]).any())
+    """Whether one NaN or infinite reading can make a command NaN, by a path around the network."""
+    size = len(policy.interface.readings)
+    readings, goal, memory = (np.repeat(rows[-1:], size, axis=0) for rows in inputs(policy))
+    spoiled = (np.where(np.eye(size), x, readings) for x in (np.nan, np.inf, -np.inf))
+    with np.errstate(all="ignore"):
+        return any(np.isnan(policy.step(each, goal, memory)[0]).any() for each in spoiled)
 
 
 def drives(robot: Robot) -> dict[str, dict[str, Any]]:

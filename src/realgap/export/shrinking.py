@@ -1,17 +1,20 @@
 """A policy with a smaller network, or with 8-bit weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from realgap.core.policy import Policy
-from realgap.core.program import Op, op
+from realgap.core.program import Op, op, run
+
+DAMPING = 1e-4  # of the inputs' mean square: room for states that were not seen
+TINY = 1e-12
 
 
-def with_network(policy: Policy, network: Sequence[Op], int8: bool) -> Policy:
+def with_network(policy: Policy, network: Sequence[Op]) -> Policy:
     """Its test vectors are the old readings and goals, with its own memory and commands."""
-    changed = replace(policy, network=quantised(network) if int8 else tuple(network))
+    changed = replace(policy, network=tuple(network))
     readings, goal = policy.test_vectors["readings"], policy.test_vectors["goal"]
     memory, commands = [policy.test_vectors["memory"][:1]], []
     for k in range(len(readings)):
@@ -22,9 +25,22 @@ def with_network(policy: Policy, network: Sequence[Op], int8: bool) -> Policy:
     return replace(changed, test_vectors={**policy.test_vectors, **own})
 
 
-def quantised(network: Sequence[Op]) -> tuple[Op, ...]:
-    """Each dense layer's weights are rounded to 255 levels, with a scale for each output."""
-    return tuple(_rounded(step) if step.kind == "dense" else step for step in network)
+def quantised(
+    network: Sequence[Op], seen: Mapping[str, np.ndarray] | None = None
+) -> tuple[Op, ...]:
+    """Each dense layer's weights in 255 levels, with a scale for each input and each output.
+
+    `seen` holds the network's inputs on a robot. Without it, a weight takes its nearest level.
+    """
+    exact, rounded, ops = run(network, dict(seen)) if seen else {}, dict(seen or {}), []
+    for step in network:
+        made = [step]
+        if step.kind == "dense":
+            made = _rounded(step, rounded.get(step.inputs[0]), exact.get(step.output))
+        if seen:
+            run(made, rounded)
+        ops += made
+    return tuple(ops)
 
 
 def is_int8(policy: Policy) -> bool:
@@ -41,8 +57,25 @@ def described(policy: Policy) -> str:
     return f"{shape}, {'int8' if is_int8(policy) else 'float32'}"
 
 
-def _rounded(step: Op) -> Op:
-    weight = step.constants["weight"]
-    scale = np.maximum(np.abs(weight).max(axis=0), 1e-20) / 127
-    bias, levels = np.broadcast_to(step.constants["bias"], scale.shape), np.round(weight / scale)
-    return op("dense_int8", step.inputs, step.output, levels=levels, scale=scale, bias=bias)
+def _rounded(step: Op, inputs: np.ndarray | None, outputs: np.ndarray | None) -> list[Op]:
+    """`inputs` come from the rounded layers before this one, and `outputs` from the exact ones."""
+    weight, evened = step.constants["weight"], f"{step.output}/evened"
+    # One input with large weights would leave few levels for the others.
+    gain = np.maximum(np.abs(weight).max(axis=1), TINY)
+    bias = np.broadcast_to(step.constants["bias"], weight.shape[1])
+    rows, moments = np.vstack([weight / gain[:, None], bias], dtype=float), np.eye(len(weight) + 1)
+    if inputs is not None and outputs is not None:  # Refit, to undo the earlier layers' errors.
+        finite = np.isfinite(inputs).all(axis=1) & np.isfinite(outputs).all(axis=1)
+        x = np.column_stack([inputs * gain, np.ones(len(inputs))])[finite]
+        moments = x.T @ x + DAMPING * (1 + np.sum(x**2) / len(rows)) * moments
+        rows += np.linalg.solve(moments, x.T @ (outputs[finite] - x @ rows))
+    # Inputs move together, so the later rows and the bias can make up for each row's rounding.
+    shares = np.linalg.cholesky(np.linalg.inv(moments))
+    scale, levels = np.maximum(np.abs(rows[:-1]).max(axis=0), TINY) / 127, np.zeros(weight.shape)
+    for k in range(len(weight)):
+        levels[k] = np.clip(np.round(rows[k] / scale), -127, 127)
+        rows -= np.outer(shares[:, k] / shares[k, k], rows[k] - levels[k] * scale)
+    return [
+        op("affine", step.inputs, evened, scale=gain, offset=0),
+        op("dense_int8", [evened], step.output, levels=levels, scale=scale, bias=rows[-1]),
+    ]

@@ -7,23 +7,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from realgap.core.errors import InputError
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.policy import Policy
+from realgap.core.program import Op
 from realgap.core.robot import Robot
 from realgap.export.settings import ExportSettings
-from realgap.export.shrinking import described, widths, with_network
+from realgap.export.shrinking import described, quantised, widths, with_network
 from realgap.project.exporting import budget_of
 from realgap.project.folder import Folder
 from realgap.project.training import usable_policy, world
 
 if TYPE_CHECKING:
-    from realgap.tasks.environment import World
+    from realgap.tasks.environment import Environment, World
 
 FORMAT_VERSION = 1
 NARROWEST = 4  # units in a student's hidden layer
 MOST_STEPS = 10_000_000  # They are all kept in memory.
-STREAM = 21  # of random numbers, so that `validate` still meets robots that nothing was judged on
+WATCHED = 32  # episodes that guide the rounding to int8
+COMPARING, WATCHING = 21, 22  # streams of random numbers; training and validation use others
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,6 @@ def distill(
     """
     if undo:
         return _use_teacher(project.reload())
-    from realgap.export.cost import overruns
     from realgap.learn import distill as learner
 
     teacher, robot = usable_policy(project.reload(), distilled=False), project.robot
@@ -90,8 +93,7 @@ def distill(
     trials, file = project.settings.validation.trials, project.path / "distill" / "comparison.json"
     settings = budget.model_dump() | {"int8": int8, "seed": seed, "steps": steps, "trials": trials}
     if not project.is_current("distill", settings):
-        student = with_network(teacher, teacher.network, int8)
-        too_large = overruns(student, robot, budget)
+        too_large = _overruns(teacher, teacher.network, robot, budget, int8)
         if not (too_large or int8):
             project.say("The trained policy keeps to this budget as it is.")
             return _use_teacher(project)
@@ -101,11 +103,12 @@ def distill(
         arena = world(project).through(teacher.interface)
         try:
             with project.producing("distill", settings) as folder:
+                network = teacher.network
                 if hidden:
-                    network = learner.distill(
-                        arena, teacher.network, hidden, steps, seed, project.progress
-                    )
-                    student = with_network(teacher, network, int8)
+                    network = learner.distill(arena, network, hidden, steps, seed, project.progress)
+                if int8:
+                    network = quantised(network, _seen(arena, network, seed))
+                student = with_network(teacher, network)
                 comparison = _compare(project, arena, (teacher, student), budget.max_loss)
                 if not comparison.passed:
                     shutil.rmtree(folder)
@@ -131,9 +134,16 @@ def _use_teacher(project: Folder) -> None:
     project.say("Validate and export use the trained policy.")
 
 
+def _overruns(
+    teacher: Policy, network: Sequence[Op], robot: Robot, budget: ExportSettings, int8: bool
+) -> list[str]:
+    from realgap.export.cost import overruns
+
+    return overruns(with_network(teacher, quantised(network) if int8 else network), robot, budget)
+
+
 def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -> tuple[int, int]:
     """The two hidden layers of the largest student that fits, found by building and measuring."""
-    from realgap.export.cost import overruns
     from realgap.export.matching import inputs
     from realgap.learn.distill import untrained
 
@@ -147,8 +157,7 @@ def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -
 
     def problems(width: int) -> list[str]:
         network = untrained(seen, (width, width), len(interface.commands))
-        student = with_network(teacher, network, int8)
-        return overruns(student, robot, budget.model_copy(update=spare))
+        return _overruns(teacher, network, robot, budget.model_copy(update=spare), int8)
 
     if found := problems(NARROWEST):
         hint = "" if int8 else ", or add --int8"
@@ -160,6 +169,19 @@ def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -
     return width, width
 
 
+def _seen(arena: "World", network: Sequence[Op], seed: int) -> dict[str, np.ndarray]:
+    """The network's inputs while it drives a few robots."""
+    from realgap.tasks.trials import run_trials
+
+    rows = []
+
+    def watch(env: "Environment", running: np.ndarray) -> None:
+        rows.append([env.values[name][running] for name in ("readings", "goal", "memory")])
+
+    run_trials(arena, network, WATCHED, [seed, WATCHING], watch=watch)
+    return arena.task.interface.look(*map(np.vstack, zip(*rows, strict=True)))
+
+
 def _compare(
     project: Folder, arena: "World", policies: Sequence[Policy], max_loss: float
 ) -> Comparison:
@@ -168,7 +190,7 @@ def _compare(
     settings, means = project.settings.validation, []
     for k, policy in enumerate(policies):
         project.progress("compare", k / 2, f"{settings.trials} trials of each policy")
-        trials = run_trials(arena, policy.network, settings.trials, [settings.seed, STREAM])
+        trials = run_trials(arena, policy.network, settings.trials, [settings.seed, COMPARING])
         measures = {"success": trials.success, **trials.metrics}
         means.append({name: float(values.mean()) for name, values in measures.items()})
     project.progress("compare", 1.0, f"{settings.trials} trials of each policy")

@@ -49,8 +49,8 @@ def export(
         project.say(f"The exported step matches training to {worst:.0e} of a command's range.")
     if passes_nan(policy):
         project.say(
-            "Warning: this task lets a reading that is NaN reach the commands. Check them before "
-            "they go to a motor, or pass its readings through `replace_nan`."
+            "Warning: in this task, a NaN or infinite reading can make a command NaN. Check "
+            "commands before they go to a motor."
         )
     write_setup(project, out)
     project.say(f"{Cost.load(out / 'cost.json')}")
