@@ -64,7 +64,7 @@ def test_the_report_in_a_browser(browser, tmp_path):
     ).inner_text()
 
     assert "seconds of the robot" in page.locator("#tuning ~ .figure svg").text_content()
-    assert "<i>\t30\t2 of 4" in page.locator("#tuning ~ table").inner_text()
+    assert "<i>\t30\t2 of 4" in page.locator("#tuning ~ .wide table").first.inner_text()
 
     log = page.get_by_text("<b>0.csv")
     assert not log.is_visible()

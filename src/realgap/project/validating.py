@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 FAILURES_VERSION = ENGINES_VERSION = 1
 # Trials in Drake for each of the gate's, by whether the base floats. One costs up to 2 s.
-IN_DRAKE, FEWEST_IN_DRAKE = {False: 0.03, True: 0.012}, 6
+IN_DRAKE, FEWEST_IN_DRAKE = {False: 0.02, True: 0.012}, 6
 
 
 def validate(project: Folder, logs: Paths = ()) -> "Verdict":

@@ -36,24 +36,28 @@ class Curves:
 
 
 class Evidence:
-    """The trials on one axis. `ends` are the furthest places that can be tried."""
+    """The trials on one axis, once some are added. `ends` are as far as any can go."""
 
     def __init__(self, curves: Curves, ends: tuple[float, float]) -> None:
         self.curves, self.reach = curves, (-ends[0], ends[1])
         self.wins, self.losses = np.zeros((2, len(PLACES)), np.float32)
-        self.add(np.zeros(0), np.zeros(0, bool))
 
     def add(self, places: np.ndarray, success: np.ndarray) -> None:
+        if not len(places):
+            return
         cells = np.abs(np.arcsinh(2 * places)[:, None] - WARPED).argmin(axis=1)
         np.add.at(self.wins, cells, success)
         np.add.at(self.losses, cells, ~success)
         curves = self.curves
         score = curves.prior + curves.logs[0] @ self.wins + curves.logs[1] @ self.losses
         weights = np.exp(score - score.max())
-        weights /= weights.sum()
-        self.curve = np.tensordot(weights.astype(np.float32), curves.success, 3)
-        each = weights.sum(axis=(1, 2))
+        self._weights = weights / weights.sum()
+        each = self._weights.sum(axis=(1, 2))
         self._shares = [np.bincount(c, each, len(curves.edges)).cumsum() for c in curves.cells]
+
+    def curve(self) -> np.ndarray:
+        """The expected success rate at each of `PLACES`."""
+        return np.tensordot(self._weights.astype(np.float32), self.curves.success, 3)
 
     def edge(self, side: int, levels: np.ndarray) -> np.ndarray:
         """Quantiles of how far out the lower (0) or upper (1) edge is; infinite past the reach."""

@@ -78,7 +78,7 @@ def _margin(axis: Axis, evidence: Evidence) -> dict[str, Any]:
                 row |= {"room": float(likely), "side": key}
                 row["thin"] = bool(likely < THIN and far < WIDEN)
     counts = evidence.wins + evidence.losses
-    points = np.column_stack([value(axis.scale * PLACES), evidence.curve, evidence.wins, counts])
+    points = np.column_stack([value(axis.scale * PLACES), evidence.curve(), evidence.wins, counts])
     return row | {
         "pattern": axis.pattern,
         "meaning": KINDS[axis.kind].meaning,
