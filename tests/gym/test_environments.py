@@ -1,3 +1,6 @@
+import runpy
+import sys
+
 import numpy as np
 import pytest
 from robots import ROD
@@ -108,6 +111,12 @@ def test_environments_do_not_share_random_numbers():
     alone = one.reset()
     one.reset(seed=1), other.reset(seed=2)
     np.testing.assert_equal(one.reset(), alone)
+
+
+def test_without_gymnasium_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium", None)
+    with pytest.raises(ImportError, match=r"pip install .*\[gym\]"):
+        runpy.run_path(realgap.gym.__file__)
 
 
 def test_mistakes_are_named(tmp_path):

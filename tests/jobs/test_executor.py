@@ -154,6 +154,12 @@ def test_bad_jobs_are_refused_before_any_runs(chores, tmp_path):
             run_jobs({"a": job}, tmp_path, **options)
 
 
+def test_a_cluster_without_dask_names_the_extra(chores, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(InputError, match=r"pip install .*\[cluster\]"):
+        run_jobs({"a": Job(chores.fail)}, tmp_path, cluster=str(tmp_path / "a.json"))
+
+
 @settings(max_examples=15)
 @given(st.dictionaries(st.sampled_from(["a/x", "a/é y", "b/.x", "z"]), st.binary()))
 def test_files_arrive_whole_and_their_dates_do_not_matter(tmp_path_factory, files):

@@ -15,7 +15,7 @@ from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import Environment
 from realgap.tasks.trials import run_trials
 
-pytest.importorskip("mujoco_warp")
+mjw = pytest.importorskip("mujoco_warp")
 
 import warp as wp
 
@@ -55,11 +55,23 @@ def trajectory(task, simulator, heavier=1.0):
     return np.array(rows)
 
 
-@pytest.mark.parametrize(("task", "tolerance"), [("swing-up", 1e-4), ("walk", 1e-3)])
+@pytest.mark.parametrize(("task", "tolerance"), [("swing-up", 1e-4), ("walk", 1e-4)])
 def test_warp_follows_the_cpu_far_closer_than_a_slightly_heavier_robot(task, tolerance):
     cpu = trajectory(task, Converged)
     assert np.abs(trajectory(task, WarpSimulator) - cpu).max() < tolerance
     assert np.abs(trajectory(task, Converged, heavier=1.03) - cpu).max() > 10 * tolerance
+
+
+def test_contacts_that_outgrow_their_room_get_more(monkeypatch):
+    roomy, sizes, make_data = trajectory("walk", WarpSimulator), [], mjw.make_data
+
+    def cramped(model, count, nconmax, njmax):
+        sizes.append((nconmax // 8, njmax))
+        return make_data(model, count, nconmax=nconmax // 8, njmax=sizes[0][1])
+
+    monkeypatch.setattr(mjw, "make_data", cramped)
+    assert np.allclose(trajectory("walk", WarpSimulator), roomy, atol=1e-4)
+    assert [contacts for contacts, _ in sizes] == [1, 2, 4]
 
 
 def test_a_control_step_takes_one_copy_each_way(monkeypatch):

@@ -26,7 +26,7 @@ def on_cluster(
                 name: client.submit(_work, p.call, shared(p.files), p.code, key=_key("job"))
                 for name, p in parcels.items()
             }
-        asked = 0.0
+        asked, told = 0.0, None
         while waiting:
             for name in [name for name, future in waiting.items() if future.done()]:
                 if answer := _answer(waiting[name], address):
@@ -38,7 +38,9 @@ def on_cluster(
                     slots = sum(client.nthreads().values())
                 except (OSError, RuntimeError):
                     raise _lost(address) from None
-                tell(f"{slots} at a time" if slots else "waiting for a worker")
+                if slots != told:
+                    tell(f"{slots} at a time" if slots else "waiting for a worker")
+                    told = slots
             time.sleep(0.1)
 
 
@@ -82,11 +84,15 @@ def _key(kind: str) -> str:
 
 
 def _work(call: str, files: bytes, code: bytes) -> Answer:
-    from distributed import get_worker
+    from distributed import Reschedule, get_worker
 
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
-    return work(
-        Parcel(call, files, code),
-        lambda: task.state == "cancelled" or worker.status.name in ("closing", "closed"),
-    )
+
+    def cancelled() -> bool:
+        return task.state == "cancelled" or worker.status.name in ("closing", "closed")
+
+    answer = work(Parcel(call, files, code), cancelled)
+    if cancelled():  # A worker that is told to leave must not report its job as failed.
+        raise Reschedule
+    return answer

@@ -48,6 +48,8 @@ def sweep(
     _check_plan(settings, stage, seeds, bool(paths))
     base = project.reload().settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
     base.setdefault("validate", {})["gate_only"] = True
+    if stage == "validate":
+        training.usable_policy(project)  # It says if the policy is stale.
     sent = {f"logs/{k}/{path.resolve().name}": path for k, path in enumerate(paths)}
     jobs, plans = {}, {}
     for values in itertools.product(*settings.values()):
@@ -95,7 +97,8 @@ def _check_plan(settings: Mapping[str, Sequence], stage: str, seeds: int, refit:
                 "setting", key, (f"{t}.{k}" for t in TABLES for k in TABLES[t].model_fields)
             )
         if table not in STAGES[stage]:
-            raise InputError(f"{key} has no bearing on a sweep of {stage}. Change --stage.")
+            fix = "Leave out --stage" if table in STAGES["train"] else "Leave it out"
+            raise InputError(f"{key} has no bearing on a sweep of {stage}. {fix}.")
         if table in ("identify", "logs") and not refit:
             raise InputError(f"{key} matters only to a new fit. Give the logs too.")
         if rest == ["seed"] and (table == stage or table == "identify"):
@@ -157,11 +160,8 @@ def _rehearse(project: Folder, content: dict, files: dict, stage: str, label: st
         unpack(pack(files), Path(scratch))
         try:
             trial = _open(content, Path(scratch, "out"))
-            trial.say = len
             if stage == "train" and (changed := trial.stale("fit")):
                 raise InputError(f"The fit is stale: {', '.join(changed)} changed. Give the logs.")
-            if stage == "validate":
-                training.usable_policy(trial)
             _ = trial.robot if stage == "identify" else training.world(trial)
         except InputError as error:
             message = str(error).replace(str(Path(scratch, "out")), str(project.path))
