@@ -52,7 +52,7 @@ class Toy:
 
     def reset(self):
         self.position, self.speed = np.array([0.0, self.servo, 0.0]), np.zeros(3)
-        self.effort, self.reads = 0.0, 0
+        self.effort, self.reads, self.began = 0.0, 0, self.clock.now()
 
     def apply(self, command):
         self.sent.append(command[0].copy())
@@ -144,7 +144,8 @@ def inject(fault, seed, clock=None, setup=SETUP):
             elif fault == "signal":
                 signal.raise_signal(rng.choice([signal.SIGINT, signal.SIGTERM, signal.SIGHUP]))
             elif fault == "missed deadline":
-                onset[0] += setup.max_late
+                due = plant.began + (clock.now() - plant.began + 1e-9) // PERIOD * PERIOD
+                onset[0] = due + setup.max_late
                 if isinstance(clock, VirtualClock):  # Nothing interrupts a virtual stall.
                     clock.time += setup.max_late + rng.uniform(0.01, 1) * PERIOD
                 else:

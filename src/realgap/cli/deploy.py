@@ -50,17 +50,16 @@ def deploy(
 
     options = {"driver": driver, "stop": stop, "effort": 0 if motors_off else effort}
     with opened(project) as it:
-        console = Console(it.say, 0, yes)
         if check:
             from realgap.project.deploying_check import bring_up
             from realgap.project.fitting import describe
 
-            findings = bring_up(it, console, **options)
+            findings = bring_up(it, Console(it.say, 0, yes), **options)
             status = int(any(finding.severity == "fault" for finding in findings))
             verdict = "" if status else "No joint disagrees with the simulator."
             it.say(f"{describe(findings)}\n{verdict}".strip())
         else:
-            episode = deploying.deploy(it, seconds, goal, policy, out, console, **options)
+            episode = deploying.deploy(it, seconds, goal, policy, out, yes, **options)
             status = exit_status(episode)
     raise typer.Exit(status)
 
@@ -82,13 +81,11 @@ def record(
 ) -> None:
     """Play an excitation on a robot under the guard, and log it for `identify`."""
     from realgap.project import deploying
-    from realgap.runtime.console import Console
     from realgap.runtime.session import exit_status
 
     options = {"driver": driver, "stop": stop, "effort": effort}
     with opened(project) as it:
-        console = Console(it.say, 0, yes)
-        episode = deploying.record(it, commands, seconds, amplitude, seed, out, console, **options)
+        episode = deploying.record(it, commands, seconds, amplitude, seed, out, yes, **options)
     raise typer.Exit(exit_status(episode))
 
 

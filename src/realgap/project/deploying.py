@@ -56,7 +56,7 @@ def deploy(
     goal: str | Sequence[float] | None = None,
     policy: str | PathLike | None = None,
     out: str | PathLike | None = None,
-    console: Console | None = None,
+    yes: bool = False,
     **options: Any,
 ) -> Episode:
     """Run the project's policy, or the file `policy`. `options` are settings of [deploy]."""
@@ -64,7 +64,7 @@ def deploy(
     controller = from_policy(Policy.load(Path(policy)) if policy else _own_policy(project), setup)
     text = goal if goal is None or isinstance(goal, str) else ",".join(map(str, goal))
     aim, plant = goal_of(controller.goals, text), _opened(project, setup)
-    console = console or Console(project.say, keys=0)
+    console = Console(project.say, 0, yes)
     folder = Path(out or log_folder(project.path, setup))
     return drive(plant, setup, controller, seconds, aim, console, folder, "run")
 
@@ -76,7 +76,7 @@ def record(
     amplitude: float = 0.3,
     seed: int | None = None,
     out: str | PathLike | None = None,
-    console: Console | None = None,
+    yes: bool = False,
     **options: Any,
 ) -> Episode:
     """Play a CSV file of commands, or else those that `excite` designs, and log what happens."""
@@ -99,7 +99,7 @@ def record(
         project.say(f"The motion was kept in limits in simulation, but not from collisions.{stand}")
     player, length = playing(schedule, setup)
     seconds = length if seconds is None else min(length, seconds)
-    console = console or Console(project.say, keys=0)
+    console = Console(project.say, 0, yes)
     return drive(plant, setup, player, seconds, (), console, folder, "record")
 
 

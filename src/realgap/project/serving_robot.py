@@ -50,7 +50,7 @@ class ServedRobot:
         else:
             robot = on_a_stand(project) if stand else project.robot
             rig = Rig(robot, project.settings.simulator.timestep)
-            population = Population(rig.catalog, fit.training if fit else NOTHING, ASSUMED)
+            population = Population(rig.catalog, fit.plausible if fit else NOTHING, ASSUMED)
         row = population.stated.mean if seed is None else population.sample(rng, 1)[0]
         values = _changed(rig, dict(zip(population.names, row, strict=True)), changes)
         own = [c for c in rig.channels if not c.startswith(("base.", "odometry."))]

@@ -74,7 +74,9 @@ class Guard:
         self.missed = (self.missed + 1) * ~fresh
         self._refuse(np.isinf(raw) & self.watched, "non-finite", "is infinite")
         stale = (self.missed > self.setup.dropped_reads) & self.watched
-        self._refuse(stale, "stale", f"has had no sample for {self.setup.dropped_reads + 1} reads")
+        self._refuse(
+            stale, "stale", "lacks more samples than `dropped_reads` and `read_time` allow"
+        )
         if (outside := (raw < self.low) | (raw > self.high)).any():
             k = int(outside.argmax())
             kind = KINDS.get(self.channels[k].rpartition(".")[2], "limit")

@@ -34,7 +34,7 @@ class Setup:
     ramp: float = 0.5
     approach_speed: float = 0.5
     read_time: float | None = None
-    dropped_reads: int = 2
+    dropped_reads: int = 1
     frozen_time: float | None = None
     max_late: float = 0.05
     timeout: float | None = None
