@@ -15,8 +15,9 @@ from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import Environment
 from realgap.tasks.trials import run_trials
 
-mjw = pytest.importorskip("mujoco_warp")
+pytest.importorskip("mujoco_warp")
 
+import mujoco_warp as mjw
 import warp as wp
 
 from realgap.sim.warp import WarpSimulator

@@ -34,7 +34,7 @@ class RandomPhysics(Drawing, RecordConstructorArgs):
         gravity: Range = 1,
         client: int | None = None,
     ) -> None:
-        ranges = {"mass": mass, "friction": friction, "damping": damping, "gravity": gravity}
+        ranges: Info = {"mass": mass, "friction": friction, "damping": damping, "gravity": gravity}
         RecordConstructorArgs.__init__(self, client=client, **ranges)
         Drawing.__init__(self, env, **ranges)
         if isinstance(env.unwrapped, TaskEnv):

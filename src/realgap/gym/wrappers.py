@@ -69,7 +69,7 @@ class ImperfectActions(_Linked, RecordConstructorArgs):
         scale: Any = 1.0,
         rest: Any = None,
     ) -> None:
-        ranges = {"delay": delay, "noise": noise, "dropout": dropout, "gain": gain}
+        ranges: Info = {"delay": delay, "noise": noise, "dropout": dropout, "gain": gain}
         RecordConstructorArgs.__init__(self, scale=scale, rest=rest, **ranges)
         _Linked.__init__(self, env, **ranges)
         self.connect(env.action_space, scale)
@@ -102,7 +102,7 @@ class ImperfectSensors(_Linked, RecordConstructorArgs):
         bias: Range = 0,
         scale: Any = 1.0,
     ) -> None:
-        ranges = {"delay": delay, "noise": noise, "dropout": dropout, "bias": bias}
+        ranges: Info = {"delay": delay, "noise": noise, "dropout": dropout, "bias": bias}
         RecordConstructorArgs.__init__(self, scale=scale, **ranges)
         _Linked.__init__(self, env, **ranges)
         self.connect(env.observation_space, scale)

@@ -72,10 +72,15 @@ def run_jobs(
         raise InputError(f"Jobs are already running in {folder}. Wait for them.") from None
     with lock:
         done = {n: _load(home, True) for n, home in homes.items() if (home / "job.json").exists()}
-        left, errors = {n: parcel for n, parcel in sealed.items() if n not in done}, {}
+        left = {name: parcel for name, parcel in sealed.items() if name not in done}
+        errors: dict[str, str] = {}
 
         def tell(note: str = "") -> None:
-            notes = [f"{len(done)} of {len(jobs)} done", errors and f"{len(errors)} failed", note]
+            notes = [
+                f"{len(done)} of {len(jobs)} done",
+                f"{len(errors)} failed" * bool(errors),
+                note,
+            ]
             progress("jobs", (len(done) + len(errors)) / len(jobs), ", ".join(filter(None, notes)))
 
         if left:

@@ -60,7 +60,8 @@ def parcels(jobs: Mapping[str, Job], threads: int) -> dict[str, Parcel]:
             raise InputError(
                 f"The arguments of the job {name!r} must be plain JSON: {error}."
             ) from None
-        return Parcel(text, packed(tuple(job.files.items())), packed(tuple(scripts.items())))
+        files = {there: Path(here) for there, here in job.files.items()}
+        return Parcel(text, packed(tuple(files.items())), packed(tuple(scripts.items())))
 
     return {name: parcel(name, job) for name, job in jobs.items()}
 

@@ -35,8 +35,8 @@ class Options:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             share = name in ("alpha", "gamma", "epsilon", "slip", "train_slip")
-            low = 1 if name in ("episodes", "few_episodes", "seeds") else 0
-            low, high = (0, 1) if share else (-1e6 if "cost" in name else low, 1e6)
+            count = name in ("episodes", "few_episodes", "seeds")
+            low, high = -1e6 if "cost" in name else int(count), 1 if share else 1e6
             if isinstance(value, int | float) and not low <= value <= high:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} cannot be {value}. Give {low:,.0f} to {high:,.0f}.")

@@ -143,7 +143,7 @@ class _Load:
     def __init__(self, pairs: Sequence[tuple[np.ndarray, Any]]) -> None:
         sizes = [-(-array.size // ALIGNMENT) * ALIGNMENT for array, _ in pairs]
         self.device = wp.zeros(sum(sizes), dtype=wp.float32)
-        self.host = wp.zeros(sum(sizes), wp.float32, "cpu", pinned=self.device.device.is_cuda)
+        self.host = wp.zeros(sum(sizes), wp.float32, "cpu", pinned=wp.get_device().is_cuda)
         self.packed, self.staged, numbers = [], [], self.host.numpy()
         for (array, field), start in zip(pairs, np.cumsum([0, *sizes]).tolist(), strict=False):
             part = numbers[start : start + array.size].reshape(array.shape)
