@@ -81,7 +81,7 @@ def margins(rows: Sequence[Mapping[str, Any]]) -> str:
     lines = -(-len(rows) // 3)
     height = 0.45 + 1.85 * lines
     figure = Figure(figsize=(10, height))
-    figure.subplots_adjust(0.05, 0.42 / height, 0.985, 1 - 0.65 / height, 0.16, 0.7)
+    figure.subplots_adjust(0.05, 0.42 / height, 0.985, 1 - 0.65 / height, 0.22, 0.7)
     for number, row in enumerate(rows, 1):
         plot = figure.add_subplot(lines, 3, number)
         value, curve, wins, trials = np.array(row["points"]).T
@@ -131,7 +131,7 @@ def tuning(summary: Mapping[str, Any]) -> str:
     for k, test in enumerate(summary["tests"]):
         kept, time = k == summary["kept"], test["seconds"]
         colour, label = (AFTER, "the policy that was kept") if kept else ("#9aa5b1", None)
-        plot.vlines(time, *test["interval"], colour)
+        plot.plot([time, time], test["interval"], color=colour)
         plot.plot(time, test["successes"] / test["episodes"], "o", color=colour, label=label)
     plot.set(title="Success in each test, with its 95% interval", ylim=(-0.05, 1.05))
     plot.set(xlabel="seconds of the robot's time", xlim=(0, 1.05 * summary["seconds"]))

@@ -117,7 +117,8 @@ def _widen(axis: Axis) -> str:
     if axis.relative:
         how, (low, high) = "scale", places / axis.stated
     else:
-        how, (low, high) = ("add", places - axis.stated) if axis.stated else ("set", places)
+        alone = not axis.stated or (len(axis.columns) == 1 and not axis.fitted)
+        how, (low, high) = ("set", places) if alone else ("add", places - axis.stated)
     low, high = (0 if abs(end) < 0.01 * axis.scale else end for end in (low, high))
     shared = ", shared = true" if axis.kind.endswith(("delay", "lag")) else ""
     return f'"{axis.pattern}" = {{ uniform = [{low:.3g}, {high:.3g}], how = "{how}"{shared} }}'

@@ -80,7 +80,7 @@ class Wear(Motion):
         self.total(running, stopped=(sim.position < self.stops[0]) | (sim.position > self.stops[1]))
         self.total(running, too_fast=np.abs(sim.velocity) > self.fastest)
         if collides(sim.rig.model) and env.state.step[0] % PROBE_EVERY == 0:
-            for episode in np.flatnonzero(running[:PROBED]):
+            for episode in np.flatnonzero(running[:PROBED]).tolist():
                 self.contacts.probe(env, episode)
 
 

@@ -37,7 +37,7 @@ class Real:
         content = read_json(path, FORMAT_VERSION)
         with intact(path):
             found = {name: Estimate(*values) for name, values in content["measures"].items()}
-            return Real(**content | {"measures": found})
+            return Real(content["logs"], found, content["notes"])
 
 
 class Runs:

@@ -1,8 +1,10 @@
 """A policy's episodes on a model that is fit to be looked at, whatever shapes its file has."""
 
 import itertools
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -72,8 +74,12 @@ def live(show: Show, episodes: int | None, say: Callable[[str], object]) -> None
     """In MuJoCo's viewer and in real time, until its window is closed."""
     from mujoco import viewer
 
-    panels = {"show_left_ui": False, "show_right_ui": False}
-    with viewer.launch_passive(show.model, show.data, **panels) as window:
+    earlier = set(threading.enumerate())
+    window = viewer.launch_passive(show.model, show.data, show_left_ui=False, show_right_ui=False)
+    with ExitStack() as closing:
+        for thread in set(threading.enumerate()) - earlier:
+            closing.callback(thread.join, 30)  # Python crashes if it exits while this still draws.
+        closing.enter_context(window)
         window.cam.distance, window.cam.elevation = 4 * show.size, -15
         if show.rig.robot.floating:
             window.cam.type = mujoco.mjtCamera.mjCAMERA_TRACKING
