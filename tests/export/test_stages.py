@@ -99,16 +99,17 @@ def test_a_policy_that_cannot_make_its_period_is_refused_and_the_last_export_sta
     assert stored("export/cost.json") == cost and not list(Path("p").glob("*.partial/policy.*"))
 
 
-def test_a_student_fits_its_budget_and_is_used_until_undone(cli):
+@pytest.mark.parametrize("weights", [(), ("--int8",)], ids=["float32", "int8"])
+def test_a_student_fits_its_budget_and_is_used_until_undone(cli, weights):
     teacher = Path("p/train/policy.json").read_bytes()
-    assert cli("distill", "--flash", 5, "--steps", 30_000)[0] == 0
+    assert cli("distill", "--flash", 5, "--steps", 30_000, *weights)[0] == 0
     comparison = stored("distill/comparison.json")
     assert comparison["teacher"]["success"] == comparison["student"]["success"] == 1
     code, said = cli("export", "--flash", 5)
     assert code == 0 and "Using the distilled policy" in said
     assert 0.9 * 5120 < stored("export/cost.json")["chip"]["flash"] <= 5120
     assert stored("export/policy.json")["network"] == stored("distill/policy.json")["network"]
-    assert cli("distill", "--flash", 5, "--steps", 30_000)[0] == 0
+    assert cli("distill", "--flash", 5, "--steps", 30_000, *weights)[0] == 0
     assert not Path("p/history").exists()  # It was up to date.
     assert cli("distill", "--undo")[0] == 0 and Path("p/history/distill-001/policy.json").exists()
     assert realgap.Project("p").status()["export"].startswith("stale")
@@ -144,6 +145,7 @@ def test_a_student_that_does_worse_or_is_outdated_is_not_used(cli, monkeypatch):
     [
         ((), 2, "Give a budget"),
         (("--flash", 1), 2, "Even with 4 units"),
+        (("--latency", 1e-9), 2, "on this computer"),
         (("--flash", -1), 2, "`flash`"),
         (("--clock", "nan"), 2, "`clock`"),
         (("--int8", "--steps", 0), 2, "steps from 1"),

@@ -29,7 +29,7 @@ def to_c(policy: Policy, robot: Robot) -> dict[str, str]:
         },
         "drives": [_described(drive) for drive in drives(robot).values()],
         "code": Code(policy.ops, {name: rows.shape[1] for name, rows in values.items()}),
-        "tests": [table(f"test_{name}", np.float32(x)) for name, x in tests.items() if x.size],
+        "tests": [table(f"test_{name}", x.astype("f4")) for name, x in tests.items() if x.size],
         "recorded": len(tests["readings"]),
         "tolerance": literal(tolerance(policy)),
         "identifiers": _identifiers,

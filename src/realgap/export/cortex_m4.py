@@ -37,7 +37,8 @@ class CortexM4:
         self._registers = [getattr(arm_const, f"UC_ARM_REG_R{k}") for k in (0, 1, 2, 3, 13, 14)]
         self._blocks: Counter[tuple[int, int]] = Counter()
         # UC_MODE_MCLASS would choose a Cortex-M33, whatever model is asked for.
-        self.chip = chip = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+        chip: Any = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+        self.chip = chip
         chip.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
         readable = unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
         chip.mem_map(FLASH, (len(self.image) | 0xFFF) + 1, readable)

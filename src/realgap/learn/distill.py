@@ -79,7 +79,8 @@ def _drive(
         seen.append(env.observation.copy())
         wanted.append(run(teacher, dict(env.values))["action"])
         action = run(driver, dict(env.values))["action"]
-        outcome = env.step(np.float32(action + shake * env.state.rng.standard_normal(action.shape)))
+        noise = shake * env.state.rng.standard_normal(action.shape)
+        outcome = env.step(action + noise.astype(np.float32))
         if len(ended := np.flatnonzero(outcome.failed | outcome.timed_out)):
             env.restart(ended)
     inputs, actions = np.vstack(seen), np.vstack(wanted)

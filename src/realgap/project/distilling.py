@@ -77,7 +77,8 @@ def distill(
     Returns None if the trained policy is left in use, because it fits or with `undo`.
     """
     if undo:
-        return _use_teacher(project.reload())
+        _use_teacher(project.reload())
+        return None
     from realgap.learn import distill as learner
 
     teacher, robot = usable_policy(project.reload(), distilled=False), project.robot
@@ -96,7 +97,8 @@ def distill(
         too_large = _overruns(teacher, teacher.network, robot, budget, int8)
         if not (too_large or int8):
             project.say("The trained policy keeps to this budget as it is.")
-            return _use_teacher(project)
+            _use_teacher(project)
+            return None
         if too_large:
             project.say(f"At its full width, {'; '.join(too_large)}. Sizing a student.")
         hidden = _widest(teacher, robot, budget, int8) if too_large else ()
