@@ -47,7 +47,7 @@ def intact(path: Path) -> Iterator[None]:
     """While reading a stored result, a missing or misshapen part means that the file is damaged."""
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(
             f"{path} is missing or damaged ({error!r}). Restore it, or delete its folder and run "
             "its stage again."

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from realgap.core.interface import Wiring
+from realgap.core.parameters import NOTHING, Parameters
 from realgap.sim.rig import Rig
 
 
@@ -26,6 +27,20 @@ STEADY = Style()
 PLAIN = Style(0.2, (0, 0, 0), (1, 1, 1), (1, 1), (0, 0))  # what checkpoints of format 1 correct
 
 
+def servo_lag(rig: Rig, typical: Parameters = NOTHING) -> float:
+    """Damping over stiffness, in s, with these values in place of the model's."""
+
+    def value(name: str) -> float:
+        return typical[name] if name in typical.names else rig.catalog.value(name)
+
+    lags = [
+        (value(f"joint/{a.name}/damping") + a.kd * value(f"motor/{a.name}/kd_scale"))
+        / (a.kp * value(f"motor/{a.name}/gain") or np.inf)
+        for a in rig.robot.actuators[: len(rig.dofs)]
+    ]
+    return float(np.median(lags))
+
+
 def stepping(
     wires: Wiring,
     rig: Rig,
@@ -36,20 +51,20 @@ def stepping(
     clock: str,
     goal: str,
     attitude: str,
+    lag: float,
 ) -> str:
     """Each joint's target, less its home, for feet that step at the velocities in `goal`.
 
     `feet` are sites. A foot is in the air while the sine of its phase is positive.
     `phases` are 0 or half a turn. `attitude` is the gyro, then the way down.
+    `lag` is the servos', in s.
     """
     model, data, count = rig.model, mujoco.MjData(rig.model), len(rig.dofs)
     data.qpos = rig.home
     mujoco.mj_forward(model, data)
     height = data.xpos[1, 2]
     # A damped servo follows late and short, so its target leads and overshoots to match.
-    servos = rig.robot.actuators[:count]
-    damping = model.dof_damping[rig.dofs] + [servo.kd for servo in servos]
-    late = 2 * np.pi * cadence * np.median(damping / [servo.kp or np.inf for servo in servos])
+    late = 2 * np.pi * cadence * lag
     lead = np.array([[1, -late * style.lead[1]], [late * style.lead[0], 1]])
     wave = wires.apply("dense", clock, weight=lead, bias=np.zeros(2))
     raised = wires.apply("clip", wires.scale(wires.select(wave, [0, 0]), [1, -1]), low=0, high=1e3)
@@ -70,4 +85,5 @@ def stepping(
         bias += height * outward * style.stance @ per_metre
     inputs = wires.concat(stride, raised, attitude)
     pattern = wires.apply("dense", inputs, size=count, weight=weight, bias=bias)
+    pattern = wires.apply("clip", pattern, low=-10, high=10)
     return wires.apply("replace_nan", pattern, value=0)  # A lost reading must not reach a motor.

@@ -9,12 +9,13 @@ import numpy as np
 from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
 from realgap.core.log import GYRO, IMU_QUAT
+from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.robot import Robot
 from realgap.sim.ground import add_floor
 from realgap.sim.rig import Rig
 from realgap.sim.variation import Spread, between, scaled
 from realgap.tasks import anatomy, terms
-from realgap.tasks.gait import PLAIN, STEADY, Style, stepping
+from realgap.tasks.gait import PLAIN, STEADY, Style, servo_lag, stepping
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.symmetry import channel_mirror, observation_mirror
 from realgap.tasks.task import (
@@ -61,7 +62,11 @@ def guess(robot: Robot) -> dict[str, Any]:
 
 
 def walk(
-    robot: Robot, settings: TaskSettings, timestep: float | None = None, style: Style = STEADY
+    robot: Robot,
+    settings: TaskSettings,
+    timestep: float | None = None,
+    style: Style = STEADY,
+    fitted: Parameters = NOTHING,
 ) -> Task:
     soles, phases, height = _stance(robot, settings.feet or [])
     rough, cadence = settings.terrain == "rough", settings.cadence or 1
@@ -152,7 +157,9 @@ def walk(
     sensed = wires.concat(attitude, wires.scale(position, 1, -home), velocity)
     observed = [*with_history(wires, sensed, settings.history or 0), wires.past("applied")]
     clock, eased = wires.clock(cadence), wires.low_pass("goal", 0.12)
-    pattern = stepping(wires, rig, sites, phases, cadence, style, clock, eased, attitude)
+    pattern = stepping(
+        wires, rig, sites, phases, cadence, style, clock, eased, attitude, servo_lag(rig, fitted)
+    )
     observed += ["goal", eased, clock, pattern]
     least, most = limits(robot)
     driven = np.flatnonzero([not actuator.passive for actuator in robot.actuators])
@@ -204,6 +211,9 @@ def walk(
         learning=LEARNING,
         quick_rig=quick,
         mirror=mirror,
+        tailor=lambda world: (
+            walk(robot, settings, timestep, fitted=world.population.fitted).interface
+        ),
         formerly=lambda: walk(robot, settings, timestep, PLAIN).interface,
         feet=tuple(soles),
         harder={
