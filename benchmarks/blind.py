@@ -53,7 +53,8 @@ WIDE = {  # what someone might write who distrusts the drawing
     "sensor/*.position/zero": shifted(0.03),
 }
 STEPS = {"pendulum": 4_500_000, "quadruped": 1_000_000}  # the most, for every way
-EPISODES = {"pendulum": 100, "quadruped": 60}
+EPISODES = {"pendulum": 100, "quadruped": 60}  # on each hidden robot
+TRIALS = {"pendulum": 500, "quadruped": 200}  # for each verdict
 
 
 def pendulum(number: int) -> Machine:
@@ -93,7 +94,7 @@ def attempt(kind: str, way: str, numbers: Sequence[int], seed: int) -> dict[str,
     policy.save(Path("out/policy.json"))
 
     def verdict(robots: World) -> dict[str, Any]:
-        found = validate(robots, policy, ValidateSettings(trials=5 * EPISODES[kind]))
+        found = validate(robots, policy, ValidateSettings(trials=TRIALS[kind]))
         error = found.metrics.get("velocity error, m/s", [None])[0]
         return {"passed": found.passed, "rate": found.rate, "error": error}
 

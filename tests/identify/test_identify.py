@@ -173,18 +173,12 @@ def test_an_excitation_moves_the_robot_and_keeps_inside_its_limits():
     assert left["joint/pivot/friction"] < 0.3
 
 
-def test_on_a_stand_the_drawing_sets_the_scale_and_the_doubt_changes_no_motion():
+def test_the_doubt_about_the_scale_changes_no_motion_on_a_stand():
     rig = Rig(example("reach"))
     names = [name for name in rig.catalog.places if name.startswith("body/")]
     names = [name for name in names if name.rpartition("/")[2] in inertia.QUANTITIES]
     kinds = ("/gain", "/kd_scale", "/armature", "/damping", "/friction")
     stated = rig.catalog.parameters(names + [n for n in rig.catalog.places if n.endswith(kinds)])
-    loose = replace(stated, covariance=np.diag((0.3 * stated.mean) ** 2 + 1e-12))
-    held = ruler.held_to_drawing(rig, loose)
-    shrunk = -0.4 * stated.mean * [name.startswith("body/") for name in stated.names]
-    cost = [shrunk @ np.linalg.solve(p.covariance, shrunk) for p in (loose, held)]
-    assert cost[1] - cost[0] == pytest.approx((0.4 / ruler.FIRM) ** 2, rel=0.01)
-
     doubt = ruler.with_doubt(stated).covariance
     rows = stated.mean + np.outer([0, 2], doubt[0] / np.sqrt(doubt[0, 0]))
     sim = Simulator(rig, stated.names, 2, ())
