@@ -117,7 +117,7 @@ def navigate(
     )
     interface = wires.finish(observed, command, least, most)
     turning = np.diag(np.where(np.arange(len(most)) == 1, -1, 1))
-    sides = (channel_mirror(names, (), turning) for names in (interface.readings, GOALS))
+    seen, aimed = (channel_mirror(names, (), turning) for names in (interface.readings, GOALS))
     return Task(
         rig,
         interface,
@@ -142,7 +142,7 @@ def navigate(
         varied=VARIED | SENSES,
         learning=LEARNING,
         quick_rig=quick,
-        mirror=observation_mirror(interface, *sides, turning),
+        mirror=observation_mirror(interface, seen, aimed, turning),
         harder={"goals 10 to 15 m away": partial(navigate, robot, settings, timestep, (10, 15))},
         criterion="it comes within 0.5 m of its goal in 30 s, and touches nothing",
     )
