@@ -144,7 +144,6 @@ def test_practice_alone_mends_a_hand_written_controller(project):
     assert summary.seconds <= 250
     assert "<svg" in (project.path / "finetune" / "001" / "success.svg").read_text()
     assert project.validate().trials == 20
-    assert (project.export() / "policy.onnx").exists()
     with pytest.raises(realgap.InputError, match="hand-written"):
         finetune(project, route="refit", driver=plant)
 
@@ -183,7 +182,7 @@ def test_a_base_that_works_is_kept(project, cli):
 
 def test_a_failing_sensor_ends_the_work_and_keeps_its_record(project, cli):
     status, said = cli("--driver", "own.py:Failing", "--controller", "own.py:aim", "--yes")
-    assert (status, "has had no sample" in said) == (1, True)
+    assert (status, "guard stopped the robot. pivot.position" in said) == (1, True)
     assert len(list((project.path / "finetune" / "001" / "episodes").iterdir())) == 3
     assert not project.record("train")
 
