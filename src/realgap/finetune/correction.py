@@ -49,7 +49,7 @@ class Correction:
         act = (*self._added("action", LEARNED), *_renamed(base.act, {"action": LEARNED}))
         mirror = None
         if task.mirror and same_layout(base, task.interface):
-            mirror = np.float32(block_diag(*task.mirror)), task.mirror[1]
+            mirror = block_diag(*task.mirror).astype(np.float32), task.mirror[1]
         interface = replace(base, observe=observe, act=act)
         return replace(world, task=replace(task, interface=interface, mirror=mirror, tailor=None))
 
