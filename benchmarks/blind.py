@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import CONTINUOUS, DATA, PENDULUM, WORK, hidden_machine, show
+from common import CONTINUOUS, DATA, PENDULUM, WORK, show
+from swing_up import machine as pendulum
 
 import realgap
-from realgap.core.parameters import Parameters
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.jobs import Job, run_jobs
 from realgap.learn.settings import TrainSettings
 from realgap.logs import write_log
 from realgap.project.fitting import stored_fit
-from realgap.project.hidden_pendulum import Machine, record, sines, swing_up_successes
+from realgap.project.hidden_pendulum import record, sines, swing_up_successes
 from realgap.project.training import world
 from realgap.sim.population import Population
 from realgap.sim.variation import Spread, between, scaled, shifted
@@ -55,12 +55,6 @@ WIDE = {  # what someone might write who distrusts the drawing
 STEPS = {"pendulum": 4_500_000, "quadruped": 1_000_000}  # the most, for every way
 EPISODES = {"pendulum": 100, "quadruped": 60}  # on each hidden robot
 TRIALS = {"pendulum": 500, "quadruped": 200}  # for each verdict
-
-
-def pendulum(number: int) -> Machine:
-    """The first has the longest delay and the weakest motor of their ranges."""
-    drawn = hidden_machine(number)
-    return replace(drawn, delay=0.025, gain=(0.8, 0.8)) if number == 0 else drawn
 
 
 def fit(kind: str, number: int) -> dict[str, Any]:
@@ -117,7 +111,7 @@ def _training_world(project: realgap.Project, way: str) -> World:
             arena, population=Population(catalog, assumed=task.assumed | WIDE, varied=scene)
         )
     if way == "point":
-        best: Parameters = stored_fit(project).parameters
+        best = stored_fit(project).parameters
         certain = replace(best, covariance=0 * best.covariance)
         return replace(arena, population=Population(catalog, certain, varied=scene))
     return arena

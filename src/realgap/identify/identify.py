@@ -58,7 +58,8 @@ def identify(
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
     belief = _after_change(start, priors.rigid_body()) if start else priors.rigid_body()
     unscaled = on_stand and not priors.direct.any()
-    belief = ruler.held_to_drawing(belief) if unscaled else belief
+    # An earlier fit's prior is held already.
+    belief = ruler.held_to_drawing(belief) if unscaled and not start else belief
     selection = Selection(rig, belief, fitted, aside, settings)
     if start:
         selection.residual, selection.trials = start.residual, list(start.trials)

@@ -67,13 +67,14 @@ class Model:
             if start and not options.windows:
                 options = options.model_copy(update={"windows": WINDOWS})
             logs, timestep = [clean(robot, log) for log in self.logs], settings.simulator.timestep
-            self.fit = fit = identify(robot, logs, options, timestep, project.progress, start)
+            held = project.robot.floating and not robot.floating
+            self.fit = fit = identify(robot, logs, options, timestep, project.progress, start, held)
             project.say(
                 f"Refitted to {len(logs)} logs. The error 0.5 s ahead on data set aside is "
                 f"{1000 * fit.errors['fit']:.3g} mrad or mm."
             )
             spreads = task.assumed, task.varied, settings.vary
-            robots = Population(task.rig.catalog, fit.training, *spreads)
+            robots = Population(task.rig.catalog, fit.plausible, *spreads)
             self.world = replace(self.world, population=robots, residual=fit.residual)
             self._fitted = list(self.files)
         return self.world, self.logs
@@ -102,5 +103,5 @@ class Model:
         ) as folder:
             fit.save(folder / "fit.json")
             write_json(folder / "check.json", {"findings": [vars(f) for f in self.findings]}, 1)
-            parts = fit.parameters, fit.training, fit.timestep
+            parts = fit.parameters, fit.plausible, fit.timestep
             write_robot(project.robot, *parts, folder, bool(fit.residual))
