@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from realgap.tasks.environment import World
 
 CURVES_VERSION = 1
+GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder")
 
 
 def world(project: Folder) -> "World":
@@ -36,6 +37,8 @@ def world(project: Folder) -> "World":
             options = options.model_copy(update={"channels": measured})
     task = make_task(robot, options, timestep, project.path)
     fitted = fit.plausible if fit else NOTHING
+    if task.feet:  # A gearbox's second, nearly massless hinge is unstable under a foot's impacts.
+        fitted = fitted.only([name for name in fitted.names if not name.endswith(GEARBOX)])
     population = Population(task.rig.catalog, fitted, task.assumed, task.varied, settings.vary)
     return World(task, population, fit.residual if fit else ())
 
