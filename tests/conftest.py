@@ -1,8 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from realgap.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -20,3 +23,32 @@ def data():
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+@pytest.fixture
+def call(capsys, monkeypatch):
+    """Runs a command, and gives its status, its output and its errors."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["realgap", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def cli(call):
+    return call
+
+
+@pytest.fixture
+def printed(call):
+    """The same, with output and errors as one text."""
+
+    def run(*arguments):
+        status, *texts = call(*arguments)
+        return status, "".join(texts)
+
+    return run

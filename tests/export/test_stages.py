@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from export.policies import RESET, episode
 from robots import ROD
 
 import realgap
-from realgap.cli import main
 from realgap.core.policy import Policy
 from realgap.core.program import network, op
 from realgap.learn import distill as learner
@@ -53,18 +51,11 @@ def change(project, old, new):
 
 
 @pytest.fixture
-def cli(trained, tmp_path, capsys, monkeypatch):
-    """Runs a command on a copy of the project, and gives its status and all that it printed."""
+def cli(trained, tmp_path, monkeypatch, printed):
+    """Runs a command on a copy of the project."""
     shutil.copytree(trained, tmp_path / "p")
     monkeypatch.chdir(tmp_path)
-
-    def call(command, *options):
-        monkeypatch.setattr(sys, "argv", ["realgap", command, "p", *map(str, options)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, "".join(capsys.readouterr())
-
-    return call
+    return lambda command, *options: printed(command, "p", *options)
 
 
 def stored(name):

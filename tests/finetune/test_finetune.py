@@ -2,13 +2,12 @@
 
 import runpy
 import shutil
-import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 import realgap
-from realgap.cli import main
 from realgap.core.policy import Policy
 from realgap.project.finetuning import finetune
 from realgap.project.fitting import stored_fit
@@ -104,14 +103,8 @@ def project(blank, tmp_path):
 
 
 @pytest.fixture
-def cli(project, capsys, monkeypatch):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["realgap", "finetune", str(project.path), *arguments])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, "".join(capsys.readouterr())
-
-    return call
+def cli(project, printed):
+    return partial(printed, "finetune", project.path)
 
 
 def arm(project):

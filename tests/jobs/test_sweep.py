@@ -1,6 +1,6 @@
 import csv
 import shutil
-import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,6 @@ import pytest
 from robots import rod_log
 
 import realgap
-from realgap.cli import main
 from realgap.jobs import Done
 from realgap.logs import write_log
 from realgap.project.settings import checked
@@ -25,16 +24,8 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def cli(project, capsys, monkeypatch):
-    def call(*arguments):
-        monkeypatch.setattr(
-            sys, "argv", ["realgap", "sweep", *map(str, (project.path, *arguments))]
-        )
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return call
+def cli(project, cli):
+    return partial(cli, "sweep", project.path)
 
 
 def test_a_run_trains_in_a_copy_that_comes_back_as_a_project(project):

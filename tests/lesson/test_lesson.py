@@ -1,5 +1,4 @@
 import random
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from realgap import InputError
-from realgap.cli import main
 from realgap.lesson.experiments import Options, run_experiments
 from realgap.lesson.grid import Grid
 from realgap.lesson.learner import q_learning
@@ -24,15 +22,9 @@ def experiments():
 
 
 @pytest.fixture
-def cli(tmp_path, capsys, monkeypatch):
-    def call(arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["realgap", "lesson", *arguments.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return call
+def cli(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    return lambda arguments: cli("lesson", *arguments.split())
 
 
 def worth(steps):

@@ -12,7 +12,6 @@ import pytest
 from robots import ROD, rod_log
 
 import realgap
-from realgap.cli import main
 from realgap.logs import write_log
 from realgap.project.demo import EXAMPLES
 from realgap.project.settings import read_settings
@@ -34,17 +33,6 @@ def edit(project, changes):
         assert old in text
         text = text.replace(old, new, 1)
     file.write_text(text)
-
-
-@pytest.fixture
-def cli(capsys, monkeypatch):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["realgap", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture(scope="module")

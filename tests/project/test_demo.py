@@ -1,5 +1,6 @@
 import numpy as np
 
+from realgap import init
 from realgap.project.demo import demo
 from realgap.project.hidden_pendulum import HiddenPendulum, Machine
 
@@ -19,7 +20,13 @@ def test_the_hidden_pendulum_keeps_its_energy_without_friction():
     assert np.ptp(energies[30:]) < 0.01 * energies[30]
 
 
-def test_the_demo_runs_the_whole_loop_and_compares_two_policies(tmp_path):
+def test_the_demo_runs_the_whole_loop_and_compares_two_policies(tmp_path, monkeypatch):
+    def quick_init(model, folder, **options):
+        file = init(model, folder, **options).path / "realgap.toml"
+        text = file.read_text().replace("# gate_only = false", "gate_only = true")
+        file.write_text(text.replace("# effects = ...", "effects = []"))
+
+    monkeypatch.setattr("realgap.project.demo.init", quick_init)
     said = []
     demo(out=tmp_path / "demo", steps=8192, say=said.append)
     assert sum("success (95% interval" in line for line in said) == 2

@@ -3,18 +3,10 @@ import sys
 
 import pytest
 
-from realgap.cli import main
-
 
 @pytest.fixture
-def cli(capsys, monkeypatch):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["realgap", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, "".join(capsys.readouterr())
-
-    return call
+def cli(printed):
+    return printed
 
 
 @pytest.fixture

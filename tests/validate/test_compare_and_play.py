@@ -1,5 +1,4 @@
 import math
-import sys
 from dataclasses import replace
 from fractions import Fraction
 
@@ -13,7 +12,6 @@ from robots import example_world
 from toys import POLE, edit, pole_log, pole_project, pole_world, servo
 
 from realgap import Policy
-from realgap.cli import main
 from realgap.core.program import op
 from realgap.logs import write_log
 from realgap.project import watching
@@ -28,17 +26,6 @@ from realgap.validate.show import Show
 from realgap.validate.study import study
 from realgap.validate.verdict import validate
 from realgap.validate.video import FOCUS, HEIGHT, Camera
-
-
-@pytest.fixture
-def cli(capsys, monkeypatch):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["realgap", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return call
 
 
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(1, 30))
