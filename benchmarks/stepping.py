@@ -21,7 +21,7 @@ from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
 from realgap.project.training import usable_policy, world
 from realgap.sim.physics import THREADS
-from realgap.tasks.environment import Environment, World
+from realgap.tasks.environment import Environment
 
 STEPS, TURNS = 16, 8
 
@@ -54,11 +54,6 @@ def environment_seconds(envs: list[Environment], network: tuple, noise: float) -
     return (time.perf_counter() - started) / STEPS / sum(env.count for env in envs)
 
 
-def groups(arena: World, settings: TrainSettings, robots: int) -> list[Environment]:
-    count = robots // settings.groups
-    return [Environment(arena, count, k, settings.episode) for k in range(settings.groups)]
-
-
 @threadpool_limits.wrap(limits=1)  # as in training
 def main() -> None:
     arena = world(project("go1"))
@@ -73,11 +68,12 @@ def main() -> None:
         return bare_seconds(batch, states, probe.sim.substeps)
 
     rows, marks = [], []
-    for times, turns in ((1, TURNS), (10, 2)):
-        envs = groups(arena, settings, times * settings.robots)
+    for times, groups, turns in ((1, 1, TURNS), (10, 1, 2), (10, 2, 2)):
+        count = times * settings.robots // groups
+        envs = [Environment(arena, count, k, settings.episode) for k in range(groups)]
         environment_seconds(envs, network, noise)  # The robots land.
         pairs = [(environment_seconds(envs, network, noise), bare()) for _ in range(turns)]
-        rows.append([f"environment, {times * settings.robots} robots", *np.mean(pairs, axis=0)])
+        rows.append([f"environment, {groups} × {count} robots", *np.mean(pairs, axis=0)])
 
     def watch(steps: int, learner: ppo.Learner) -> None:
         ppo.actor(learner)  # It waits for the update.
