@@ -11,8 +11,9 @@ class Bus:
     """`tables` holds each servo's memory, and `writes` every (id, address, value) that it took."""
 
     def __init__(self, ids):
-        self.tables = {id: self.fresh() for id in ids}
-        self.writes, self.silent, self.garbled = [], set(), set()
+        self._tables = {id: self.fresh() for id in ids}
+        self._writes, self.silent, self.garbled = [], set(), set()
+        self.lock, self.busy = threading.RLock(), False
         self.own, self.theirs = os.openpty()
         tty.setraw(self.theirs)
         self.device, self.pending, self.running = os.ttyname(self.theirs), b"", True
@@ -28,6 +29,16 @@ class Bus:
         os.close(self.own)
         os.close(self.theirs)
 
+    @property
+    def tables(self):
+        self._catch_up()
+        return self._tables
+
+    @property
+    def writes(self):
+        self._catch_up()
+        return self._writes
+
     def get(self, id, address, form):
         return struct.unpack_from("<" + form, self.tables[id], address)[0]
 
@@ -37,9 +48,19 @@ class Bus:
     def _listen(self):
         while self.running:
             if select.select([self.own], [], [], 0.02)[0]:
+                self._catch_up()
+
+    def _catch_up(self):
+        """A write gets no answer, so its sender may look at the servos before they have read it."""
+        with self.lock:
+            if self.busy or not self.running:
+                return
+            self.busy = True
+            while select.select([self.own], [], [], 0)[0]:
                 self.pending += os.read(self.own, 4096)
                 while packet := self.take():
                     self._obey(*packet)
+            self.busy = False
 
     def _obey(self, id, instruction, body):
         width = struct.calcsize(self.SPAN)
