@@ -40,7 +40,7 @@ EVERY_KIND = (
     op("replace_nan", X, "still unknown", value=NAN),
     op("add", ["readings", "joined"], "sum"),
     op("multiply", ["one", "vector"], "product"),
-    *(op(kind, X, kind) for kind in ("sin", "cos", "tanh", "fraction")),
+    *(op(kind, X, kind) for kind in ("sin", "cos", "tanh", "reciprocal", "fraction")),
     op("least", X, "nearest", columns=[[0, 1, 2], [5, 4, 3], [6, 6, 6]]),
     op("unrotate", ["quat", "vector"], "turned"),
     op("dense", X, "mixed", weight=RNG.normal(0, 1, (7, 2)), bias=0.5),

@@ -20,6 +20,7 @@ KINDS: dict[str, Callable[..., Any]] = {
     "sin": np.sin,
     "cos": np.cos,
     "tanh": np.tanh,
+    "reciprocal": lambda x: 1 / x,
     "fraction": lambda x: x - np.floor(x),
     "least": lambda x, columns: x[:, columns].min(axis=2),  # one output a row of `columns`
     "unrotate": rotation.unrotate,

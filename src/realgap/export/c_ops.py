@@ -22,6 +22,7 @@ EACH = {
     "sin": "sine({0}, 0)",
     "cos": "sine({0}, 1)",
     "tanh": "hyperbolic_tangent({0})",
+    "reciprocal": "1.0f / {0}",
     "fraction": "fraction({0})",
 }
 TYPES = {"float32": "float", "int8": "int8_t", "int64": "column"}

@@ -81,6 +81,8 @@ class _Graph:
                 return node("Where", node("Greater", raised, c["high"]), c["high"], raised)
             case "replace_nan":
                 return node("Where", node("IsNaN", x), c["value"], x)
+            case "reciprocal":
+                return node("Reciprocal", x)
             case "fraction":
                 return node("Sub", x, node("Floor", x))
             case "dense":

@@ -40,7 +40,7 @@ class Population:
             if not matches(pattern):
                 raise unknown("parameter", pattern, catalog.places, "[vary] in realgap.toml")
             rule |= dict.fromkeys(matches(pattern), (pattern, spread))
-        bodies = [name.removesuffix("mass") for name in rule if name.endswith("/mass")]
+        bodies = [name.removesuffix("mass") for name in rule if fnmatchcase(name, "body/*/mass")]
         whole = [stem + quantity for stem in bodies for quantity in inertia.QUANTITIES]
         extra = [name for name in dict.fromkeys([*whole, *rule]) if name not in fitted.names]
         self.fitted, self.stated = fitted, fitted + catalog.parameters(extra)

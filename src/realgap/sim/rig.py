@@ -15,6 +15,8 @@ from realgap.sim.model.mjcf import lighten
 
 Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
 ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
+OBJECT = "realgap/object"  # a loose body that a scene may add, with a free joint of that name
+TRACKED = ("object.position_x", "object.position_y", "object.position_z")  # m, its centre, world
 LONGEST_STEP = 0.005  # s, by default
 GAP_INERTIA = 0.01  # as a share of the joint's; it keeps two hinges on one axis distinct
 GAP_KINDS = ("/backlash", "/compliance")
@@ -54,7 +56,13 @@ class Rig:
             start, own = drawn.jnt_qposadr[k], model.joint(drawn.joint(k).name)
             pose = drawn.key("home").qpos[start : start + len(own.qpos0)]
             self.home[own.qposadr[0] :][: len(pose)] = pose
-        self.bodies = np.flatnonzero(model.body_jntnum > 0)
+        self.object = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, OBJECT)  # or else -1
+        # Its place and then its attitude in `qpos`, and its velocity and then spin in `qvel`.
+        self.object_qpos, self.object_dofs = np.zeros((2, 0), int)
+        if self.object >= 0:
+            self.object_qpos = model.joint(OBJECT).qposadr[0] + np.arange(7)
+            self.object_dofs = model.joint(OBJECT).dofadr[0] + np.arange(6)
+        self.bodies = np.setdiff1d(np.flatnonzero(model.body_jntnum), self.object)
         self._body_inertias = self._lump()
 
     def with_gaps(self, names: Sequence[str]) -> "Rig":
@@ -72,7 +80,8 @@ class Rig:
         """Everything that the simulator can measure, but for a lidar."""
         joints = [f"{j.name}.{q}" for q in ("position", "velocity") for j in self.robot.joints]
         base = (*GYRO, *ACCEL, *IMU_QUAT, *BASE_POSITION, *BASE_QUAT, *ODOMETRY)
-        return (*joints, *(base if self.robot.floating else ()))
+        tracked = TRACKED if self.object >= 0 else ()
+        return (*joints, *(base if self.robot.floating else ()), *tracked)
 
     @cached_property
     def catalog(self) -> Catalog:

@@ -128,4 +128,5 @@ class Simulator(Physics):
             if "imu.accel_x" in self.channels:
                 felt = rotation.unrotate(quat, felt)
             parts += [spin, felt, quat, qpos[:, :3], quat, self._odometry[ids]]
+        parts.append(self.qpos[ids][:, self.rig.object_qpos[:3]])
         return np.concatenate(parts, axis=1)[:, self._columns]

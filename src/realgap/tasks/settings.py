@@ -31,6 +31,32 @@ class TaskSettings(BaseModel):
         description="For walk: each left joint's right twin. Empty turns symmetry off.",
     )
     wheels: list[str] | None = Field(default=None, description="For navigate: the wheels' joints.")
+    camera: Literal["colour", "depth", "both"] | None = Field(
+        default=None,
+        description="For lift: find the object with a camera of this kind, and not with a tracker.",
+    )
+    camera_body: str | None = Field(
+        default=None,
+        description='The link that carries the camera, or "world". By default the hand.',
+    )
+    camera_position: tuple[float, float, float] | None = Field(
+        default=None, description="The lens in that link's frame, in m."
+    )
+    camera_target: tuple[float, float, float] | None = Field(
+        default=None, description="A point at the middle of the picture, in that link's frame."
+    )
+    camera_up: tuple[float, float, float] | None = Field(
+        default=None, description="A direction that points up in the picture, in that link's frame."
+    )
+    camera_field: float = Field(
+        default=70.0,
+        ge=20,
+        le=120,
+        description="The angle from top to bottom of the picture, in °.",
+    )
+    camera_size: int = Field(
+        default=64, ge=16, le=256, description="The side of the square picture that a policy sees."
+    )
     channels: list[str] | None = Field(
         default=None,
         description="What the robot can measure while a policy runs, as patterns of log columns: "

@@ -54,6 +54,20 @@ Term = Callable[[State], np.ndarray]  # one number an episode
 
 
 @dataclass(frozen=True, eq=False)
+class Sight:
+    """How a task runs with a camera in place of a tracker.
+
+    `interface` has the memory and the observation of the task's own, and no tracked channel. Its
+    `observe` lacks the operations from "image" and "view" to "seen", which a student supplies.
+    "view" tells where the camera is. "seen" is the object's position in the camera's frame, in m:
+    x to the right, y up and z backward.
+    """
+
+    interface: Interface
+    seen: Term  # the truth of "seen"
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
     """Goals, starts, reward terms and endings. Success is judged apart from the reward.
 
@@ -84,6 +98,8 @@ class Task:
     harder: Mapping[str, Callable[[], "Task"]] = field(default_factory=dict)
     # The interface of checkpoints that do not hold their own, if it is not today's.
     formerly: Callable[[], Interface] | None = None
+    sight: Sight | None = None  # if the project has a camera
+    ready: Mapping[str, float] = field(default_factory=dict)  # joints that start away from home
 
 
 # What to expect of a drawing, and how far one real robot differs from day to day.
