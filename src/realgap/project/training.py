@@ -16,17 +16,17 @@ from realgap.project.folder import ROBOT, TASK, Folder
 from realgap.project.settings import checked
 
 if TYPE_CHECKING:
+    from realgap.identify.fit import Fit
     from realgap.tasks.environment import World
+    from realgap.tasks.task import Task
 
-CURVES_VERSION = 1
+CURVES_VERSION = FAILURES_VERSION = 1
 GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder")
 
 
 def world(project: Folder) -> "World":
     """The project's task, on robots drawn from its fit or else from assumed ranges."""
-    from realgap.sim.population import Population
     from realgap.tasks.catalog import make_task
-    from realgap.tasks.environment import World
 
     robot, fit, settings = project.robot, stored_fit(project), project.settings
     options, timestep = settings.task, settings.simulator.timestep
@@ -35,12 +35,19 @@ def world(project: Folder) -> "World":
         if "position" in seen and "velocity" not in seen:
             measured = ["*.position", "imu.*", "base.*", "odometry.*", "lidar*"]
             options = options.model_copy(update={"channels": measured})
-    task = make_task(robot, options, timestep, project.path)
+    return world_of(project, make_task(robot, options, timestep, project.path), fit)
+
+
+def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
+    """A task on robots drawn from a fit, which vary as the task and the project's [vary] say."""
+    from realgap.sim.population import Population
+    from realgap.tasks.environment import World
+
     fitted = fit.plausible if fit else NOTHING
     if task.feet:  # A gearbox's second, nearly massless hinge is unstable under a foot's impacts.
         fitted = fitted.only([name for name in fitted.names if not name.endswith(GEARBOX)])
-    population = Population(task.rig.catalog, fitted, task.assumed, task.varied, settings.vary)
-    return World(task, population, fit.residual if fit else ())
+    spreads = task.assumed, task.varied, project.settings.vary
+    return World(task, Population(task.rig.catalog, fitted, *spreads), fit.residual if fit else ())
 
 
 def train(project: Folder, seed: int | None = None, steps: int | None = None) -> Policy:
@@ -129,7 +136,7 @@ def _failures(project: Folder, arena: "World") -> np.ndarray | None:
     file = project.path / "validation" / "failures.json"
     if not file.exists() or {"the fit", "[vary]", ROBOT} & {*project.stale("validation")}:
         return None
-    stored, names = read_json(file, 1), arena.population.names
+    stored, names = read_json(file, FAILURES_VERSION), arena.population.names
     with intact(file):
         rows = np.array(stored["rows"], float).reshape(-1, len(stored["names"]))
     if set(stored["names"]) != set(names) or not len(rows):
