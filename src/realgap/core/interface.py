@@ -1,5 +1,6 @@
 """How readings and goals become a network's input, and its output becomes commands."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from realgap.core.errors import InputError
 from realgap.core.program import Op, op, run
+from realgap.core.vision import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +19,7 @@ class Interface:
 
     `observe` takes "readings", "goal" and "memory" to "observation". `act` takes those and
     "action" to "command" and "next_memory". Memory is zero at the start of an episode.
+    With a camera, `observe` also takes "image", flattened.
     """
 
     readings: tuple[str, ...]
@@ -26,17 +29,34 @@ class Interface:
     memory_size: int
     observe: tuple[Op, ...]
     act: tuple[Op, ...]
+    image: Shape | None = None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the arguments of `look`, in order."""
+        return ("readings", "goal", "memory", *(["image"] if self.image else []))
 
     def look(
-        self, readings: np.ndarray, goal: np.ndarray, memory: np.ndarray
+        self,
+        readings: np.ndarray,
+        goal: np.ndarray,
+        memory: np.ndarray,
+        image: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """Every value up to "observation"."""
+        """Every value up to "observation". `image` is (batch, height, width, channels), or flat."""
         given = {"readings": readings, "goal": goal, "memory": memory}
+        if self.image:
+            size = math.prod(self.image)
+            if image is None or np.shape(image)[1:] not in (self.image, (size,)):
+                found = "none" if image is None else np.shape(image)
+                wanted = ", ".join(map(str, self.image))
+                raise InputError(f"This policy needs an image of (batch, {wanted}), not {found}.")
+            given["image"] = np.reshape(image, (len(image), size))
         return run(self.observe, {name: np.asarray(x, np.float32) for name, x in given.items()})
 
     def to_dict(self) -> dict[str, Any]:
         ops = {part: [o.to_dict() for o in getattr(self, part)] for part in ("observe", "act")}
-        return vars(self) | ops
+        return {name: value for name, value in (vars(self) | ops).items() if value is not None}
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Interface":
@@ -48,6 +68,7 @@ class Interface:
             content["memory_size"],
             tuple(map(Op.from_dict, content["observe"])),
             tuple(map(Op.from_dict, content["act"])),
+            tuple(content["image"]) if "image" in content else None,
         )
 
 
@@ -55,11 +76,19 @@ class Wiring:
     """Builds an `Interface`. Methods take and return the names of values."""
 
     def __init__(
-        self, channels: Sequence[str], goals: Sequence[str], commands: Sequence[str], period: float
+        self,
+        channels: Sequence[str],
+        goals: Sequence[str],
+        commands: Sequence[str],
+        period: float,
+        image: Shape | None = None,
     ) -> None:
         self.channels = tuple(channels)  # what the robot can measure
         self.goals, self.commands, self.period = tuple(goals), tuple(commands), period
         self.sizes = {"goal": len(goals), "action": len(commands), "applied": len(commands)}
+        self.image = image
+        if image:
+            self.sizes["image"] = math.prod(image)
         self._readings: list[str] = []
         self._observe: list[Op] = []
         self._act = [
@@ -165,6 +194,7 @@ class Wiring:
             self._memory_size,
             (*self._observe, op("concat", observed, "observation")),
             (*self._act, *ending),
+            self.image,
         )
 
     @property

@@ -1,5 +1,6 @@
 """A trained controller, stored as plain JSON."""
 
+import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from realgap.core.files import intact, read_json, write_json
 from realgap.core.interface import Interface
 from realgap.core.program import Op, run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # A policy with no image is written as 1, which every release reads.
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,8 @@ class Policy:
 
     interface: Interface
     network: tuple[Op, ...]  # from "observation" to "action", with the normaliser
-    # One episode as the learner ran it: (steps, size) "readings", "goal", "memory", "command".
+    # One episode as the learner ran it: (steps, size) "readings", "goal", "memory", "command",
+    # and with a camera "image", which is stored as float16.
     test_vectors: Mapping[str, np.ndarray] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)
 
@@ -28,11 +30,19 @@ class Policy:
     def ops(self) -> tuple[Op, ...]:
         return (*self.interface.observe, *self.network, *self.interface.act)
 
+    @property
+    def format_version(self) -> int:
+        return FORMAT_VERSION if self.interface.image else 1
+
     def step(
-        self, readings: np.ndarray, goal: np.ndarray, memory: np.ndarray
+        self,
+        readings: np.ndarray,
+        goal: np.ndarray,
+        memory: np.ndarray,
+        image: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The commands and the next memory. All arrays are (batch, size)."""
-        values = self.interface.look(readings, goal, memory)
+        """The commands and the next memory. All arrays but the image are (batch, size)."""
+        values = self.interface.look(readings, goal, memory, image)
         run((*self.network, *self.interface.act), values)
         return values["command"], values["next_memory"]
 
@@ -40,12 +50,15 @@ class Policy:
         return {
             "interface": self.interface.to_dict(),
             "network": [step.to_dict() for step in self.network],
-            "test_vectors": dict(self.test_vectors),
+            "test_vectors": {
+                name: _packed(rows) if name == "image" else rows
+                for name, rows in self.test_vectors.items()
+            },
             "provenance": dict(self.provenance),
         }
 
     def save(self, path: Path) -> None:
-        write_json(path, self.to_dict(), FORMAT_VERSION)
+        write_json(path, self.to_dict(), self.format_version)
 
     @staticmethod
     def load(path: Path) -> "Policy":
@@ -55,8 +68,17 @@ class Policy:
                 Interface.from_dict(content["interface"]),
                 tuple(map(Op.from_dict, content["network"])),
                 {
-                    name: np.array(rows, np.float32)
+                    name: np.array(_unpacked(rows) if name == "image" else rows, np.float32)
                     for name, rows in content["test_vectors"].items()
                 },
                 content["provenance"],
             )
+
+
+def _packed(images: np.ndarray) -> list[str]:
+    """As numbers, a few pictures would take more room than the network."""
+    return [base64.b64encode(image.astype("<f2").tobytes()).decode() for image in images]
+
+
+def _unpacked(lines: list[str]) -> list[np.ndarray]:
+    return [np.frombuffer(base64.b64decode(line, validate=True), "<f2") for line in lines]

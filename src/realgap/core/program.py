@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from realgap.core import rotation
+from realgap.core import rotation, vision
 
 # Each takes float32 arrays of shape (batch, size), then its constants by name.
 KINDS: dict[str, Callable[..., Any]] = {
@@ -20,6 +20,7 @@ KINDS: dict[str, Callable[..., Any]] = {
     "sin": np.sin,
     "cos": np.cos,
     "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
     "reciprocal": lambda x: 1 / x,
     "fraction": lambda x: x - np.floor(x),
     "least": lambda x, columns: x[:, columns].min(axis=2),  # one output a row of `columns`
@@ -27,8 +28,11 @@ KINDS: dict[str, Callable[..., Any]] = {
     "dense": lambda x, weight, bias: x @ weight + bias,
     # For finite or NaN inputs. Each output has its own `scale` for the int8 weights in `levels`.
     "dense_int8": lambda x, levels, scale, bias: x @ levels * scale + bias,
+    "convolve": vision.convolve,
+    "keypoints": vision.keypoints,
 }
-WHOLE = {"columns": np.int64, "levels": np.int8}  # the constants that are not float32
+# The constants that are not float32.
+WHOLE = {"columns": np.int64, "levels": np.int8, "shape": np.int64, "stride": np.int64}
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,15 +53,22 @@ class Environment:
     """`step` advances every episode, and `restart` begins new ones.
 
     `episode` is a training episode's length in s. Without it, episodes are tests.
+    `simulator` is by default the world's in training, and the CPU's in tests.
     """
 
     def __init__(
-        self, world: World, count: int, seed: int | Sequence[int], episode: float | None = None
+        self,
+        world: World,
+        count: int,
+        seed: int | Sequence[int],
+        episode: float | None = None,
+        simulator: type[Simulator] | None = None,
     ) -> None:
         self.world, self.task, self.count = world, world.task, count
         task, interface, rng = self.task, self.task.interface, np.random.default_rng(seed)
         rig = (episode and task.quick_rig) or task.rig
-        names, simulator = world.population.names, world.simulator if episode else Simulator
+        names = world.population.names
+        simulator = simulator or (world.simulator if episode else Simulator)
         self.sim = simulator(rig, names, count, interface.readings, rng, world.residual)
         self.sim.batch.bind("site_xpos"), self.sim.batch.bind("actuator_force")
         self.length = max(1, round((episode or task.seconds) / interface.period))
@@ -98,7 +105,8 @@ class Environment:
             array[ids] = 0
         self.deadline[ids] = self.length
         self.task.start(state, ids)
-        fresh = self.task.interface.look(self.sim.read()[ids], state.goal[ids], self.memory[ids])
+        given = self.sim.read()[ids], state.goal[ids], self.memory[ids], self._image(ids)
+        fresh = self.task.interface.look(*given)
         for name, value in fresh.items():
             self.values.setdefault(name, value)[ids] = value
 
@@ -125,6 +133,9 @@ class Environment:
             term[lost] = 0
         timed_out = (state.step >= self.deadline) & ~failed
         held = state.good_for > max(task.hold - 1e-6, 0)
-        self.values = task.interface.look(sim.read(), state.goal, self.memory)
+        self.values = task.interface.look(sim.read(), state.goal, self.memory, self._image())
         reward = sum(terms.values(), np.zeros(self.count))
         return Outcome(reward, terms, failed, timed_out, timed_out & held)
+
+    def _image(self, ids: np.ndarray | None = None) -> np.ndarray | None:
+        return self.sim.image(ids) if self.task.interface.image else None

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from realgap.core.program import Op, run
+from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import Environment, World
 
 FILMED = 4  # episodes whose poses are kept
+RECORDED_IMAGES = 3  # the most steps in the test vectors of a policy with a camera
 # Called after each step, with which episodes had not ended before it. It must change nothing.
 Watch = Callable[[Environment, np.ndarray], object]
 
@@ -35,12 +37,13 @@ def run_trials(
     seed: Sequence[int],
     robots: np.ndarray | None = None,
     watch: Watch | None = None,
+    simulator: type[Simulator] | None = None,
 ) -> Trials:
     """Given `robots`, one row of parameters an episode, the trials can be paired.
 
     Two runs with one seed then meet the same starts, goals and pushes, whatever the policy reads.
     """
-    env = Environment(world, count, seed)
+    env = Environment(world, count, seed, simulator=simulator)
     if robots is not None:
         env.state.rng, env.sim.rng = np.random.default_rng(seed).spawn(2)
         env.restart(env.sim.everyone, robots)
@@ -74,3 +77,18 @@ def run_trials(
         terms,
         good / env.length,
     )
+
+
+def record_vectors(
+    world: World, decide: Callable[[dict[str, np.ndarray]], np.ndarray], steps: int
+) -> dict[str, np.ndarray]:
+    """An episode's start, as a policy's `test_vectors`. `decide` takes values to the action."""
+    env, interface, rows = Environment(world, 1, 0), world.task.interface, []
+    for _ in range(min(steps, RECORDED_IMAGES) if interface.image else steps):
+        given = {name: env.values[name] for name in interface.inputs}
+        if interface.image:  # as it will be stored
+            given["image"] = given["image"].astype(np.float16).astype(np.float32)
+            env.values = interface.look(**given)
+        env.step(decide(env.values))
+        rows.append(given | {"command": env.command})
+    return {name: np.vstack([row[name] for row in rows]) for name in rows[0]}
