@@ -1,7 +1,7 @@
 """Every parameter that the simulator has: its name, unit, plain value and bounds."""
 
 from collections.abc import Mapping, Sequence
-from math import inf
+from math import inf, pi
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,9 @@ from realgap.core.errors import unknown
 from realgap.core.parameters import Parameters
 
 LONGEST_DELAY = 0.15  # s
+LONGEST_LATENCY = 0.3  # s, of a camera
+WHITE = 6500.0  # K: light of this temperature has no colour
+VISUAL = ("camera/", "light/", "look/")  # These kinds change pictures, and nothing else.
 
 
 class Kind(NamedTuple):
@@ -23,6 +26,14 @@ class Kind(NamedTuple):
 
 def _signed(unit: str, meaning: str) -> Kind:
     return Kind(unit, meaning, low=-inf)
+
+
+def _colour(thing: str, hue: float, saturation: float, brightness: float) -> dict[str, Kind]:
+    return {
+        f"look/{thing}_hue": Kind("turn", "0 is red, 1/3 green and 2/3 blue", hue, -0.5, 1.0),
+        f"look/{thing}_saturation": Kind("1", "0 is grey and 1 a pure hue", saturation, high=1),
+        f"look/{thing}_brightness": Kind("1", "0 is black", brightness, high=1),
+    }
 
 
 KINDS = {
@@ -107,6 +118,50 @@ KINDS = {
     "lidar/phantoms": Kind("1", "chance of a return from nothing", high=1),
     "odometry/scale": Kind("1", "scale on the distance travelled", 1.0, 0.1),
     "odometry/turn_drift": _signed("rad/m", "heading error per distance travelled"),
+    **{f"camera/shift_{a}": _signed("m", "displacement along its own axis") for a in "xyz"},
+    **{f"camera/tilt_{a}": _signed("rad", "misalignment about its own axis") for a in "xyz"},
+    "camera/zoom": Kind("1", "scale on the focal length", 1.0, 0.5, 2.0),
+    "camera/aspect": Kind("1", "further scale on the focal length across", 1.0, 0.5, 2.0),
+    **{
+        f"camera/centre_{a}": Kind("1", f"the axis's way {way}, in pictures", low=-0.25, high=0.25)
+        for a, way in (("x", "right"), ("y", "up"))
+    },
+    "camera/distortion": Kind("1", "further slope of rays at an edge: barrel", low=-0.15, high=0.5),
+    "camera/latency": Kind("s", "age of a picture", high=LONGEST_LATENCY),
+    "camera/blur": Kind("pixel", "standard deviation of the spot that a point makes", high=2.0),
+    "camera/exposure": Kind("stop", "doublings of the light gathered", low=-6.0, high=6.0),
+    "camera/auto_exposure": Kind("1", "share of a scene's stops from grey made up for", high=1),
+    "camera/exposure_time": Kind("s", "time constant of auto-exposure", high=5.0),
+    "camera/black_level": Kind("1", "share of white below which all is black", high=0.5),
+    "camera/gamma": Kind("1", "a value is the light to the power of 1 / this", 2.2, 1.0, 4.0),
+    "camera/saturation": Kind("1", "scale on each colour's distance from grey", 1.0, high=2.0),
+    "camera/white_balance": Kind("stop", "gain of red over blue", low=-3.0, high=3.0),
+    "camera/tint": Kind("stop", "gain of green", low=-2.0, high=2.0),
+    "camera/shot_noise": Kind("1", "standard deviation at white; less in the dark", high=0.5),
+    "camera/read_noise": Kind("1", "standard deviation at any light, over white", high=0.5),
+    "camera/depth_noise": Kind("m", "standard deviation at 1 m; it goes with the square", high=1),
+    "camera/depth_holes": Kind("1", "share of the picture that has no depth, in patches", high=1),
+    "camera/depth_edges": Kind("1", "chance of no depth just behind an edge", high=1),
+    "camera/depth_near": Kind("m", "nearer things have no depth"),
+    "camera/depth_far": Kind("m", "further things have no depth", 4.0),
+    "light/azimuth": Kind("rad", "where the lamp is, from x toward y", 1.0, -pi, pi),
+    "light/elevation": Kind("rad", "the lamp's height over the horizon", 1.1, 0.05, pi / 2),
+    "light/strength": Kind("1", "the lamp's light on a surface that faces it", 0.6, high=10.0),
+    "light/ambient": Kind("1", "light from all around, which fills shadows", 0.4, high=10.0),
+    "light/temperature": Kind("K", "colour temperature of all light", WHITE, 2000.0, 20000.0),
+    "light/unevenness": Kind("1", "share of the lamp's light lost in soft patches", high=1),
+    **_colour("table", 0.1, 0.0, 0.7),
+    **_colour("robot", 0.6, 0.0, 0.35),
+    **_colour("object", 0.0, 0.85, 0.8),
+    "look/table_texture": Kind("1", "how far a pattern's colours cover the table's", high=1),
+    "look/table_size": Kind("m", "from the first view's middle to the table's edge", 3.0, 0.05),
+    "look/texture_size": Kind("m", "distance over which a pattern repeats", 0.3, 0.01),
+    "look/background": Kind("1", "how far a pattern covers the grey past the table", high=1),
+    "look/mottling": Kind("1", "how far a pattern darkens the robot and objects", high=1),
+    "look/highlights": Kind("1", "strength of the lamp's reflection in a surface", high=2.0),
+    "look/distractors": Kind("1", "rounded down: things of other hues on the table", high=8.99),
+    "look/occluders": Kind("1", "rounded down: rods across the view", high=3.99),
+    "look/occluder_size": Kind("1", "a rod's width, in pictures", 0.05, 0.005, 0.5),
 }
 
 
