@@ -64,6 +64,18 @@ class TrainSettings(BaseModel):
         description="Below 1: half of all episodes use robots from this worst fraction so far, "
         "starting with the failures that the last validation found.",
     )
+    teacher: bool = Field(
+        default=False,
+        description="First train a teacher that is told the true state and each robot's "
+        "parameters. The policy is its student, which infers them from `history` under [task].",
+    )
+    student_steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000_000,
+        description="How many of its teacher's steps or pictures a student learns from. They are "
+        "all kept in memory. By default their number follows `steps`.",
+    )
     backend: Literal["cpu", "warp"] = Field(
         default="cpu", description="What simulates training: MuJoCo, or MuJoCo Warp on a GPU."
     )

@@ -18,8 +18,8 @@ from realgap.learn import checkpoint, ppo, ranges
 from realgap.learn.arena import ADVERSARY, Arena, hardest
 from realgap.learn.checkpoint import Checkpoint, Record
 from realgap.learn.settings import TrainSettings
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.trials import run_trials
+from realgap.tasks.environment import World
+from realgap.tasks.trials import record_vectors, run_trials
 
 ROUND = 300_000  # steps between checkpoints
 TEST_ROBOTS = 128
@@ -212,10 +212,8 @@ def _test(
 
 def _test_vectors(world: World, learner: ppo.Learner) -> dict[str, np.ndarray]:
     """An episode's start, computed by the learner's own network and not by its exported copy."""
-    env, rows = Environment(world, 1, 0), defaultdict(list)
-    for _ in range(TEST_VECTOR_STEPS):
-        for name in ("readings", "goal", "memory"):
-            rows[name].append(env.values[name][0])
-        env.step(ppo.mean_action(learner, env.observation))
-        rows["command"].append(env.command[0])
-    return {name: np.array(values) for name, values in rows.items()}
+
+    def decide(values: dict[str, np.ndarray]) -> np.ndarray:
+        return ppo.mean_action(learner, values["observation"])
+
+    return record_vectors(world, decide, TEST_VECTOR_STEPS)

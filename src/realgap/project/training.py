@@ -1,15 +1,19 @@
 """The stage that makes a policy."""
 
 import importlib
+import shutil
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.files import intact, read_json, write_json
+from realgap.core.interface import Interface
 from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
+from realgap.core.program import run
 from realgap.learn.settings import TrainSettings
 from realgap.project.fitting import stored_fit
 from realgap.project.folder import ROBOT, TASK, Folder
@@ -24,12 +28,15 @@ CURVES_VERSION = FAILURES_VERSION = 1
 GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder")
 
 
-def world(project: Folder) -> "World":
-    """The project's task, on robots drawn from its fit or else from assumed ranges."""
+def world(project: Folder, **changes: Any) -> "World":
+    """The project's task, on robots drawn from its fit or else from assumed ranges.
+
+    `changes` replace settings of [task].
+    """
     from realgap.tasks.catalog import make_task
 
     robot, fit, settings = project.robot, stored_fit(project), project.settings
-    options, timestep = settings.task, settings.simulator.timestep
+    options, timestep = settings.task.model_copy(update=changes), settings.simulator.timestep
     if fit and not options.channels:  # A velocity that no log holds may not be measurable.
         seen = {channel.rpartition(".")[2] for channel in fit.channels}
         if "position" in seen and "velocity" not in seen:
@@ -52,47 +59,78 @@ def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
 
 def train(project: Folder, seed: int | None = None, steps: int | None = None) -> Policy:
     """Train a policy, or go on with training that was cut short."""
-    from realgap.export.correction import corrected
-    from realgap.learn.train import train as learn
-
     if changed := project.reload().stale("fit"):
         raise InputError(
             f"The fit is stale: {', '.join(changed)} changed since it was made. "
             f"Run `realgap identify {project.path} LOG...` again."
         )
-    arena, fit = world(project), stored_fit(project)
-    settings = train_settings(project, arena, seed, steps)
+    settings = train_settings(project, world(project), seed, steps)
+    if _maker(project) == "imitate" and seed is None and not steps and not project.stale("train"):
+        project.say("The policy came from `realgap imitate`. Give --seed to train afresh.")
+        return Policy.load(project.result("train", "policy.json"))
     if project.is_current("train", settings.model_dump()):
         project.say("The policy is up to date with these settings.")
         return Policy.load(project.result("train", "policy.json"))
+    if settings.teacher and not project.settings.task.history:
+        raise InputError(
+            "A student needs past readings to infer what its teacher is told. In realgap.toml, "
+            "set `history` under [task] (try 20), or remove `teacher` under [train]."
+        )
     begun = project.unfinished("train")
-    if begun and begun["seed"] == settings.seed:
+    if begun and "imitate" not in begun and begun["seed"] == settings.seed:
         earlier_release = begun.keys() < TrainSettings.model_fields.keys()
         if begun["steps"] == settings.steps or (earlier_release and not steps):
             settings = TrainSettings(**begun)  # It goes on as it began, whatever today's defaults.
-    if settings.backend == "warp":
-        arena = replace(arena, simulator=importlib.import_module("realgap.sim.warp").WarpSimulator)
+    with project.producing("train", settings.model_dump()) as folder:
+        return reinforce(project, settings, folder)
+
+
+def reinforce(
+    project: Folder, settings: TrainSettings, folder: Path, start: Policy | None = None
+) -> Policy:
+    """Fill `folder` with a policy and its curves. With a `start`, no teacher is told the truth."""
+    from realgap.export.correction import corrected
+    from realgap.learn import students
+    from realgap.learn.train import TEST_VECTOR_STEPS
+    from realgap.learn.train import train as learn
+    from realgap.tasks.trials import record_vectors
+
+    def deployed(interface: Interface) -> Interface:
+        if fit and fit.residual and settings.residual == "correct":
+            return corrected(interface, project.robot, fit.residual, fit.parameters)
+        return interface
+
+    fit, told = stored_fit(project), settings.teacher and not start
     if not fit:
         project.say("There is no fit, so the policy trains on the model with assumed ranges.")
-    deployed = None
-    if fit and fit.residual and settings.residual != "simulate":
-        arena = replace(arena, residual=())
-    arena = arena.tailored()
-    if fit and fit.residual and settings.residual == "correct":
-        deployed = corrected(arena.task.interface, project.robot, fit.residual, fit.parameters)
-    with project.producing("train", settings.model_dump()) as folder:
-        if (folder / "checkpoint.npz").exists():
-            project.say("Resuming from the last checkpoint.")
-        hard = _failures(project, arena) if settings.worst < 1 else None
-        policy, record = learn(arena, settings, folder, project.progress, deployed, hard=hard)
-        provenance = {"task": project.settings.task.name, "seed": settings.seed}
-        provenance |= {"steps": record.best_steps, "identified": bool(fit)}
-        policy = replace(policy, provenance=provenance)
-        policy.save(folder / "policy.json")
-        write_json(folder / "curves.json", vars(record), CURVES_VERSION)
+    if (folder / "checkpoint.npz").exists():
+        project.say("Resuming from the last checkpoint.")
+    arena = _arena(project, settings)
+    school = students.informed(_arena(project, settings, history=0)) if told else arena
+    hard = _failures(project, arena) if settings.worst < 1 else None
+    final = None if told else deployed(arena.task.interface)
+    policy, record = learn(school, settings, folder, project.progress, final, start, hard)
+    provenance = {**(start.provenance if start else {}), "task": project.settings.task.name}
+    provenance |= {"seed": settings.seed, "steps": record.best_steps, "identified": bool(fit)}
     ending = "converged" if record.converged else "reached its limit"
     lost = f" {record.diverged} simulations diverged and were restarted." if record.diverged else ""
-    project.say(f"Training {ending} after {record.steps:,} steps.{lost}")
+    subject = "Training" if final else "The teacher's training"
+    project.say(f"{subject} {ending} after {record.steps:,} steps.{lost}")
+    if not final:
+        replace(policy, test_vectors={}, provenance=provenance).save(folder / "teacher.json")
+        course = settings, folder / "rounds", project.progress
+        if told:
+            policy = students.with_history(school, policy, arena.task.interface, *course)
+        provenance["student"] = "history"
+        interface, network = deployed(policy.interface), policy.network
+        vectors = record_vectors(
+            arena.through(interface), lambda x: run(network, x)["action"], TEST_VECTOR_STEPS
+        )
+        policy = Policy(interface, network, vectors)
+    policy = replace(policy, provenance=provenance)
+    policy.save(folder / "policy.json")
+    write_json(folder / "curves.json", vars(record), CURVES_VERSION)
+    shutil.rmtree(folder / "rounds", ignore_errors=True)
     return policy
 
 
@@ -115,10 +153,14 @@ def usable_policy(project: Folder, distilled: bool = True) -> Policy:
     """The project's policy, or with `distilled` off the trained one even if it has a student."""
     file, changed = project.result("train", "policy.json"), project.stale("train")
     message = f"The policy is stale: {', '.join(changed)} changed since it was trained."
+    maker = _maker(project)
     if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.
-        raise InputError(f"{message} Undo that, or run `realgap run {project.path}` with the logs.")
+        command = "run" if maker == "train" else maker
+        raise InputError(
+            f"{message} Undo that, or run `realgap {command} {project.path}` with the logs."
+        )
     if changed:
-        project.say(f"{message} Run `realgap train` to bring it up to date.")
+        project.say(f"{message} Run `realgap {maker}` to bring it up to date.")
     if distilled and project.policy_stage == "distill":
         undo = f"`realgap distill {project.path} --undo` returns to the trained one"
         project.say(f"Using the distilled policy. {undo}.")
@@ -129,6 +171,22 @@ def usable_policy(project: Folder, distilled: bool = True) -> Policy:
             "Run `realgap distill` again."
         )
     return Policy.load(file)
+
+
+def _maker(project: Folder) -> str:
+    """The command that made the policy."""
+    record = project.record("train")
+    return "imitate" if record and "imitate" in record["settings"] else "train"
+
+
+def _arena(project: Folder, settings: TrainSettings, **changes: Any) -> "World":
+    """The world as training meets it."""
+    arena = world(project, **changes)
+    if settings.backend == "warp":
+        arena = replace(arena, simulator=importlib.import_module("realgap.sim.warp").WarpSimulator)
+    if settings.residual != "simulate":
+        arena = replace(arena, residual=())
+    return arena.tailored()
 
 
 def _failures(project: Folder, arena: "World") -> np.ndarray | None:

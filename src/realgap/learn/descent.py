@@ -1,0 +1,115 @@
+"""Supervised learning of a list of operations. What learns is what is later stored and exported."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from realgap.core import program, vision
+from realgap.core.program import Op
+
+OPTIMISER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
+Data = Mapping[str, np.ndarray]  # one row a sample. An array of uint8 stands for 0 to 1.
+Loss = Callable[[dict[str, jax.Array]], jax.Array]
+
+
+def _convolve(x: jax.Array, weight: Any, bias: Any, shape: Any, stride: Any) -> jax.Array:
+    padding = [((side - 1) // 2,) * 2 for side in weight.shape[:2]]
+    layout = "NHWC", "HWIO", "NHWC"
+    sums = jax.lax.conv_general_dilated(
+        x.reshape(len(x), *shape), weight, (int(stride),) * 2, padding, dimension_numbers=layout
+    )
+    return (sums + bias).reshape(len(x), -1)
+
+
+def _keypoints(x: jax.Array, shape: Any) -> jax.Array:
+    maps = x.reshape(len(x), -1, shape[2]).transpose(0, 2, 1)
+    place = jax.nn.softmax(maps) @ vision.centres(*shape[:2])
+    return jnp.hstack([place[..., 0], place[..., 1], maps.max(axis=2)])
+
+
+# The kinds that a network is made of.
+KINDS: dict[str, Callable[..., Any]] = {
+    **{kind: program.KINDS[kind] for kind in ("select", "affine", "dense")},
+    "concat": lambda *parts: jnp.hstack(parts),
+    "clip": lambda x, low, high: jnp.clip(x, low, high),
+    "add": jnp.add,
+    "multiply": jnp.multiply,
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "convolve": _convolve,
+    "keypoints": _keypoints,
+}
+
+
+def evaluate(ops: Sequence[Op], values: dict[str, Any]) -> dict[str, Any]:
+    """`program.run`, in JAX."""
+    for step in ops:
+        inputs = [values[name] for name in step.inputs]
+        values[step.output] = KINDS[step.kind](*inputs, **step.constants)
+    return values
+
+
+class Descent:
+    """Lowers `loss` by changing each weight and bias in `ops`.
+
+    `loss` is given a minibatch of the data, with the output of every operation.
+    """
+
+    def __init__(self, ops: Sequence[Op], loss: Loss) -> None:
+        weights = {
+            step.output: {name: step.constants[name] for name in ("weight", "bias")}
+            for step in ops
+            if "weight" in step.constants
+        }
+        self._ops, self.state = tuple(ops), (weights, OPTIMISER.init(weights))
+
+        def error(weights: dict, batch: dict[str, jax.Array]) -> jax.Array:
+            given = {name: x / 255 if x.dtype == np.uint8 else x for name, x in batch.items()}
+            given = {name: x.astype(np.float32) for name, x in given.items()}
+            return loss(evaluate(self._with(weights), given))
+
+        def update(state: tuple, batch: dict, rate: jax.Array) -> tuple[tuple, jax.Array]:
+            value, slope = jax.value_and_grad(error)(state[0], batch)
+            step, optimiser = OPTIMISER.update(slope, state[1])
+            return (jax.tree.map(lambda w, s: w - rate * s, state[0], step), optimiser), value
+
+        self._update = jax.jit(update)
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return self._with(jax.tree.map(np.asarray, self.state[0]))
+
+    def learn(self, data: Data, rates: np.ndarray, batch: int, rng: np.random.Generator) -> float:
+        """One update at each of `rates`, from `batch` samples. Returns the mean loss."""
+        count, losses = len(next(iter(data.values()))), []
+        for rate in rates.astype(np.float32):
+            rows = rng.integers(count, size=batch)
+            samples = {name: x[rows] for name, x in data.items()}
+            self.state, loss = self._update(self.state, samples, rate)
+            losses.append(float(loss))  # Waiting for it keeps minibatches from piling up.
+        return float(np.mean(losses))
+
+    def _with(self, weights: dict) -> tuple[Op, ...]:
+        return tuple(
+            replace(step, constants={**step.constants, **weights.get(step.output, {})})
+            for step in self._ops
+        )
+
+
+def settling(peak: float, updates: int) -> np.ndarray:
+    """Rates that fall to nothing over the last half, to settle on the finest detail."""
+    return peak * np.minimum(np.linspace(2, 0, updates, endpoint=False), 1)
+
+
+def layers(rng: np.random.Generator, sizes: Sequence[int]) -> list[tuple[Any, Any]]:
+    """Untrained weights and biases, for `program.network`."""
+    return [
+        (np.float32(rng.normal(0, 0.5 / np.sqrt(n), (n, m))), np.zeros(m, np.float32))
+        for n, m in pairwise(sizes)
+    ]

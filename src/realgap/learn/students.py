@@ -1,0 +1,91 @@
+"""A teacher that is told the truth, and a student that infers it from a history of readings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from realgap.core.interface import Interface
+from realgap.core.policy import Policy
+from realgap.core.program import Op, run
+from realgap.core.progress import Progress, silent
+from realgap.learn.dagger import ROUNDS, STREAM, advance, dagger
+from realgap.learn.descent import Data, Descent
+from realgap.learn.distill import BATCH, REUSE, action_error, untrained
+from realgap.learn.settings import TrainSettings
+from realgap.tasks.environment import Environment, World
+
+SHARE = 0.2  # of the teacher's steps, unless `student_steps` is set
+
+
+def informed(world: World) -> World:
+    """The same, where the observation ends with the true state and each parameter that varies."""
+    task, drawn = world.task, world.population.sample(np.random.default_rng(0), 512)
+    varies = np.isfinite(drawn).all(axis=0) & (drawn != drawn[0]).any(axis=0)
+    middle, spread = drawn[:, varies].mean(axis=0), drawn[:, varies].std(axis=0)
+
+    def told(env: Environment) -> np.ndarray:
+        state = task.privileged(env.state), env.sim.position, env.sim.velocity
+        return np.column_stack([*state, (env.parameters[:, varies] - middle) / spread])
+
+    # The critic sees the observation, so it needs nothing more.
+    plain = replace(task, mirror=None, privileged=lambda state: np.zeros((len(state.step), 0)))
+    return replace(world, task=plain, told=told)
+
+
+class Passenger:
+    """A student's own observation and memory, in an environment that runs its teacher's."""
+
+    def __init__(self, env: Environment, interface: Interface) -> None:
+        self.env, self.interface = env, interface
+        self.columns = [env.task.interface.readings.index(name) for name in interface.readings]
+        self.memory = np.zeros((env.count, interface.memory_size), np.float32)
+
+    def look(self, image: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        readings, state = self.env.values["readings"][:, self.columns], self.env.state
+        self.memory[state.step == 0] = 0
+        self.values = self.interface.look(readings, state.goal, self.memory, image)
+        return self.values
+
+    def advance(self, action: np.ndarray) -> None:
+        taken = {"action": advance(self.env, action)}
+        self.memory = run(self.interface.act, self.values | taken)["next_memory"]
+
+
+@threadpool_limits.wrap(limits=1)
+def with_history(
+    world: World,
+    teacher: Policy,
+    interface: Interface,
+    settings: TrainSettings,
+    folder: Path | None = None,
+    progress: Progress = silent,
+) -> Policy:
+    """A policy that acts through `interface` as `teacher` does in its `informed` world."""
+    world, seed = world.through(teacher.interface), settings.seed
+    steps = settings.student_steps or round(SHARE * settings.steps)
+    length = max(min(round(settings.episode / interface.period), steps // ROUNDS), 1)
+    robots = max(steps // (ROUNDS * length), 1)
+
+    def drive(student: Sequence[Op] | None, done: int) -> Data:
+        env = Environment(world, robots, [seed, STREAM, done], settings.episode)
+        passenger, seen, wanted = Passenger(env, interface), [], []
+        for _ in range(length):
+            own = passenger.look()
+            seen.append(own["observation"])
+            wanted.append(run(teacher.network, dict(env.values))["action"])
+            passenger.advance(run(student, own)["action"] if student else wanted[-1])
+        return {"observation": np.vstack(seen), "wanted": np.vstack(wanted)}
+
+    progress("student", 0.0, "watching the teacher")
+    first = drive(None, 0)
+    network = untrained(first["observation"], settings.actor, len(interface.commands), seed)
+
+    def gather(student: Sequence[Op], done: int) -> Data:
+        return drive(student, done) if done else first
+
+    descent, updates = Descent(network, action_error), REUSE * steps // BATCH
+    network = dagger(descent, gather, updates, BATCH, seed, "student", progress, folder)
+    return Policy(interface, network)
