@@ -1,6 +1,6 @@
 """A task running on a batch of robots, each drawn afresh for every episode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ class World:
     population: Population
     residual: Sequence[Op] = ()
     simulator: type[Simulator] = Simulator  # for training; tests run on the CPU's
+    told: Callable[["Environment"], np.ndarray] | None = None  # ends a teacher's observation
 
     def tailored(self) -> "World":
         """The same, with whatever the task works out from these robots before training."""
@@ -105,9 +106,7 @@ class Environment:
             array[ids] = 0
         self.deadline[ids] = self.length
         self.task.start(state, ids)
-        given = self.sim.read()[ids], state.goal[ids], self.memory[ids], self._image(ids)
-        fresh = self.task.interface.look(*given)
-        for name, value in fresh.items():
+        for name, value in self._look(ids).items():
             self.values.setdefault(name, value)[ids] = value
 
     def step(self, action: np.ndarray) -> Outcome:
@@ -133,9 +132,15 @@ class Environment:
             term[lost] = 0
         timed_out = (state.step >= self.deadline) & ~failed
         held = state.good_for > max(task.hold - 1e-6, 0)
-        self.values = task.interface.look(sim.read(), state.goal, self.memory, self._image())
+        self.values = self._look()
         reward = sum(terms.values(), np.zeros(self.count))
         return Outcome(reward, terms, failed, timed_out, timed_out & held)
 
-    def _image(self, ids: np.ndarray | None = None) -> np.ndarray | None:
-        return self.sim.image(ids) if self.task.interface.image else None
+    def _look(self, ids: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        interface, rows = self.task.interface, slice(None) if ids is None else ids
+        given = self.sim.read()[rows], self.state.goal[rows], self.memory[rows]
+        values = interface.look(*given, self.sim.image(ids) if interface.image else None)
+        if self.world.told:
+            parts = values["observation"], self.world.told(self)[rows]
+            values["observation"] = np.hstack(parts, dtype=np.float32)
+        return values
