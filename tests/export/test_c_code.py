@@ -27,6 +27,7 @@ needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc"
 RNG = np.random.default_rng(0)
 X, NAN = ["readings"], np.nan
 LAYER = op("dense", ["bounded"], "rounded", weight=RNG.normal(0, 1, (7, 3)), bias=[1, 2, 3])
+KERNEL = RNG.normal(0, 1, (3, 2, 1, 2))
 EVERY_KIND = (
     op("select", X, "quat", columns=[0, 1, 2, 3]),
     op("select", X, "vector", columns=[6, -2, 4]),
@@ -40,11 +41,14 @@ EVERY_KIND = (
     op("replace_nan", X, "still unknown", value=NAN),
     op("add", ["readings", "joined"], "sum"),
     op("multiply", ["one", "vector"], "product"),
-    *(op(kind, X, kind) for kind in ("sin", "cos", "tanh", "reciprocal", "fraction")),
+    *(op(kind, X, kind) for kind in ("sin", "cos", "tanh", "relu", "reciprocal", "fraction")),
     op("least", X, "nearest", columns=[[0, 1, 2], [5, 4, 3], [6, 6, 6]]),
     op("unrotate", ["quat", "vector"], "turned"),
     op("dense", X, "mixed", weight=RNG.normal(0, 1, (7, 2)), bias=0.5),
     *quantised([LAYER]),
+    op("select", ["bounded"], "picture", columns=range(6)),
+    op("convolve", ["picture"], "maps", weight=KERNEL, bias=[1, 2], shape=(2, 3, 1), stride=1),
+    op("keypoints", ["picture"], "points", shape=(1, 3, 2)),
 )
 
 

@@ -22,6 +22,7 @@ EACH = {
     "sin": "sine({0}, 0)",
     "cos": "sine({0}, 1)",
     "tanh": "hyperbolic_tangent({0})",
+    "relu": "!is_nan({0}) && {0} < 0.0f ? 0.0f : {0}",
     "reciprocal": "1.0f / {0}",
     "fraction": "fraction({0})",
 }
@@ -73,6 +74,12 @@ class Code:
                 return [call(c["columns"] % self.sizes[x], *c["columns"].shape)]
             case "unrotate":
                 return [call()]
+            case "convolve":
+                rows, columns, _, outputs = c["weight"].shape
+                tables = c["weight"], np.broadcast_to(c["bias"], outputs)
+                return [call(*tables, *c["shape"], rows, columns, outputs, int(c["stride"]))]
+            case "keypoints":
+                return [call(*c["shape"])]
             case "dense":
                 return [call(c["weight"].T, np.broadcast_to(c["bias"], size), *c["weight"].shape)]
             case "dense_int8":

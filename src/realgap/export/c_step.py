@@ -22,6 +22,7 @@ def to_c(policy: Policy, robot: Robot) -> dict[str, str]:
     content = {
         "period": literal(interface.period),
         "memory_size": interface.memory_size,
+        "image": interface.image,
         "columns": {
             "READING": interface.readings,
             "GOAL": interface.goals,
@@ -51,8 +52,12 @@ def _self_test(policy: Policy, values: dict[str, np.ndarray]) -> dict[str, np.nd
     steps = [0, 1 + effort[1:].argmin(), 1 + effort[1:].argmax(), len(effort) - 1]
     readings, goal, memory = (values[name][steps] for name in ("readings", "goal", "memory"))
     readings[-1] = np.nan
-    command, next_memory = policy.step(readings, goal, memory)
     given = {"readings": readings[:-1], "goal": goal, "memory": memory}
+    images = None
+    if policy.interface.image:  # One serves for all.
+        given["image"] = values["image"][:1]
+        images = given["image"].repeat(len(steps), axis=0)
+    command, next_memory = policy.step(readings, goal, memory, images)
     return given | {"command": command, "next_memory": next_memory}
 
 

@@ -48,19 +48,21 @@ class HostStep:
                 self.library = ctypes.CDLL(str(folder / "policy.so"))
             except OSError as error:
                 raise CompilerError(f"The compiled policy.c would not load: {error}") from None
-        self.function = self.library.policy_step
-        self.function.argtypes, self.function.restype = [ctypes.c_void_p] * 4, None
+        seeing = getattr(self.library, "policy_step_with_image", None)
+        self.function = seeing or self.library.policy_step
+        self.function.argtypes = [ctypes.c_void_p] * (5 if seeing else 4)
+        self.function.restype = None
 
     def __call__(
-        self, readings: np.ndarray, goal: np.ndarray, memory: np.ndarray
+        self, readings: np.ndarray, goal: np.ndarray, memory: np.ndarray, *image: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        arrays = self.arrays(readings, goal, memory)
+        arrays = self.arrays(readings, goal, memory, *image)
         for pointers in self.pointers(arrays):
             self.function(*pointers)
-        return arrays[3], arrays[2]
+        return arrays[-1], arrays[2]
 
     def arrays(self, *given: np.ndarray) -> list[np.ndarray]:
-        """Copies of the readings, goals and memory, and room for the commands."""
+        """Copies of the step's inputs, and room for the commands."""
         command = np.zeros((len(given[0]), self.commands))
         return [np.array(rows, np.float32, order="C") for rows in (*given, command)]
 

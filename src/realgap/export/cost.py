@@ -96,6 +96,11 @@ class Cost:
 
 def measure(policy: Policy, robot: Robot, budget: ExportSettings) -> Cost:
     """Each compiled form must also match training and pass its self-test."""
+    if budget.on_chip and policy.interface.image:
+        raise InputError(
+            "A policy with a camera is not built for a Cortex-M4, which lacks the memory and the "
+            "speed for its convolutions. Leave out `flash`, `ram` and `clock`."
+        )
     sources, allowed = to_c(policy, robot), budget.time_allowed(policy.interface.period)
     chip, commands, note = None, len(policy.interface.commands), ""
     if budget.on_chip:

@@ -15,12 +15,15 @@ TOLERANCE = 1e-4  # of a command's range
 
 def inputs(policy: Policy) -> list[np.ndarray]:
     """The recorded episode's arguments to `step`."""
-    return [policy.test_vectors[name] for name in ("readings", "goal", "memory")]
+    return [policy.test_vectors[name] for name in policy.interface.inputs]
 
 
 def tolerance(policy: Policy) -> float:
-    """In C, an int8 layer rounds its inputs to about 19 bits, where a float has 24."""
-    return TOLERANCE * (10 if is_int8(policy) else 1)
+    """In C, an int8 layer rounds its inputs to about 19 bits, where a float has 24.
+
+    A softmax of an image magnifies the rounding of long sums about as much.
+    """
+    return TOLERANCE * (10 if is_int8(policy) or policy.interface.image else 1)
 
 
 def ranges(robot: Robot) -> np.ndarray:
@@ -53,11 +56,12 @@ def mismatch(policy: Policy, step: Step, ranges: np.ndarray) -> float:
         np.abs(kept[:-1] - vectors["memory"][1:]),
     ]
     rng, memory = np.random.default_rng(0), np.zeros((16, policy.interface.memory_size), np.float32)
+    images = [rows[np.arange(16) % len(rows)] for rows in inputs(policy)[3:]]
     for _ in range(8):
         readings = rng.normal(0, 1, (16, vectors["readings"].shape[1]))
         goal = rng.normal(0, 1, (16, len(policy.interface.goals)))
-        answer, _ = step(readings, goal, memory)
-        command, memory = policy.step(readings, goal, memory)
+        answer, _ = step(readings, goal, memory, *images)
+        command, memory = policy.step(readings, goal, memory, *images)
         errors.append(np.abs(answer - command) / ranges)
     return float(np.max([error.max() for error in errors]))
 
@@ -65,10 +69,10 @@ def mismatch(policy: Policy, step: Step, ranges: np.ndarray) -> float:
 def passes_nan(policy: Policy) -> bool:
     """Whether one NaN or infinite reading can make a command NaN, by a path around the network."""
     size = len(policy.interface.readings)
-    readings, goal, memory = (np.repeat(rows[-1:], size, axis=0) for rows in inputs(policy))
+    readings, *others = (np.repeat(rows[-1:], size, axis=0) for rows in inputs(policy))
     spoiled = (np.where(np.eye(size), x, readings) for x in (np.nan, np.inf, -np.inf))
     with np.errstate(all="ignore"):
-        return any(np.isnan(policy.step(each, goal, memory)[0]).any() for each in spoiled)
+        return any(np.isnan(policy.step(each, *others)[0]).any() for each in spoiled)
 
 
 def drives(robot: Robot) -> dict[str, dict[str, Any]]:

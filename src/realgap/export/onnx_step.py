@@ -2,31 +2,37 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from realgap.core import vision
 from realgap.core.policy import Policy
 from realgap.core.program import Op
 
 OPSET, IR_VERSION = 17, 8  # what onnxruntime and most embedded runtimes accept
-Step = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Step = Callable[..., tuple[np.ndarray, np.ndarray]]  # as `Policy.step`
 SAME_NAME = {"add": "Add", "multiply": "Mul", "sin": "Sin", "cos": "Cos", "tanh": "Tanh"}
+ZERO = np.array(0, np.float32)
 
 
 def to_onnx(policy: Policy) -> bytes:
     interface, graph = policy.interface, _Graph()
+    flat = {"image": graph.flat("image")} if interface.image else {}
     for step in policy.ops:
-        graph.nodes.append(helper.make_node("Identity", [graph.add(step)], [step.output]))
+        result = graph.add(replace(step, inputs=tuple(flat.get(x, x) for x in step.inputs)))
+        graph.nodes.append(helper.make_node("Identity", [result], [step.output]))
 
     def tensors(**sizes: int) -> list[onnx.ValueInfoProto]:
-        describe = helper.make_tensor_value_info
         return [describe(name, TensorProto.FLOAT, ["batch", n]) for name, n in sizes.items() if n]
 
-    memory = interface.memory_size
+    memory, describe = interface.memory_size, helper.make_tensor_value_info
     inputs = tensors(readings=len(interface.readings), goal=len(interface.goals), memory=memory)
+    if interface.image:
+        inputs.append(describe("image", TensorProto.FLOAT, ["batch", *interface.image]))
     outputs = tensors(command=len(interface.commands), next_memory=memory)
     model = helper.make_model(
         helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants),
@@ -46,10 +52,14 @@ def onnx_step(model: bytes) -> Step:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     runtime = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    wanted = [tensor.name for tensor in runtime.get_inputs()]
+    wanted = {tensor.name: tensor.shape[1:] for tensor in runtime.get_inputs()}
 
-    def step(readings: np.ndarray, goal: np.ndarray, memory: np.ndarray) -> tuple:
+    def step(
+        readings: np.ndarray, goal: np.ndarray, memory: np.ndarray, image: Any = None
+    ) -> tuple:
         given = {"readings": readings, "goal": goal, "memory": memory}
+        if "image" in wanted:
+            given["image"] = np.reshape(image, (len(memory), *wanted["image"]))
         feed = {name: np.asarray(given[name], np.float32) for name in wanted}
         return tuple(runtime.run(["command", "next_memory"], feed))
 
@@ -69,7 +79,7 @@ class _Graph:
                 return node("Gather", x, c["columns"], axis=1)
             case "least":  # ReduceMin may pass over a NaN, so any NaN is added back.
                 rows = node("Gather", x, c["columns"], axis=1)
-                lost = node("Where", node("IsNaN", rows), rows, np.array(0, np.float32))
+                lost = node("Where", node("IsNaN", rows), rows, ZERO)
                 least = node("ReduceMin", rows, axes=[2], keepdims=0)
                 return node("Add", least, node("ReduceSum", lost, np.array([2]), keepdims=0))
             case "concat":
@@ -81,6 +91,28 @@ class _Graph:
                 return node("Where", node("Greater", raised, c["high"]), c["high"], raised)
             case "replace_nan":
                 return node("Where", node("IsNaN", x), c["value"], x)
+            case "relu":  # Relu, too, may lose a NaN.
+                return node("Where", node("Less", x, ZERO), ZERO, x)
+            case "convolve":
+                rows, columns, _, outputs = c["weight"].shape
+                planes = node("Reshape", x, np.array([0, *c["shape"]]))
+                sums = node(
+                    "Conv",
+                    node("Transpose", planes, perm=[0, 3, 1, 2]),
+                    c["weight"].transpose(3, 2, 0, 1),
+                    np.broadcast_to(c["bias"], outputs),
+                    pads=[(rows - 1) // 2, (columns - 1) // 2] * 2,
+                    strides=[int(c["stride"])] * 2,
+                )
+                return self.flat(node("Transpose", sums, perm=[0, 2, 3, 1]))
+            case "keypoints":
+                height, width, depth = c["shape"]
+                pixels = node("Reshape", x, np.array([0, height * width, depth]))
+                maps = node("Transpose", pixels, perm=[0, 2, 1])
+                place = node("MatMul", node("Softmax", maps), vision.centres(height, width))
+                found = node("Concat", place, node("ReduceMax", maps, axes=[2]), axis=2)
+                lost = node("ReduceSum", node("Mul", maps, ZERO), np.array([2]))  # NaN, or 0
+                return self.flat(node("Transpose", node("Add", found, lost), perm=[0, 2, 1]))
             case "reciprocal":
                 return node("Reciprocal", x)
             case "fraction":
@@ -96,6 +128,9 @@ class _Graph:
                 twice = node("Mul", self._cross(vector, axis), np.array(2, np.float32))
                 return node("Sum", vector, node("Mul", scalar, twice), self._cross(twice, axis))
         return node(SAME_NAME[step.kind], *step.inputs)
+
+    def flat(self, tensor: str) -> str:
+        return self._node("Flatten", tensor)
 
     def _cross(self, a: str, b: str) -> str:
         def product(first: list[int], second: list[int]) -> str:

@@ -16,7 +16,7 @@ from realgap.core.program import Op
 from realgap.core.robot import Robot
 from realgap.export.settings import ExportSettings
 from realgap.export.shrinking import described, quantised, widths, with_network
-from realgap.project.exporting import budget_of
+from realgap.project.exporting import FEWER_PIXELS, budget_of
 from realgap.project.folder import Folder
 from realgap.project.training import usable_policy, world
 
@@ -82,6 +82,11 @@ def distill(
     from realgap.learn import distill as learner
 
     teacher, robot = usable_policy(project.reload(), distilled=False), project.robot
+    if teacher.interface.image:
+        raise InputError(
+            "`distill` and --int8 do not shrink a policy with a camera, whose cost lies in its "
+            f"convolutions. {FEWER_PIXELS} instead."
+        )
     budget = budget_of(project, flash=flash, ram=ram, clock=clock, latency=latency)
     steps = learner.STEPS if steps is None else steps
     if not (int8 or budget.on_chip or budget.latency):

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from realgap.core.errors import InputError
 from realgap.export.settings import ExportSettings
-from realgap.project.deploying import write_setup
+from realgap.project.deploying import setup_of, write_setup
 from realgap.project.folder import Folder
 from realgap.project.settings import checked
 from realgap.project.training import usable_policy
 
 FILES = ("policy.onnx", "policy.json", "policy.c", "policy.h", "cost.json")
+FEWER_PIXELS = "Train with a lower `camera_size` under [task]"
 
 
 def export(
@@ -35,14 +36,16 @@ def export(
             if overruns := cost.overruns(budget):
                 limits = budget.model_dump(include={"flash", "ram", "clock", "latency"})
                 options = " ".join(f"--{name} {most:g}" for name, most in limits.items() if most)
+                options = options or f"--latency {1000 * cost.allowed:g}"
+                fix = f"Shrink it with `realgap distill {project.path} {options}`"
                 raise InputError(
-                    f"The policy is refused: {'; '.join(overruns)}. Nothing was exported. Shrink "
-                    f"it with `realgap distill {project.path} "
-                    f"{options or f'--latency {1000 * cost.allowed:g}'}`, or change [export] or "
+                    f"The policy is refused: {'; '.join(overruns)}. Nothing was exported. "
+                    f"{FEWER_PIXELS if policy.interface.image else fix}, or change [export] or "
                     "the control `rate` in realgap.toml."
                 )
             cost.save(folder / "cost.json")
-            worst = write_bundle(policy, project.robot, folder)
+            view = setup_of(project).view if policy.interface.image else {}
+            worst = write_bundle(policy, project.robot, folder, view)
             if project.record("fit"):
                 skipped = shutil.ignore_patterns("stage.json", "fit.json", "check.json")
                 shutil.copytree(project.path / "fit", folder, ignore=skipped, dirs_exist_ok=True)

@@ -157,3 +157,64 @@ static void dense_int8(float *out, const float *x, const int8_t *levels, const f
         *out++ = (float)sum * unit * *scale++ + *bias++;
     }
 }
+
+/* Pictures are rows from the top, with a pixel's channels together. `weight` is (rows, columns,
+ * depth, outputs). What would lie outside the picture is zero. */
+static void convolve(float *out, const float *x, const float *weight, const float *bias,
+                     long height, long width, long depth, long rows, long columns, long outputs,
+                     long stride)
+{
+    const long above = (rows - 1) / 2, before = (columns - 1) / 2;
+    long top, left, row, i, k;
+    for (top = -above; top + rows <= height + above; top += stride)
+        for (left = -before; left + columns <= width + before; left += stride, out += outputs) {
+            const long first = (left < 0 ? -left : 0) * depth;
+            const long end = (left + columns > width ? width - left : columns) * depth;
+            copy(out, bias, outputs);
+            for (row = top < 0 ? -top : 0; row < rows && top + row < height; row++)
+                for (i = first; i < end; i++) {
+                    const float pixel = x[((top + row) * width + left) * depth + i];
+                    const float *const own = weight + (row * columns * depth + i) * outputs;
+                    for (k = 0; k < outputs; k++) out[k] += pixel * own[k];
+                }
+        }
+}
+
+/* exp(-x) for an x of 0 or more, as 2^-k exp(r) for a small r. Below 2^-30 it is 0. */
+static float decay(float x)
+{
+    float r, e;
+    int32_t k;
+    if (is_nan(x)) return x;
+    if (x > 20.7f) return 0.0f;
+    k = (int32_t)(x * 1.44269504f + 0.5f);
+    r = (float)k * 0.693147181f - x;
+    e = 1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040));
+    e = 1.0f + r + r * r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * e)));
+    return e / (float)((int32_t)1 << k);
+}
+
+/* Every channel's expected x under a softmax of its pixels, then every y, then every peak. */
+static void keypoints(float *out, const float *x, long height, long width, long depth)
+{
+    long channel, row, i;
+    for (channel = 0; channel < depth; channel++, x++) {
+        float peak = x[0], total = 0.0f, right = 0.0f, up = 0.0f;
+        for (i = 1; i < height * width; i++)
+            if (!is_nan(peak) && (is_nan(x[i * depth]) || x[i * depth] > peak)) peak = x[i * depth];
+        for (row = 0; row < height; row++) { /* Summing row by row loses less to rounding. */
+            float line = 0.0f, moment = 0.0f;
+            for (i = 0; i < width; i++) {
+                const float share = decay(peak - x[(row * width + i) * depth]);
+                line += share;
+                moment += share * (float)(2 * i + 1 - width);
+            }
+            total += line;
+            right += moment;
+            up += line * (float)(height - 2 * row - 1);
+        }
+        out[channel] = right / (total * (float)width);
+        out[depth + channel] = up / (total * (float)height);
+        out[2 * depth + channel] = peak;
+    }
+}
