@@ -42,6 +42,9 @@ def deploy(
     policy: Annotated[Path | None, Option(metavar="FILE", help="Another policy.json.")] = None,
     out: Out = None,
     yes: Yes = False,
+    camera: Annotated[
+        str | None, Option(metavar="N|FILE", help="OpenCV's number or device, or a video file.")
+    ] = None,
 ) -> None:
     """Run the policy on a robot, under the guard. Exits 1 if the guard stops it."""
     from realgap.project import deploying
@@ -59,7 +62,9 @@ def deploy(
             verdict = "" if status else "No joint disagrees with the simulator."
             it.say(f"{describe(findings)}\n{verdict}".strip())
         else:
-            episode = deploying.deploy(it, seconds, goal, policy, out, yes, **options)
+            episode = deploying.deploy(
+                it, seconds, goal, policy, out, yes, camera=camera, **options
+            )
             status = exit_status(episode)
     raise typer.Exit(status)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Log:
     time: np.ndarray  # (rows,) s, rising; need not be even or start at zero
     channels: Mapping[str, np.ndarray]  # each (rows,)
     notes: tuple[str, ...] = ()  # what the reader assumed, or could not recover
+    source: Path | None = None  # the file that it was read from
+    episode: int | None = None  # its number there, if the file numbers its runs
 
     @property
     def duration(self) -> float:

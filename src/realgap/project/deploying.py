@@ -1,9 +1,10 @@
 """The stages that drive a robot."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,10 +23,25 @@ from realgap.runtime.schedule import Schedule, read_schedule
 from realgap.runtime.session import drive, goal_of, log_folder, playing
 from realgap.runtime.setup import Setup, look_up
 
+if TYPE_CHECKING:
+    from realgap.sim.camera import Camera
+
 SLOWEST_MOTOR = 0.03  # s of delay that the default gains of a stop allow for
 
 
 def setup_of(project: Folder, **options: Any) -> Setup:
+    """As `robot_setup`, with the start and the camera of the project's task."""
+    from realgap.tasks.catalog import make_task
+
+    setup, settings = robot_setup(project, **options), project.settings
+    if not settings.task.name:
+        return setup
+    task = make_task(project.robot, settings.task, settings.simulator.timestep, project.path)
+    ready = {name: float(value) for name, value in task.ready.items()}
+    return replace(setup, ready=ready, view=_view(task.rig.camera) if task.rig.camera else {})
+
+
+def robot_setup(project: Folder, **options: Any) -> Setup:
     """The robot with [deploy], and over that those of `options` that are not None."""
     robot, given = project.robot, {k: v for k, v in options.items() if v is not None}
     stated = project.settings.deploy.model_dump(exclude_none=True)
@@ -38,9 +54,9 @@ def setup_of(project: Folder, **options: Any) -> Setup:
     return Setup(robot.period, robot.joints, robot.actuators, **chosen)
 
 
-def connect(project: Folder, **options: Any) -> tuple[Plant, Setup]:
-    """The project's robot through its driver, not yet powered."""
-    setup = setup_of(project, **options)
+def connect(project: Folder, task: bool = True, **options: Any) -> tuple[Plant, Setup]:
+    """The project's robot through its driver, not yet powered. `task` is for running a policy."""
+    setup = (setup_of if task else robot_setup)(project, **options)
     return _opened(project, setup), setup
 
 
@@ -80,7 +96,7 @@ def record(
     **options: Any,
 ) -> Episode:
     """Play a CSV file of commands, or else those that `excite` designs, and log what happens."""
-    setup = setup_of(project.reload(), **options)
+    setup = robot_setup(project.reload(), **options)
     folder = Path(out or log_folder(project.path, setup))
     plant = _opened(project, setup)  # Designing takes a while, so these mistakes come first.
     setup.stops()
@@ -111,6 +127,15 @@ def _opened(project: Folder, setup: Setup) -> Plant:
             "[deploy.scales] and [deploy.zeros]. This run's log must then be read without them."
         )
     return open_driver(setup, project.path)
+
+
+def _view(camera: "Camera") -> dict[str, Any]:
+    colour, depth = camera.kind != "depth", camera.kind != "colour"
+    return asdict(camera) | {
+        "shape": camera.shape,
+        "channels": ["red", "green", "blue"] * colour + ["depth"] * depth,
+        "units": ["1"] * 3 * colour + ["m"] * depth,
+    }
 
 
 def _own_policy(project: Folder) -> Policy:

@@ -26,7 +26,7 @@ SIDES = (("front", "back"), ("left", "right"), ("top", "bottom"))
 def bring_up(project: Folder, console: Console | None = None, **options: Any) -> list[Finding]:
     """Compare each joint's zero, sign and scale with the simulator's. `options` as in [deploy]."""
     console = console or Console(project.say, keys=0)
-    plant, setup = connect(project.reload(), **options)
+    plant, setup = connect(project.reload(), task=False, **options)
     if not setup.effort:
         raise InputError("The check has to move the joints. Give it an effort above 0.")
     setup.stops()  # Refuse an undeclared one before anything is powered.

@@ -1,4 +1,4 @@
-"""`python -m realgap.runtime EXPORT`: deploy on a computer that has only NumPy and the driver."""
+"""`python -m realgap.runtime EXPORT`: deploy on a computer that has only NumPy and the drivers."""
 
 import argparse
 import sys
@@ -21,6 +21,7 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("export", type=Path, nargs="?", default=Path(), help="Its folder; by default this one.")
     add("--driver", help=FORMS)
+    add("--camera", help="For a policy that sees: OpenCV's number or device, or a video file.")
     add("--stop", type=str.lower, choices=STOPS, help="The safe stop of every joint.")
     add("--effort", type=float, help="The share of each motor's effort to use.")
     add("--motors-off", action="store_true", help="Read, compute and log, but send nothing.")
@@ -40,9 +41,11 @@ def _run(options: argparse.Namespace) -> int:
             "is an older export, run `realgap export PROJECT` again, which adds the file."
         )
     given = {"driver": options.driver, "stop": options.stop and {"*": options.stop}}
+    given["camera"] = options.camera
     given["effort"] = 0.0 if options.motors_off else options.effort
     setup = replace(Setup.load(file), **{k: v for k, v in given.items() if v is not None})
     if options.play:
+        setup = replace(setup, view={}, ready={})
         controller, seconds = playing(read_schedule(options.play, setup.commands), setup)
         seconds = seconds if options.seconds is None else min(seconds, options.seconds)
     else:

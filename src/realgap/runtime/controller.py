@@ -8,6 +8,7 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import run
+from realgap.core.vision import Shape
 from realgap.runtime.setup import Setup
 
 TOLERANCE = 1e-3  # of a command's range: another machine's float32 rounds differently
@@ -17,12 +18,14 @@ TOLERANCE = 1e-3  # of a command's range: another machine's float32 rounds diffe
 class Controller:
     """`step(readings, goal)` is called once a period, and returns `Setup.commands`. All are 1-D.
 
-    It may raise `StopIteration` to finish.
+    It may raise `StopIteration` to finish. With `image`, a picture of that shape is its third
+    argument.
     """
 
-    step: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    step: Callable[..., np.ndarray]
     readings: Sequence[str] = ()
     goals: Sequence[str] = ()
+    image: Shape | None = None
 
 
 def from_policy(policy: Policy, setup: Setup) -> Controller:
@@ -34,28 +37,33 @@ def from_policy(policy: Policy, setup: Setup) -> Controller:
             f"the robot takes {', '.join(setup.commands)} every {setup.period:g} s. "
             "Use the policy that was trained for this robot."
         )
+    if interface.image and tuple(setup.view.get("shape", interface.image)) != interface.image:
+        raise InputError(
+            f"The policy sees pictures of {interface.image}, and the task's camera gives "
+            f"{tuple(setup.view['shape'])}. Use the policy that was trained for this camera."
+        )
     if policy.test_vectors:
         _replay(policy, setup)
     memory = np.zeros((1, interface.memory_size), np.float32)
 
-    def step(readings: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    def step(readings: np.ndarray, goal: np.ndarray, *image: np.ndarray) -> np.ndarray:
         nonlocal memory
-        values = interface.look(readings[None], goal[None], memory)
+        values = interface.look(readings[None], goal[None], memory, *(one[None] for one in image))
         run((*policy.network, *interface.act), values)
         memory = values["next_memory"]
         # The step turns a NaN action into a harmless-looking command. The guard must see it.
         broken = not np.isfinite(values["action"]).all()
         return values["command"][0] * (np.nan if broken else 1)
 
-    return Controller(step, interface.readings, interface.goals)
+    return Controller(step, interface.readings, interface.goals, interface.image)
 
 
 def _replay(policy: Policy, setup: Setup) -> None:
     vectors, ranges = policy.test_vectors, [np.ptp(a.limits) for a in setup.driven]
     try:
-        command, _ = policy.step(vectors["readings"], vectors["goal"], vectors["memory"])
+        command, _ = policy.step(*(vectors[name] for name in policy.interface.inputs))
         worst = np.max(np.abs(command - vectors["command"]) / np.minimum(ranges, 10))
-    except (KeyError, ValueError, IndexError, TypeError):
+    except (InputError, KeyError, ValueError, IndexError, TypeError):
         worst = np.inf
     if not worst <= TOLERANCE:
         raise InputError(

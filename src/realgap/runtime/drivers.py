@@ -42,6 +42,7 @@ class Calibrated:
     def __init__(self, plant: Plant, setup: Setup) -> None:
         self.plant, self.channels, self.commands = plant, plant.channels, plant.commands
         self.period, self.lockstep = getattr(plant, "period", 0), getattr(plant, "lockstep", False)
+        self.image = getattr(plant, "image", None)
         modes = {actuator.name: actuator.mode for actuator in setup.actuators}
         for pattern, scale in setup.scales.items():
             matching(pattern, [*modes, *self.channels, *self.commands], "scales")

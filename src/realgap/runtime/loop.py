@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from realgap.core.errors import InputError
 from realgap.core.log import Log
 from realgap.core.plant import Plant
 from realgap.core.policy import Policy
+from realgap.runtime.camera import Feed
 from realgap.runtime.clock import Clock, Overdue, VirtualClock, WallClock
 from realgap.runtime.console import Console
 from realgap.runtime.controller import Controller, from_policy
@@ -68,17 +69,18 @@ def run_episode(
     goal_at = goal if callable(goal) else lambda time: np.array(goal, float)
     if np.shape(goal_at(0)) != (len(controller.goals),):
         raise InputError(f"Give a goal with one number for each of: {', '.join(controller.goals)}.")
-    before()
     fault = None
-    loop.book = Logbook(Path(folder), stem, loop.columns) if folder else None
-    with loop.console.watching():
-        try:
-            plant.reset()
-            loop.drive(steps, goal_at)
-        except BaseException as error:
-            fault = _as_fault(error, setup)
-        loop.stop()
-        interrupted = loop.interrupted() or (fault is not None and fault.kind == "key")
+    with loop.feed or nullcontext():
+        before()
+        loop.book = Logbook(Path(folder), stem, loop.columns) if folder else None
+        with loop.console.watching():
+            try:
+                plant.reset()
+                loop.drive(steps, goal_at)
+            except BaseException as error:
+                fault = _as_fault(error, setup)
+            loop.stop()
+            interrupted = loop.interrupted() or (fault is not None and fault.kind == "key")
     if fault and isinstance(fault.__cause__, InputError) and not loop.powered:
         raise fault.__cause__
     return loop.episode(fault, interrupted)
@@ -99,6 +101,10 @@ class _Loop:
         self.clock, self.console, self.keep = clock, console, keep
         self.guard = Guard(setup, plant.channels, controller.readings)
         self.safe_stop = SafeStop(setup, plant.channels) if setup.effort else None
+        # A named camera is filmed even for a controller that does not look, to learn from later.
+        shape = controller.image or (setup.camera and tuple(setup.view.get("shape", ())))
+        self.feed = Feed(plant, setup, shape) if shape else None
+        self.unsaved = False  # whether the feed has a picture that the log lacks
         self.inputs = [plant.channels.index(name) for name in controller.readings]
         self.outputs = [plant.commands.index(name) for name in setup.commands]
         off = [a.name for a in setup.actuators if a.passive or not setup.effort]
@@ -116,10 +122,10 @@ class _Loop:
         self.trouble: list[str] = []
 
     def drive(self, steps: float, goal_at: Callable[[float], np.ndarray]) -> None:
-        setup, guard = self.setup, self.guard
+        setup, guard, feed = self.setup, self.guard, self.feed
         self.began = self.due = self.clock.now()
         readings = self._sense()
-        while not guard.complete:  # The guard bounds this wait.
+        while not guard.complete or (feed and not feed.image.size):  # Both bound this wait.
             self._next_tick()
             readings = self._sense()
         start = self.command = guard.idle()
@@ -133,9 +139,10 @@ class _Loop:
             if step >= steps:
                 return
             self.goal = goal_at(time) if self.console.goal is None else self.console.goal
+            image = [feed.image.astype(np.float32)] if feed and self.controller.image else []
             with self.clock.deadline(self._deadline):
                 try:
-                    wanted = guard.check(self.controller.step(inputs.copy(), self.goal))
+                    wanted = guard.check(self.controller.step(inputs.copy(), self.goal, *image))
                 except StopIteration:
                     return
             share = min(1, (time + setup.period) / max(setup.ramp, setup.period))
@@ -197,7 +204,11 @@ class _Loop:
         self._read(self._deadline)
         self.refused = self.raw
         self.console.check(len(self.goal))
-        return self.guard.watch(self.raw, self.read_at)
+        readings = self.guard.watch(self.raw, self.read_at)
+        if self.feed:
+            with self.clock.deadline(self._deadline):
+                self.unsaved |= self.feed.look(self.read_at)
+        return readings
 
     def _read(self, deadline: float) -> None:
         self.raw = self.nothing
@@ -228,6 +239,9 @@ class _Loop:
                 self.rows.append(row)
             if self.book:
                 self.book.write(row)
+            if self.book and self.feed and self.unsaved:
+                self.unsaved = False
+                self.book.show(self.read_at, self.feed.image)
 
     def _next_tick(self) -> None:
         """Ticks that were missed are skipped, and count against `max_late` until one is made."""

@@ -1,4 +1,4 @@
-"""What the drivers on a serial port share."""
+"""What drivers share."""
 
 import contextlib
 import importlib
@@ -7,12 +7,12 @@ from typing import Any
 from realgap.core.errors import InputError
 
 
-def library(module: str, package: str) -> Any:
+def library(module: str, package: str, extra: str = "servos") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
         raise InputError(
-            f'The driver needs {package}. Install that, or run `pip install ".[servos]"`.'
+            f'The driver needs {package}. Install that, or run `pip install ".[{extra}]"`.'
         ) from None
 
 

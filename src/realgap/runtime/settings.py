@@ -1,5 +1,6 @@
 """The `[deploy]` table of realgap.toml. The runtime itself never imports this."""
 
+from os import PathLike
 from typing import Annotated, Any, Literal
 
 from pydantic import AllowInfNan, BaseModel, ConfigDict, Field, field_validator
@@ -74,6 +75,20 @@ class DeploySettings(BaseModel):
     max_tilt: float | None = Field(
         default=None, gt=0, description="rad from upright. Without it 1, or 2 for a flyer."
     )
+    camera: str | None = Field(
+        default=None,
+        description="For a policy that sees: OpenCV's number or device for the camera, or a video "
+        "file. Without it, the driver gives the pictures.",
+    )
+    camera_field: float | None = Field(
+        default=None,
+        gt=0,
+        lt=180,
+        description="The angle from top to bottom of that camera's whole picture, in °.",
+    )
+    camera_timeout: float = Field(
+        default=Setup.camera_timeout, gt=0, description="s for which a picture may stand."
+    )
     baud: int = Field(default=Setup.baud, gt=0, description="Of a serial device.")
     torque_constant: dict[str, Annotated[float, Field(gt=0)]] | None = Field(
         default=None,
@@ -96,6 +111,13 @@ class DeploySettings(BaseModel):
     zeros: dict[str, float] = Field(
         default={}, description="What a joint reads at the model's zero, once scaled."
     )
+
+    @field_validator("camera", mode="before")
+    @classmethod
+    def _numbered(cls, given: Any) -> Any:
+        if type(given) is int or isinstance(given, PathLike):
+            return str(given)
+        return given
 
     @field_validator("stop", "stop_kp", "stop_kd", "torque_constant", mode="before")
     @classmethod

@@ -13,14 +13,19 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.robot import Actuator, Joint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Format 1 lacks these. It is still written where they are unused, so that every release reads it.
+LATER = ("camera", "camera_field", "camera_timeout", "view", "ready")
 STOPS = ("hold", "damp", "off")
 WHERE = "under [deploy] in realgap.toml"
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """The robot, then the settings of `runtime.settings`. A table's keys may be patterns."""
+    """The robot, then the settings of `runtime.settings`, then what the task adds.
+
+    A table's keys may be patterns.
+    """
 
     period: float
     joints: tuple[Joint, ...]
@@ -45,16 +50,23 @@ class Setup:
     baud: int = 1_000_000
     ids: Mapping[str, int] = field(default_factory=dict)
     torque_constant: Mapping[str, float] = field(default_factory=dict)
+    camera: str = ""
+    camera_field: float | None = None
+    camera_timeout: float = 0.25
+    view: Mapping[str, Any] = field(default_factory=dict)  # the camera that the task simulates
+    ready: Mapping[str, float] = field(default_factory=dict)  # joints that start away from home
 
     def __post_init__(self) -> None:
         times = ("period", "stop_time", "ramp", "approach_speed", "dropped_reads", "max_late")
-        for name in (*times, "read_time", "frozen_time", "timeout", "max_tilt"):
+        for name in (*times, "read_time", "frozen_time", "timeout", "max_tilt", "camera_timeout"):
             if not 0 <= (getattr(self, name) or 0) < math.inf:
                 raise InputError(f"`{name}` cannot be {getattr(self, name)}. Give 0 or more.")
         for table in ("stop_kp", "stop_kd", "torque_constant", "scales", "zeros"):
             for key, value in getattr(self, table).items():
                 if not math.isfinite(value) or (value < 0 and table not in ("scales", "zeros")):
                     raise InputError(f"`{table}` of {key} cannot be {value}.")
+        if not 0 <= (self.camera_field or 0) < 180:
+            raise InputError(f"`camera_field` cannot be {self.camera_field}. Give under 180°.")
         if not 0 <= self.effort <= 1:
             raise InputError(f"The effort cannot be {self.effort}. Give a share from 0 to 1.")
         if not 0 < self.period < self.patience:
@@ -108,7 +120,10 @@ class Setup:
         return word
 
     def save(self, path: Path) -> None:
-        write_json(path, _spelled(asdict(self)), FORMAT_VERSION)
+        content, version = _spelled(asdict(self)), FORMAT_VERSION
+        if not (self.camera or self.camera_field or self.view or self.ready):
+            content, version = {k: v for k, v in content.items() if k not in LATER}, 1
+        write_json(path, content, version)
 
     @staticmethod
     def load(path: str | Path) -> "Setup":

@@ -13,7 +13,7 @@ from realgap.runtime.setup import Setup
 
 
 def approach(setup: Setup, guard: Guard, start: np.ndarray) -> np.ndarray:
-    """The commands that take position servos home, where controllers expect to start."""
+    """The commands that take position servos to where controllers start: `ready`, or else home."""
     joints, home, gap = {joint.name: joint for joint in setup.joints}, start.copy(), 0.0
     for k, column in zip(np.flatnonzero(guard.servo), guard.positions, strict=True):
         joint, at = joints[setup.driven[k].name], guard.trusted[column]
@@ -23,7 +23,7 @@ def approach(setup: Setup, guard: Guard, start: np.ndarray) -> np.ndarray:
                 f"{joint.name} is at {at:.3g}, but can be commanded no nearer than "
                 f"{start[k]:.3g}, so it would jump. Move it there first.",
             )
-        home[k] = np.clip(joint.home, guard.least[k], guard.most[k])
+        home[k] = np.clip(setup.ready.get(joint.name, joint.home), guard.least[k], guard.most[k])
         gap = max(gap, abs(home[k] - start[k]) * (10 if joint.unit == "m" else 1))
     moving = setup.approach_speed and setup.effort
     ticks = math.ceil(gap / setup.approach_speed / setup.period) if moving else 0
@@ -31,6 +31,12 @@ def approach(setup: Setup, guard: Guard, start: np.ndarray) -> np.ndarray:
 
 
 def check_names(plant: Plant, setup: Setup, controller: Controller) -> None:
+    if any(c.startswith("object.") and c not in plant.channels for c in controller.readings):
+        raise InputError(
+            "The policy reads the object's position from a tracker, as object.position_x, _y and "
+            "_z, and this driver has none. Add them in your firmware or in a driver of your own: "
+            "see docs/deploy.md. Or set `camera` under [task] in realgap.toml, and train again."
+        )
     wanted = {
         "read": (controller.readings, plant.channels),
         "take": (setup.commands, plant.commands),
