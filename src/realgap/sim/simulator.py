@@ -1,6 +1,7 @@
 """A batch of robots as a policy meets them: commands in, noisy readings out."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
 from realgap.core.program import Op
 from realgap.sim import lidar
+from realgap.sim.camera.stage import Stage
 from realgap.sim.physics import Physics
 from realgap.sim.rig import ODOMETRY, Rig
 from realgap.sim.sensors import Sensors
@@ -53,6 +55,9 @@ class Simulator(Physics):
         self._counts_travel = any(channel in ODOMETRY for channel in channels)
         self.obstacles = np.zeros((count, 0, 4))  # what a lidar sees: see `lidar.scan`
         self._ranges = np.zeros((count, lidar.BEAMS * self._scans))
+        # With chance of its own, so that taking pictures changes no episode.
+        self.stage = rig.camera and Stage(self, rig.camera, self.rng.spawn(1)[0])
+        self._renderer: Any = None
 
     def reset(self) -> None:
         """Every robot at rest at home."""
@@ -74,6 +79,8 @@ class Simulator(Physics):
             self._base_speed[ids], self._felt[ids], self._odometry[ids] = qvel[:, :3], 0, 0
         self.sensors.reset(ids, self._truth(ids), self.rng)
         self._scan(ids)
+        if self.stage:
+            self.stage.reset(ids)
 
     def apply(self, command: np.ndarray) -> None:
         self._command[:, self.driven] = command
@@ -88,12 +95,33 @@ class Simulator(Physics):
             self._follow_base(before)
         self.sensors.update(self._truth(slice(None)), self.rng)
         self._scan(self.everyone)
+        if self.stage:
+            self.stage.update()
 
     def read(self) -> np.ndarray:
         return np.hstack([self.sensors.readings, self._ranges], dtype=np.float32)
 
+    def image(self, ids: np.ndarray | None = None) -> np.ndarray:
+        """What these robots' cameras show now: float32 (robots, size, size, channels).
+
+        Rows run from the top. Channels are red, green and blue from 0 to 1, and depth along the
+        camera's axis in m with 0 for a hole, as far as the camera has them.
+        """
+        if not self.stage:
+            raise InputError("The robot has no camera. Set `camera` under [task] in realgap.toml.")
+        ids = self.everyone if ids is None else self.everyone[ids]
+        if not len(ids):
+            return np.zeros((0, *self.stage.camera.shape), np.float32)
+        self._renderer = self._renderer or self._new_renderer(self.stage)
+        return self._renderer.image(ids)
+
     def close(self) -> None:
         """Nothing needs letting go."""
+
+    def _new_renderer(self, stage: Stage) -> Any:
+        from realgap.sim.camera.rays import RayCaster  # JAX takes a second to import.
+
+        return RayCaster(stage)
 
     def _scan(self, ids: np.ndarray) -> None:
         if self._scans:
