@@ -142,6 +142,14 @@ class Wiring:
         self._next_memory.append(self.concat(value, *kept))
         return recalled
 
+    def recall(self, size: int) -> str:
+        """What `keep` was given in the step before."""
+        self._next_memory.append(self._recall(size))
+        return self._next_memory[-1]
+
+    def keep(self, recalled: str, value: str) -> None:
+        self._next_memory[self._next_memory.index(recalled)] = value
+
     def held(self, value: str) -> str:
         """The value, or where it is NaN the last one that was not."""
         last = self._recall(self.sizes[value])

@@ -22,6 +22,8 @@ ROBOTS: dict[str, tuple[str, dict]] = {
     "walk": ("quadruped.xml", {}),
     "fly": ("drone.xml", {}),
     "navigate": ("rover.xml", {}),
+    "lift": ("gripper_arm.xml", {}),
+    "insert": ("gripper_arm.xml", {}),
 }
 REAL_PENDULUM = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
 TRIALS = 100

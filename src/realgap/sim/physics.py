@@ -15,6 +15,7 @@ from realgap.core.program import Op
 from realgap.sim.catalog import Values
 from realgap.sim.drive import Drive
 from realgap.sim.ground import configure_floor
+from realgap.sim.objects import configure_object
 from realgap.sim.rig import GAP_INERTIA, Rig, inertial_fields
 
 INERTIAL = tuple(f"body/{quantity}" for quantity in inertia.QUANTITIES)
@@ -55,6 +56,9 @@ class Physics:
         self.force = np.zeros(self.qvel.shape)  # from outside, on each degree of freedom
         self.wind = np.zeros((count, 3))  # m/s
         self.drive.configure(self.everyone)
+        if rig.object >= 0:  # Only what is bound is kept up to date.
+            for name in ("sensordata", "site_xmat", "xpos", "xmat"):
+                self.batch.bind(name)
 
     def set_parameters(self, rows: np.ndarray, ids: np.ndarray | None = None) -> None:
         """Give each simulation its row of absolute values, one column a name. `ids` rise."""
@@ -85,7 +89,10 @@ class Physics:
             field("dof_damping")[ids, 3:6] = values["base/spin_drag"][ids]
         configure_floor(self.batch, values, ids)
         self.drive.configure(ids)
-        if values.has(*INERTIAL, *SHIFT, "base/payload", "body/length", "joint/armature"):
+        if has_object := rig.object >= 0:
+            configure_object(rig, self.batch, values, ids)
+        weighed = *INERTIAL, *SHIFT, "base/payload", "body/length", "joint/armature"
+        if has_object or values.has(*weighed):
             with contextlib.suppress(SimulationError):  # `diverged` finds that copy later.
                 self.batch.set_const(ids)
                 if (

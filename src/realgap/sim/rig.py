@@ -10,6 +10,7 @@ import numpy as np
 from realgap.core import inertia
 from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT
 from realgap.core.robot import Robot
+from realgap.sim.camera import Camera
 from realgap.sim.catalog import Catalog
 from realgap.sim.model.mjcf import lighten
 
@@ -34,8 +35,9 @@ class Rig:
         timestep: float | None = None,
         scene: Scene | None = None,
         loose: Sequence[str] = (),
+        camera: Camera | None = None,
     ) -> None:
-        self.robot, self.scene, self.loose = robot, scene, tuple(loose)
+        self.robot, self.scene, self.loose, self.camera = robot, scene, tuple(loose), camera
         self.timestep = timestep or robot.period / math.ceil(robot.period / LONGEST_STEP - 1e-9)
         self.spec = mujoco.MjSpec.from_string(robot.mjcf, assets=dict(robot.assets))
         lighten(self.spec)
@@ -69,7 +71,9 @@ class Rig:
         """A rig that can simulate these parameters."""
         stems = {name.rpartition("/")[0] for name in names if name.endswith(GAP_KINDS)}
         loose = tuple(j.name for j in self.robot.joints if f"joint/{j.name}" in stems)
-        return self if loose == self.loose else Rig(self.robot, self.timestep, self.scene, loose)
+        if loose == self.loose:
+            return self
+        return Rig(self.robot, self.timestep, self.scene, loose, self.camera)
 
     def mode(self, *modes: str) -> np.ndarray:
         """Which actuators have one of these modes."""
@@ -150,6 +154,8 @@ class Rig:
             self.scene(spec)
         else:
             spec.option.disableflags |= off.mjDSBL_CONTACT
+        if self.camera:
+            self.camera.add_to(spec)
         spec.compiler.fusestatic = True
 
     def _lump(self) -> np.ndarray:

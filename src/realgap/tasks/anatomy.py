@@ -36,15 +36,22 @@ def last_link(robot: Robot) -> tuple[str, tuple[float, ...]]:
     return model.body(body).name, tuple(centre.round(6).tolist())
 
 
-def tool_tip(robot: Robot) -> tuple[str, tuple[float, ...]]:
-    """A site or a welded link that is named like one, or else the last link before the fingers."""
-    model, _ = compiled(robot)
+def named_tip(model: mujoco.MjModel) -> tuple[str, tuple[float, ...]] | None:
+    """A site or a welded link that is named like a tool's tip."""
     for site in map(model.site, reversed(range(model.nsite))):
         if TOOL.search(site.name) and model.body_weldid[site.bodyid[0]]:
             return model.body(site.bodyid[0]).name, tuple(site.pos.round(6).tolist())
     for body in map(model.body, reversed(range(model.nbody))):
         if TOOL.search(body.name) and body.weldid[0] and not body.jntnum[0]:
             return body.name, (0.0, 0.0, 0.0)
+    return None
+
+
+def tool_tip(robot: Robot) -> tuple[str, tuple[float, ...]]:
+    """The named one, or else the last link before the fingers."""
+    model, _ = compiled(robot)
+    if named := named_tip(model):
+        return named
     name, centre = last_link(robot)
     if re.search("finger|jaw", name, re.IGNORECASE):
         return model.body(model.body(name).parentid[0]).name, tuple(
@@ -116,16 +123,20 @@ def joint_mirror(robot: Robot, pairs: Mapping[str, str]) -> np.ndarray:
     return matrix
 
 
-def tip_site(robot: Robot, settings: TaskSettings) -> Scene:
-    """A scene with no contacts, which adds the site "tip"."""
-    model, _ = compiled(robot)
+def tip_link(model: mujoco.MjModel, settings: TaskSettings) -> int:
     links = [model.body(k).name for k in range(1, model.nbody)]
     if settings.tip_body not in links:
         raise unknown("link", str(settings.tip_body), links, "`tip_body` in realgap.toml")
+    return model.body(settings.tip_body).id
+
+
+def tip_site(robot: Robot, settings: TaskSettings) -> Scene:
+    """A scene with no contacts, which adds the site "tip"."""
+    model, _ = compiled(robot)
+    centre = model.body_ipos[tip_link(model, settings)]
 
     def scene(spec: mujoco.MjSpec) -> None:
         spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
-        point = settings.tip or model.body(settings.tip_body).ipos
-        spec.body(settings.tip_body).add_site(name="realgap/tip", pos=point)
+        spec.body(settings.tip_body).add_site(name="realgap/tip", pos=settings.tip or centre)
 
     return scene

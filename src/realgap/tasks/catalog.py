@@ -16,7 +16,7 @@ from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import State, Task, Term
 
 # Each is a module here, with a function of the same name and a function `guess`.
-BUILT_IN = ("swing-up", "reach", "walk", "fly", "navigate")
+BUILT_IN = ("swing-up", "reach", "walk", "fly", "navigate", "lift", "insert")
 
 
 def guess(name: str, robot: Robot) -> dict[str, Any]:

@@ -9,10 +9,22 @@ from realgap.sim.rig import Rig
 
 def chain(rig: Rig, site: int) -> list[int]:
     """The robot's joints that move a site, from the base outward."""
-    model, bodies = rig.model, [rig.model.site_bodyid[site]]
+    return moving(rig, rig.model.site_bodyid[site])
+
+
+def moving(rig: Rig, body: int) -> list[int]:
+    model, bodies = rig.model, [body]
     while bodies[-1]:
         bodies.append(model.body_parentid[bodies[-1]])
     return [k for k, joint in enumerate(rig.joint_ids) if model.jnt_bodyid[joint] in bodies]
+
+
+def at_zero(rig: Rig) -> mujoco.MjData:
+    """Where everything is with each joint at position zero."""
+    data = mujoco.MjData(rig.model)
+    data.qpos[rig.qpos] = 0
+    mujoco.mj_fwdKinematics(rig.model, data)
+    return data
 
 
 def tip_and_pulls(
@@ -23,9 +35,7 @@ def tip_and_pulls(
     The pulls are the Jacobian's transpose times the error, each over its joint's lever squared:
     about how far that joint alone should move.
     """
-    model, data = rig.model, mujoco.MjData(rig.model)
-    data.qpos[rig.qpos] = 0
-    mujoco.mj_kinematics(model, data)
+    data = at_zero(rig)
     joints, tip = chain(rig, site), data.site_xpos[site].copy()
 
     def linear(value: str, weight: np.ndarray, bias: np.ndarray | float = 0.0) -> str:

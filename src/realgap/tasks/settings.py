@@ -14,10 +14,12 @@ class TaskSettings(BaseModel):
         "Without it, the project can still check, identify and predict.",
     )
     tip_body: str | None = Field(
-        default=None, description="The link that carries the tip, for swing-up and reach."
+        default=None,
+        description="The link that carries the tip, or for lift and insert the fingers.",
     )
     tip: tuple[float, float, float] | None = Field(
-        default=None, description="The tip in that link's frame, in m."
+        default=None,
+        description="The tip, or where the fingertips meet, in that link's frame, in m.",
     )
     feet: list[str] | None = Field(default=None, description="For walk: the links that are feet.")
     terrain: Literal["flat", "rough"] = Field(default="flat", description="For walk.")
@@ -31,6 +33,18 @@ class TaskSettings(BaseModel):
         description="For walk: each left joint's right twin. Empty turns symmetry off.",
     )
     wheels: list[str] | None = Field(default=None, description="For navigate: the wheels' joints.")
+    commands: Literal["tool", "joint"] = Field(
+        default="tool",
+        description="For lift and insert: whether actions move the tool through space, while it "
+        "points down, or each joint. Either way the exported step commands the joints.",
+    )
+    pads: bool = Field(
+        default=True,
+        description="For lift and insert: grip with two plain pads, not the fingers' own shapes.",
+    )
+    force_limit: PositiveFloat = Field(
+        default=10.0, description="For insert: the most that the peg may press on anything, in N."
+    )
     camera: Literal["colour", "depth", "both"] | None = Field(
         default=None,
         description="For lift: find the object with a camera of this kind, and not with a tracker.",

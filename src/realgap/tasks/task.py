@@ -10,6 +10,7 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.interface import Interface, Wiring
 from realgap.core.robot import Robot
+from realgap.core.vision import Shape
 from realgap.sim import lidar
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
@@ -59,8 +60,9 @@ class Sight:
 
     `interface` has the memory and the observation of the task's own, and no tracked channel. Its
     `observe` lacks the operations from "image" and "view" to "seen", which a student supplies.
-    "view" tells where the camera is. "seen" is the object's position in the camera's frame, in m:
-    x to the right, y up and z backward.
+    "view" holds the world's up in the camera's frame, the camera's height, and the joints'
+    positions. "seen" is the object's position in the camera's frame, in m: x to the right,
+    y up and z backward.
     """
 
     interface: Interface
@@ -133,7 +135,9 @@ VARIED = {
 }
 
 
-def wiring(rig: Rig, settings: TaskSettings, goals: Sequence[str] = ()) -> Wiring:
+def wiring(
+    rig: Rig, settings: TaskSettings, goals: Sequence[str] = (), image: Shape | None = None
+) -> Wiring:
     """A start on the interface, which offers only the channels that the robot has."""
     robot, patterns = rig.robot, settings.channels or ["*"]
     if not robot.driven:
@@ -142,7 +146,7 @@ def wiring(rig: Rig, settings: TaskSettings, goals: Sequence[str] = ()) -> Wirin
         c for c in (*rig.channels, *lidar.CHANNELS) if any(fnmatchcase(c, p) for p in patterns)
     ]
     commands = [f"{actuator.name}.command" for actuator in robot.driven]
-    return Wiring(channels, goals, commands, robot.period)
+    return Wiring(channels, goals, commands, robot.period, image)
 
 
 def joint_state(wires: Wiring, robot: Robot) -> tuple[str, str]:

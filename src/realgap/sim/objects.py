@@ -1,0 +1,105 @@
+"""A loose object on a table, and a hole to put it in."""
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+from realgap.sim.catalog import Values
+from realgap.sim.ground import add_floor
+from realgap.sim.rig import OBJECT, Rig
+
+GEOM = mujoco.mjtGeom
+SHAPES = ("box", "cylinder", "sphere", "capsule", "ellipsoid")  # as `object/shape` counts them
+BOX, CYLINDER, BALL, CAPSULE, ELLIPSOID = range(len(SHAPES))
+TYPES = np.array([int(getattr(GEOM, f"mjGEOM_{name.upper()}")) for name in SHAPES])
+SIZES = ("object/shape", "object/width", "object/length", "object/height")
+HOLE = "realgap/hole"
+WALLS = 16  # around the hole, which is then round to 2% of its width
+ROLLING = 0.2  # s in which a free spin fades, or a ball would roll for ever
+GRIPS, FALLS = 1 << 14, 1 << 15  # the contact types of the robot and of the object
+
+
+def add_table(spec: mujoco.MjSpec) -> None:
+    """The floor, an object whose form each simulation sets for itself, and the floor's touch."""
+    add_floor(spec)
+    # With MuJoCo's defaults, a gripped object slides out by a millimetre a second.
+    spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10
+    off = mujoco.mjtDisableBit  # The midphase's boxes would not follow the object's size.
+    spec.option.disableflags |= off.mjDSBL_MIDPHASE
+    spec.option.disableflags &= ~int(off.mjDSBL_SENSOR)
+    body = spec.worldbody.add_body(name=OBJECT, pos=[0, 0, 0.015], simple=False)
+    body.add_freejoint(name=OBJECT)
+    geom = body.add_geom(name=OBJECT, type=GEOM.mjGEOM_BOX, size=[0.015] * 3, mass=0.05)
+    geom.rgba = [0.8, 0.1, 0.1, 1]
+    harden(geom, FALLS, GRIPS, priority=200)
+    geom.condim, geom.friction = 4, [1, 0.004, 0]  # A pad's patch resists twisting.
+    add_touch(spec, "world")
+
+
+def add_hole(spec: mujoco.MjSpec, width: float, depth: float) -> None:
+    """A collar on the table with sharp edges. The body's origin is the middle of its mouth."""
+    body = spec.worldbody.add_body(name=HOLE, mocap=True, pos=[1, 0, depth])
+    for k in range(WALLS):
+        turn, size = 2 * np.pi * k / WALLS, [width, 0.5 * width, depth / 2]
+        wall = body.add_geom(name=f"{HOLE}{k}", type=GEOM.mjGEOM_BOX, size=size)
+        wall.pos = [1.5 * width * np.cos(turn), 1.5 * width * np.sin(turn), -depth / 2]
+        wall.quat = [np.cos(turn / 2), 0, 0, np.sin(turn / 2)]
+        harden(wall, 0, GRIPS | FALLS, priority=300)
+
+
+def harden(geom: mujoco.MjsGeom, kind: int, meets: int, priority: int) -> None:
+    """Contacts that yield by a fraction of a millimetre. The higher priority sets the friction."""
+    geom.contype, geom.conaffinity, geom.priority = kind, meets, priority
+    geom.condim, geom.margin, geom.gap = 3, 0, 0
+    geom.solref, geom.solimp = [0.01, 1], [0.99, 0.998, 0.0005, 0.5, 2]
+
+
+def add_touch(spec: mujoco.MjSpec, body: str, other: str = "") -> None:
+    """Adds to `sensordata` the net force on a body, from one other or from all: 3 numbers, in N."""
+    force, summed = 1 << int(mujoco.mjtConDataField.mjCONDATA_FORCE), 3
+    sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[force, summed, 1])
+    sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_BODY, body
+    if other:
+        sensor.reftype, sensor.refname = mujoco.mjtObj.mjOBJ_BODY, other
+
+
+def touches(batch: Batch) -> np.ndarray:
+    """(simulations, touches): the size of each force that `add_touch` asked for."""
+    return np.linalg.norm(batch.bind("sensordata").reshape(batch.nsim, -1, 3), axis=2)
+
+
+def extents(values: Values, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each object's shape, and half its size along its own axes. A capsule's is z."""
+    shape, width, length, height = (values[kind][ids, 0] for kind in SIZES)
+    shape = shape.astype(int)
+    length = np.where(np.isin(shape, [BOX, ELLIPSOID]), length, 1)
+    height = np.select([shape == BALL, shape == CAPSULE], [1, np.maximum(height, 1.01)], height)
+    return shape, width[:, None] / 2 * np.column_stack([1 + 0 * width, length, height])
+
+
+def configure_object(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) -> None:
+    """Afterward, the batch needs `set_const`."""
+    model, field, geom = rig.model, batch.expand, rig.model.geom(OBJECT).id
+    shape, half = extents(values, ids)
+    size = half.copy()
+    size[:, 1] = np.select(
+        [shape == CYLINDER, shape == CAPSULE], [half[:, 2], half[:, 2] - half[:, 0]], half[:, 1]
+    )
+    field("geom_type")[ids, geom], field("geom_size")[ids, geom] = TYPES[shape], size
+    field("geom_aabb")[ids, geom, 3:] = half
+    field("geom_rbound")[ids, geom] = np.linalg.norm(half, axis=1)
+    field("geom_friction")[ids, geom, 0] = values["object/friction"][ids, 0]
+    # The mean square of a coordinate over the shape, as a share of its largest. A capsule's is
+    # between a ball's and a cylinder's.
+    shares = np.array([[3, 3, 3], [4, 4, 3], [5, 5, 5], [4.3, 4.3, 3.8], [5, 5, 5]])[shape]
+    mass, squares = values["object/mass"][ids], half**2 / shares
+    moments = mass * (squares.sum(axis=1, keepdims=True) - squares)
+    field("body_mass")[ids, rig.object], field("body_inertia")[ids, rig.object] = mass.T, moments
+    field("dof_damping")[ids[:, None], rig.object_dofs[3:]] = moments / ROLLING
+    if (hole := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, HOLE)) >= 0:
+        walls = np.flatnonzero(model.geom_bodyid == hole)
+        place, thick = model.geom_pos[walls], model.geom_size[walls, :1]
+        outward = place[:, :2] / np.linalg.norm(place[:, :2], axis=1, keepdims=True)
+        radius = (values["object/width"] + values["hole/clearance"])[ids, None] / 2
+        field("geom_pos")[ids[:, None], walls, :2] = outward * (radius + thick)
+        field("geom_friction")[ids[:, None], walls, 0] = values["hole/friction"][ids]

@@ -1,0 +1,120 @@
+"""Put a gripped peg into a hole that is not quite where it is said to be, and do it gently."""
+
+from functools import partial
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.core.robot import Robot
+from realgap.sim import objects
+from realgap.sim.variation import Spread, between, shifted
+from realgap.tasks import arm as arms
+from realgap.tasks import gripper as grippers
+from realgap.tasks import terms
+from realgap.tasks.settings import TaskSettings
+from realgap.tasks.task import ASSUMED, State, Task, wiring
+from realgap.tasks.workspace import along
+
+ROBOT, guess = arms.ROBOT, grippers.guess
+GOALS = ("position_x", "position_y", "position_z")  # m: the hole's mouth, as it is believed to be
+WIDTH, LENGTH, OUT = 0.016, 0.07, 0.04  # m: the peg, and how much of it is past the fingers
+DEPTH, DEEP = 0.025, 0.018  # m: the hole, and how far in the peg's round nose must go
+UNSURE = 0.003  # m, along x and along y
+SPEED = 0.12  # m/s at a full action
+PEGS = {
+    "object/shape": Spread(value=objects.CAPSULE),
+    "object/width": Spread(value=WIDTH),
+    "object/height": Spread(value=LENGTH / WIDTH),
+    "object/mass": between(0.015, 0.05),
+    "object/friction": between(0.8, 1.2),
+    "hole/clearance": between(0.0003, 0.00065),  # across its flats; its corners add 0.33 mm
+    "hole/friction": between(0.15, 0.5),
+}
+LEARNING: dict[str, Any] = arms.LEARNING | {"steps": 800_000, "episode": 4.0, "discount": 0.96}
+
+
+def insert(
+    robot: Robot, settings: TaskSettings, timestep: float | None = None, unsure: float = UNSURE
+) -> Task:
+    def hole(spec: mujoco.MjSpec) -> None:
+        objects.add_hole(spec, WIDTH, DEPTH)
+        objects.add_touch(spec, objects.HOLE)
+
+    gripper, limit = arms.gripper_of(robot, settings), settings.force_limit
+    if settings.camera:
+        raise InputError("insert works by touch. Remove `camera` under [task] in realgap.toml.")
+    if gripper.opening < 1.1 * WIDTH:
+        raise InputError(f"The fingers open by {gripper.opening:.3f} m, too little for the peg.")
+    arm = arms.Arm(gripper, settings, timestep, WIDTH, gripper.between(WIDTH, OUT), hole)
+    rig, space, collar = arm.rig, arm.space, arm.rig.model.body(objects.HOLE).id
+
+    def start(state: State, ids: np.ndarray) -> None:
+        sim, count = state.sim, len(ids)
+        mouth = np.column_stack([space.spots(state.rng, count, 0.7), np.full(count, DEPTH)])
+        state.goal[ids] = mouth
+        mouth[:, :2] += np.hstack([sim.values[f"hole/offset_{axis}"][ids] for axis in "xy"])
+        state.note("mouth", 3)[ids] = sim.batch.expand("body_pos")[ids, collar] = mouth
+        pick = state.rng.integers(len(space.starts[0]), size=count)
+        pose = along(space.starts[1][pick], 2, LENGTH / 2)
+        arm.start(state, ids, space.starts[0][pick], WIDTH, gripper.closed, pose)
+        state.note("force")[ids] = 0
+
+    def nose(state: State) -> np.ndarray:
+        """From the middle of the hole's true mouth."""
+        pose = state.sim.qpos[:, state.sim.rig.object_qpos]
+        return along(pose, 2, -LENGTH / 2)[:, :3] - state.notes["mouth"]
+
+    def aside(state: State) -> np.ndarray:
+        return np.hypot(*nose(state)[:, :2].T)
+
+    def depth(state: State) -> np.ndarray:
+        return -nose(state)[:, 2] * (aside(state) < WIDTH / 2)
+
+    def approach(state: State) -> np.ndarray:
+        off = aside(state)
+        far = np.hypot(off, np.maximum(nose(state)[:, 2], 0) - np.clip(off - 0.005, 0, 0.015))
+        return np.exp(-far / 0.06) / 2 + np.exp(-far / 0.01) / 2
+
+    def update(state: State) -> None:
+        state.notes["force"] = arm.pressing(state)
+
+    def slipped(state: State) -> np.ndarray:
+        return np.linalg.norm(nose(state) + state.notes["mouth"] - arm.point(state), axis=1)
+
+    def privileged(state: State) -> np.ndarray:
+        near = np.tanh(nose(state) / 0.01)
+        return np.column_stack([near, depth(state), state.notes["force"] / limit, slipped(state)])
+
+    wires = wiring(rig, settings, GOALS)
+    interface = arm.interface(wires, SPEED, lambda _, tool: ("goal", [tool.point]), squeezing=True)
+    return Task(
+        rig,
+        interface,
+        start,
+        terms={
+            "approach": (1.0, approach),
+            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.003), 0, 1)),
+            "force": (-2.0, lambda state: np.minimum(state.notes["force"] / limit, 1) ** 2),
+            "tilt": (-2.0, arm.tilt),
+            "action_rate": (-0.05, terms.action_rate),
+            "joint_limits": (-1.0, terms.joint_limits),
+        },
+        good=lambda state: depth(state) > DEEP,
+        hold=1.0,
+        seconds=7.0,
+        failed=lambda state: (state.notes["force"] > limit) | (slipped(state) > OUT / 2),
+        update=update,
+        privileged=privileged,
+        metrics={"force, N": lambda state: state.notes["force"]},
+        assumed=ASSUMED,
+        varied=arms.ARM_VARIED | PEGS | {"hole/offset_*": shifted(unsure)},
+        learning=LEARNING,
+        harder={
+            "a hole twice as uncertain": partial(insert, robot, settings, timestep, 2 * unsure)
+        },
+        ready=arm.ready(1.1 * WIDTH),
+        criterion=f"the peg is 18 mm into its hole for the last 1 s of 7, and never presses with "
+        f"over {limit:g} N",
+    )
