@@ -85,14 +85,17 @@ class Descent:
     def ops(self) -> tuple[Op, ...]:
         return self._with(jax.tree.map(np.asarray, self.state[0]))
 
+    def step(self, samples: Data, rate: float) -> float:
+        """One update from exactly these samples. Returns their loss before it."""
+        self.state, loss = self._update(self.state, dict(samples), np.float32(rate))
+        return float(loss)
+
     def learn(self, data: Data, rates: np.ndarray, batch: int, rng: np.random.Generator) -> float:
         """One update at each of `rates`, from `batch` samples. Returns the mean loss."""
         count, losses = len(next(iter(data.values()))), []
-        for rate in rates.astype(np.float32):
+        for rate in rates:
             rows = rng.integers(count, size=batch)
-            samples = {name: x[rows] for name, x in data.items()}
-            self.state, loss = self._update(self.state, samples, rate)
-            losses.append(float(loss))  # Waiting for it keeps minibatches from piling up.
+            losses.append(self.step({name: x[rows] for name, x in data.items()}, rate))
         return float(np.mean(losses))
 
     def _with(self, weights: dict) -> tuple[Op, ...]:
