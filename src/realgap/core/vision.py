@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 Shape = tuple[int, int, int]  # height, width and channels
+BLOCK = 8  # pictures convolved at once
 
 
 def convolve(
@@ -13,6 +14,9 @@ def convolve(
     """`weight` is (rows, columns, in, out), unflipped. A side of k has (k - 1) // 2 of padding."""
     (height, width, depth), (rows, columns, _, out) = shape, weight.shape
     top, left = (rows - 1) // 2, (columns - 1) // 2
+    if len(x) > BLOCK:  # The windows of many pictures would not fit in the cache.
+        blocks = np.split(x, range(BLOCK, len(x), BLOCK))
+        return np.vstack([convolve(block, weight, bias, shape, stride) for block in blocks])
     padded = np.zeros((len(x), height + 2 * top, width + 2 * left, depth), x.dtype)
     padded[:, top : top + height, left : left + width] = x.reshape(len(x), *shape)
     # A window's row lies in one piece, which makes gathering the windows quick.
