@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector.utils import batch_space, iterate
 
 from realgap.core.errors import InputError
 from realgap.gym.picture import stick_figure
@@ -39,11 +39,12 @@ class TaskVectorEnv(VectorEnv):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
+        camera: str | None = None,
     ) -> None:
         if num_envs < 1:
             raise InputError(f"`num_envs` cannot be {num_envs}. It must be at least 1.")
         self.num_envs, self.render_mode, self.raw = num_envs, render_mode, raw
-        self._world = make_world(task, project, vary or {}, raw)
+        self._world = make_world(task, project, vary or {}, raw, camera)
         own = self._world.task
         self.interface, self.difficulty = own.interface, 1.0
         self._episode = own.learning.get("episode", own.seconds) if training else None
@@ -57,13 +58,16 @@ class TaskVectorEnv(VectorEnv):
         low, high = limits(own.rig.robot) if raw else (-one, one)
         self._middle, self._reach = np.float32((high + low) / 2), np.float32((high - low) / 2)
         self.single_action_space = Box(np.float32(low), np.float32(high))
-        self.single_observation_space = Box(-LARGEST, LARGEST, self._env.observation.shape[1:])
+        state = Box(-LARGEST, LARGEST, self._env.observation.shape[1:])
+        seen = {
+            key: Box(0, 255 if key == "image" else LARGEST, part.shape[1:], part.dtype.type)
+            for key, part in self._pictures().items()
+        }
+        self.single_observation_space = Dict({"state": state, **seen}) if seen else state
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
 
-    def reset(
-        self, *, seed: int | None = None, options: Info | None = None
-    ) -> tuple[np.ndarray, Info]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         """`options["reset_mask"]` restarts only some episodes."""
         super().reset(seed=seed)
         which = np.array((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
@@ -123,11 +127,21 @@ class TaskVectorEnv(VectorEnv):
             self._env.deadline[ids] = self._longest or self._env.length
             self._ended[ids] = False
 
-    def _observe(self) -> np.ndarray:
-        return np.clip(self._env.observation, -LARGEST, LARGEST)
+    def _observe(self, rows: Any = slice(None)) -> Any:
+        state = np.clip(self._env.observation[rows], -LARGEST, LARGEST)
+        return {"state": state, **self._pictures(rows)} if self.interface.image else state
 
-    def _last_seen(self, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.flatnonzero(which), self._observe()[which]
+    def _pictures(self, rows: Any = slice(None)) -> dict[str, np.ndarray]:
+        """Colours are bytes, which is how trainers tell a picture."""
+        if not (shape := self.interface.image):
+            return {}
+        image = self._env.values["image"].reshape(-1, *shape)[rows]
+        found = {"image": np.rint(255 * image[..., :3]).astype(np.uint8)} if shape[2] > 1 else {}
+        return found | ({"depth": image[..., -1:].copy()} if shape[2] != 3 else {})
+
+    def _last_seen(self, which: np.ndarray) -> tuple[np.ndarray, list]:
+        ids = np.flatnonzero(which)
+        return ids, list(iterate(self.observation_space, self._observe(ids)))
 
     def _parameters(self) -> dict[str, np.ndarray]:
         return dict(zip(self._world.population.names, self._env.parameters.T.copy(), strict=True))
@@ -146,20 +160,27 @@ class TaskEnv(gymnasium.Env):
         self.action_space = self._all.single_action_space
         self.metadata = self.metadata | {"render_fps": self._all.metadata["render_fps"]}  # type: ignore[misc]
 
-    def reset(
-        self, *, seed: int | None = None, options: Info | None = None
-    ) -> tuple[np.ndarray, Info]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         super().reset(seed=seed)
         self._all.np_random, self._all.difficulty = self.np_random, self.difficulty
         observations, info = self._all.reset()
-        return observations[0], _first(info)
+        return self._only(observations), _first(info)
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, Info]:
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, Info]:
         observations, reward, failed, timed_out, info = self._all.step(np.asarray(action)[None])
-        return observations[0], reward.item(), failed.item(), timed_out.item(), _first(info)
+        return (
+            self._only(observations),
+            reward.item(),
+            failed.item(),
+            timed_out.item(),
+            _first(info),
+        )
 
     def render(self) -> Any:
         return (self._all.render() or [None])[0]
+
+    def _only(self, observations: Any) -> Any:
+        return next(iterate(self._all.observation_space, observations))
 
 
 def _masked(info: Info, which: np.ndarray) -> Info:

@@ -11,7 +11,7 @@ INK, JOINT, PAPER = (40, 70, 120), (220, 120, 30), 255
 
 
 def stick_figure(rig: Rig, qpos: np.ndarray) -> np.ndarray:
-    """(SIDE, SIDE, 3): the robot alone, followed by the view."""
+    """(SIDE, SIDE, 3): the robot and any loose object, followed by the view."""
     (starts, ends), along = _lines(rig, qpos), np.linspace(0, 1, SIDE)[:, None, None]
     size = max(np.linalg.norm(_lines(rig, rig.home)[1], axis=1).max(), 1e-3)
     lines = (starts + along * (ends - starts)).reshape(-1, 3)
@@ -35,4 +35,6 @@ def _lines(rig: Rig, qpos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sites = np.flatnonzero(np.isin(model.site_bodyid, links))
     starts = data.xpos[np.r_[model.body_parentid[carried], links, model.site_bodyid[sites]]]
     ends = np.vstack([data.xpos[carried], data.xipos[links], data.site_xpos[sites]])
+    if rig.object >= 0:  # a line of no length, which shows as a dot
+        starts, ends = (np.vstack([points, data.xpos[rig.object]]) for points in (starts, ends))
     return starts - data.xpos[links[0]], ends - data.xpos[links[0]]

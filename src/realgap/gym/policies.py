@@ -19,6 +19,7 @@ from realgap.core.policy import Policy
 Act = Callable[[Any], Any]
 NUMBERS = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(int64)": np.int64}
 NUMBERS |= {"tensor(uint8)": np.uint8, "tensor(int32)": np.int32}
+PICTURES = {"image": 255, "depth": 1}  # the keys of an observation, and the unit of each
 
 
 def starter(policy: Any, env: Any) -> Callable[[], Act]:
@@ -26,7 +27,7 @@ def starter(policy: Any, env: Any) -> Callable[[], Act]:
     if isinstance(policy, str | os.PathLike):
         return _onnx(Path(policy), env)
     if isinstance(policy, Policy):
-        return _control_step(policy.step, vars(policy.interface), env)
+        return _control_step(policy.step, policy.interface.to_dict(), env)
     if hasattr(policy, "predict"):
         return partial(_predictor, policy)
     if not callable(policy):
@@ -110,7 +111,7 @@ def _exported(file: Path, env: Any) -> Callable[[], Act]:
         about = json.loads(file.with_name("policy.json").read_bytes())
     except (OSError, ValueError):
         raise InputError(f"{file} needs the policy.json of its export beside it.") from None
-    return _control_step(onnx_step(file.read_bytes()), about, env)
+    return _control_step(onnx_step(file.read_bytes()), about.get("interface", about), env)
 
 
 def _control_step(step: Callable, about: Mapping[str, Any], env: Any) -> Callable[[], Act]:
@@ -126,16 +127,22 @@ def _control_step(step: Callable, about: Mapping[str, Any], env: Any) -> Callabl
         raise InputError(f"The policy is for another robot or task: {', '.join(sorted(lacking))}.")
     if not np.isclose(about["period"], offered.period):
         raise InputError(f"The policy steps every {about['period']} s, not {offered.period} s.")
+    if (shape := tuple(about.get("image", ()))) and shape != offered.image:
+        raise InputError(f"The policy sees pictures of {shape}, and is offered {offered.image}.")
     columns = [names.index(name) for name in needed]
     order = [list(about["commands"]).index(name) for name in offered.commands]
 
     def start() -> Act:
         memory = np.zeros((getattr(env, "num_envs", 1), about["memory_size"]), np.float32)
 
-        def act(observation: np.ndarray) -> np.ndarray:
+        def act(observation: Any) -> np.ndarray:
             nonlocal memory
-            given = np.split(np.atleast_2d(observation)[:, columns], [len(about["readings"])], 1)
-            command, memory = step(*given, memory)
+            state = np.atleast_2d(observation["state"] if offered.image else observation)
+            given = [*np.split(state[:, columns], [len(about["readings"])], 1), memory]
+            if shape:
+                parts = [observation[k] / unit for k, unit in PICTURES.items() if k in observation]
+                given.append(np.concatenate(parts, axis=-1).reshape(-1, *shape))
+            command, memory = step(*given)
             return command[:, order].reshape(env.action_space.shape)
 
         return act

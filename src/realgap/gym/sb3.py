@@ -28,7 +28,7 @@ class SB3VecEnv(VecEnv):
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self._returns, self._lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, int)
 
-    def reset(self) -> np.ndarray:
+    def reset(self) -> Any:
         observations, _ = self.envs.reset(seed=self._seeds[0])
         self._reset_seeds()
         self._returns[:] = self._lengths[:] = 0
@@ -37,7 +37,7 @@ class SB3VecEnv(VecEnv):
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
-    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+    def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         envs = self.envs
         outcome = envs._advance(self._actions)
         ended = outcome.failed | outcome.timed_out

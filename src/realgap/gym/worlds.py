@@ -9,6 +9,7 @@ from typing import Any
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.interface import Interface, Wiring
+from realgap.core.program import op
 from realgap.project import training
 from realgap.project.folder import Folder
 from realgap.project.settings import checked
@@ -16,20 +17,23 @@ from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.tasks.catalog import make_task, robot_defaults
 from realgap.tasks.environment import World
-from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import Task, limits
 
 Source = str | PathLike | Folder | World
 
 
 def make_world(
-    task: str | None, project: Source | None, vary: Mapping[str, Any], raw: bool
+    task: str | None, project: Source | None, vary: Mapping[str, Any], raw: bool, camera: str | None
 ) -> World:
     if bool(task) == bool(project):
         raise InputError(
             'Name a task or a project, as in gymnasium.make("realgap/Project-v0", project=FOLDER).'
         )
-    world = _example(task) if not project else _of(project)
+    if project and camera:
+        raise InputError("A project's camera is set by `camera` under [task] in its realgap.toml.")
+    world = _example(task, camera) if not project else _of(project)
+    if world.task.sight:
+        world = world.through(_unaided(world.task.sight.interface))
     # A population keeps a pool of draws, which two environments must not share.
     robots = copy.copy(world.population)
     if vary:  # After tailoring, so that observations mean the same on the changed robots.
@@ -50,21 +54,32 @@ def _of(project: Source) -> World:
 
 
 @cache
-def _example(name: str) -> World:
+def _example(name: str, camera: str | None) -> World:
     from realgap.project.demo import EXAMPLES, ROBOTS
 
     if name not in ROBOTS:
         raise unknown("task", name, ROBOTS)
     file, options = ROBOTS[name]
     robot = open_model(EXAMPLES / file, **robot_defaults(name) | options)
-    task = make_task(robot, TaskSettings(name=name))
+    task = make_task(robot, checked({"task": {"name": name, "camera": camera}}, "`camera`").task)
+    if camera and not task.sight:
+        raise InputError(f"The task {name} has no camera. Leave out `camera`.")
     robots = Population(task.rig.catalog, assumed=task.assumed, varied=task.varied)
     return World(task, robots).tailored()
+
+
+def _unaided(interface: Interface) -> Interface:
+    """Nothing finds the object in the picture: wherever its place would be, the lens's is."""
+    nothing = (
+        op("select", ["memory"], "unseen", columns=[0] * 3),
+        op("affine", ["unseen"], "seen", scale=0, offset=0),
+    )
+    return replace(interface, observe=(*nothing, *interface.observe))
 
 
 def _bare(task: Task) -> Interface:
     """Readings and goals as they come, and an action that spans each command's limits."""
     usual, (low, high) = task.interface, limits(task.rig.robot)
-    wires = Wiring(usual.readings, usual.goals, usual.commands, usual.period)
+    wires = Wiring(usual.readings, usual.goals, usual.commands, usual.period, usual.image)
     command = wires.scale("applied", (high - low) / 2, (high + low) / 2)
     return wires.finish([wires.read(usual.readings), "goal"], command, low, high)
