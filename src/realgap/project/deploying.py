@@ -37,8 +37,8 @@ def setup_of(project: Folder, **options: Any) -> Setup:
     if not settings.task.name:
         return setup
     task = make_task(project.robot, settings.task, settings.simulator.timestep, project.path)
-    ready = {name: float(value) for name, value in task.ready.items()}
-    return replace(setup, ready=ready, view=_view(task.rig.camera) if task.rig.camera else {})
+    view = _view(task.rig.camera) if task.rig.camera else {}
+    return replace(setup, view=view, ready=dict(task.ready), grip=dict(getattr(task, "grip", {})))
 
 
 def robot_setup(project: Folder, **options: Any) -> Setup:

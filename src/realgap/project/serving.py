@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from realgap.core.errors import InputError
-from realgap.project.deploying import setup_of
+from realgap.project.deploying import robot_setup
 from realgap.project.folder import Folder
 from realgap.runtime import protocol
 from realgap.runtime.setup import Setup, look_up
@@ -42,6 +42,7 @@ class Firmware:
         self.command = np.zeros(len(robot.commands))
         self.timeout = self.heard = self.stepped = 0.0
         self.coast_until = -np.inf
+        self.picture: list[str] = []  # in parts
 
     def handle(self, line: bytes, peer: Any, now: float) -> bytes | None:
         """The answer, if there is one."""
@@ -55,6 +56,11 @@ class Firmware:
             return None
         if word == "hello":
             return protocol.encode("robot", number, self._about())
+        if word == "image" and self.robot.image and len(values) == 1:
+            if values[0] == 0:
+                self.picture = protocol.split_image(self.robot.image()[0])
+            if values[0] in range(count := len(self.picture)):
+                return protocol.encode("pixels", number, [count, self.picture[int(values[0])]])
         if word == "command":
             usable = values.shape == self.command.shape and np.isfinite(values).all()
             if usable and self.status != "stopped" and peer == self.peer and number > self.number:
@@ -89,10 +95,12 @@ class Firmware:
 
     def _about(self) -> list[str]:
         modes = [f"{actuator.name}.command:{actuator.mode}" for actuator in self.setup.driven]
+        camera = self.robot.sim.rig.camera
         return [
             f"version={protocol.VERSION} period={self.setup.period} lockstep={self.lockstep:d}",
             f"readings={protocol.join_names(self.robot.channels)}",
             f"commands={protocol.join_names(modes)}",
+            *(["image={},{},{}".format(*camera.shape)] if camera else []),
         ]
 
     def _start(self, timeout: float, number: int, peer: Any) -> None:
@@ -131,7 +139,7 @@ def serve(
     from realgap.project.serving_robot import ServedRobot
 
     robot = ServedRobot(project.reload(), seed, changes, stand)
-    firmware = Firmware(robot, setup_of(project), lockstep, project.say)
+    firmware = Firmware(robot, robot_setup(project), lockstep, project.say)
     line = _Terminal() if port is None else _Socket(host, port)
     try:
         project.say(line.address)

@@ -61,7 +61,10 @@ class ServedRobot:
         self.sim.set_parameters(np.array([list(values.values())]))
         self.channels, self.commands = self.sim.channels, self.sim.commands
         self.period, self.goal = rig.robot.period, np.zeros(0)
+        self.image = self.sim.image if rig.camera else None
         self.reset()
+        if self.image:
+            self.image()  # The first picture takes seconds, which no run could wait.
 
     def reset(self) -> None:
         self.switch_off([])

@@ -45,7 +45,7 @@ def _run(options: argparse.Namespace) -> int:
     given["effort"] = 0.0 if options.motors_off else options.effort
     setup = replace(Setup.load(file), **{k: v for k, v in given.items() if v is not None})
     if options.play:
-        setup = replace(setup, view={}, ready={})
+        setup = replace(setup, view={}, ready={}, grip={})
         controller, seconds = playing(read_schedule(options.play, setup.commands), setup)
         seconds = seconds if options.seconds is None else min(seconds, options.seconds)
     else:

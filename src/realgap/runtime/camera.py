@@ -101,7 +101,7 @@ class Feed:
 
     def _fitted(self, picture: np.ndarray) -> np.ndarray:
         (height, width, _), own = picture.shape, self.setup.camera_field
-        if not own and picture.shape == self.shape:
+        if picture.shape == self.shape:  # made for this policy, as by a simulator
             return framed(picture, height)
         if not own:
             raise InputError(

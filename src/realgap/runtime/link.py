@@ -16,6 +16,7 @@ from realgap.runtime.setup import Setup
 GREETING = 5.0  # s: a board may restart when its port is opened
 RETRY = 0.1  # s between tries of a message that must arrive
 LOCKSTEP_WAIT = 30.0  # s: a simulator that waits for us may be slow, but is never late
+ANSWERS = {"hello": "robot", "image": "pixels"}
 
 
 class Link:
@@ -32,6 +33,7 @@ class Link:
             version, self.period = int(self.about["version"]), float(self.about["period"])
             self.channels = protocol.split_names(self.about["readings"])
             modes = [name.rpartition(":") for name in protocol.split_names(self.about["commands"])]
+            self.shape = tuple(map(int, protocol.split_names(self.about.get("image", ""))))
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"{setup.driver}: the `robot` line is wrong at {error}. See docs/protocol.md."
@@ -39,6 +41,7 @@ class Link:
         if version != protocol.VERSION:
             raise InputError(f"{setup.driver} speaks version {version}, not {protocol.VERSION}.")
         self.commands = tuple(name for name, _, _ in modes)
+        self.image = self._image if self.shape else None
         self.lockstep = self.about.get("lockstep") == "1"
         self.patience = LOCKSTEP_WAIT if self.lockstep else GREETING
         expected = {f"{actuator.name}.command": actuator.mode for actuator in setup.actuators}
@@ -62,9 +65,7 @@ class Link:
         self.sent += 1
 
     def read(self) -> np.ndarray:
-        wait = LOCKSTEP_WAIT if self.lockstep else self.setup.read_wait
-        fields = self._insist("read", [], wait) if self.lockstep else self._ask("read", [], wait)
-        if fields is None:
+        if (fields := self._fetch("read", [])) is None:
             return np.full((1, len(self.channels)), np.nan)
         if len(fields) != 1 + len(self.channels):
             raise Fault("device", f"It sent {len(fields) - 1} of {len(self.channels)} readings.")
@@ -85,6 +86,21 @@ class Link:
         finally:
             self.running = False
             self._hang_up()
+
+    def _image(self) -> np.ndarray | None:
+        """The robot takes a picture when asked for its first part."""
+        parts: list[str] = []
+        while fields := self._fetch("image", [len(parts)]):
+            count, text = fields
+            parts.append(text)
+            if len(parts) >= int(count):
+                return protocol.join_image(parts, self.shape)
+        return None
+
+    def _fetch(self, word: str, fields: list[Any]) -> list[str] | None:
+        if self.lockstep:
+            return self._insist(word, fields, LOCKSTEP_WAIT)
+        return self._ask(word, fields, self.setup.read_wait)
 
     def _greet(self) -> dict[str, str]:
         self._hang_up()
@@ -109,7 +125,7 @@ class Link:
     def _ask(self, word: str, fields: list[Any], wait: float, oldest: int = 0) -> list[str] | None:
         """The answer's fields. One to an earlier question is out of date, and is passed over."""
         self._send(word, fields)
-        end, answer = time.monotonic() + wait, "robot" if word == "hello" else "state"
+        end, answer = time.monotonic() + wait, ANSWERS.get(word, "state")
         while self.line and (line := self.line.receive(end - time.monotonic())) is not None:
             got = protocol.decode(line)
             if got and got.word == answer and (oldest or self.number) <= got.number <= self.number:

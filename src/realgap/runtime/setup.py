@@ -15,7 +15,7 @@ from realgap.core.robot import Actuator, Joint
 
 FORMAT_VERSION = 2
 # Format 1 lacks these. It is still written where they are unused, so that every release reads it.
-LATER = ("camera", "camera_field", "camera_timeout", "view", "ready")
+LATER = ("camera", "camera_field", "camera_timeout", "view", "ready", "grip")
 STOPS = ("hold", "damp", "off")
 WHERE = "under [deploy] in realgap.toml"
 
@@ -55,6 +55,7 @@ class Setup:
     camera_timeout: float = 0.25
     view: Mapping[str, Any] = field(default_factory=dict)  # the camera that the task simulates
     ready: Mapping[str, float] = field(default_factory=dict)  # joints that start away from home
+    grip: Mapping[str, float] = field(default_factory=dict)  # a gripper's first commands
 
     def __post_init__(self) -> None:
         times = ("period", "stop_time", "ramp", "approach_speed", "dropped_reads", "max_late")
@@ -121,7 +122,7 @@ class Setup:
 
     def save(self, path: Path) -> None:
         content, version = _spelled(asdict(self)), FORMAT_VERSION
-        if not (self.camera or self.camera_field or self.view or self.ready):
+        if not (self.camera or self.camera_field or self.view or self.ready or self.grip):
             content, version = {k: v for k, v in content.items() if k not in LATER}, 1
         write_json(path, content, version)
 

@@ -13,9 +13,15 @@ from realgap.runtime.setup import Setup
 
 
 def approach(setup: Setup, guard: Guard, start: np.ndarray) -> np.ndarray:
-    """The commands that take position servos to where controllers start: `ready`, or else home."""
+    """The commands that take position servos to where controllers start: `ready`, or else home.
+
+    A gripper has its command from the first, or it would drop what it holds.
+    """
+    start = np.array([setup.grip.get(a.name, x) for a, x in zip(setup.driven, start, strict=True)])
     joints, home, gap = {joint.name: joint for joint in setup.joints}, start.copy(), 0.0
     for k, column in zip(np.flatnonzero(guard.servo), guard.positions, strict=True):
+        if setup.driven[k].name in setup.grip:
+            continue
         joint, at = joints[setup.driven[k].name], guard.trusted[column]
         if abs(at - start[k]) > MARGIN[joint.unit] and setup.effort:
             raise Fault(
@@ -27,7 +33,7 @@ def approach(setup: Setup, guard: Guard, start: np.ndarray) -> np.ndarray:
         gap = max(gap, abs(home[k] - start[k]) * (10 if joint.unit == "m" else 1))
     moving = setup.approach_speed and setup.effort
     ticks = math.ceil(gap / setup.approach_speed / setup.period) if moving else 0
-    return np.linspace(start, home, ticks + 1)[1:]
+    return np.linspace(start, home, ticks + 1)[1:] if ticks or not setup.grip else start[None]
 
 
 def check_names(plant: Plant, setup: Setup, controller: Controller) -> None:
