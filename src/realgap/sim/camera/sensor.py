@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import ive
 
 from realgap.sim.camera import patterns
 from realgap.sim.camera.mount import CHANNELS
 from realgap.sim.camera.stage import Stage
 
 CHUNK = 32  # robots a compiled call, so that no number of them compiles anew
+TAPS = 4  # pixels each way that a blur reaches
 GREY = 0.18  # the mean light that auto-exposure aims for, over white
 LUMINANCE = (0.21, 0.72, 0.07)
 EDGE = 1.06  # a step in depth by this ratio between neighbours is an edge
@@ -53,8 +55,12 @@ class Sensor:
         take = partial(_take, draw, layout, kind, size, _noises(size), shared)
         starts = range(0, len(ids), CHUNK)
         taken = [take(rows[k : k + CHUNK], min(CHUNK, len(ids) - k)) for k in starts]
-        pictures, stops = (np.concatenate(part)[: len(ids)] for part in zip(*taken, strict=True))
-        self._stops[ids], self.stage.unseen[ids] = stops, 0
+        pictures = np.empty((len(ids), *self.camera.shape), np.float32)
+        for k, (planes, stops) in zip(starts, taken, strict=True):
+            own = ids[k : k + CHUNK]
+            np.stack(np.asarray(planes)[: len(own)].swapaxes(0, 1), -1, out=pictures[k : k + CHUNK])
+            self._stops[own] = np.asarray(stops)[: len(own)]
+        self.stage.unseen[ids] = 0
         return pictures
 
     def _faults(self, ids: np.ndarray) -> dict[str, np.ndarray]:
@@ -64,24 +70,37 @@ class Sensor:
         warm, green, time, blur = stage.get(
             ids, "camera/white_balance", "camera/tint", "camera/exposure_time", "camera/blur"
         ).T
+        spot = ive(np.arange(-TAPS, TAPS + 1), blur[:, None] ** 2)  # the Gaussian of a grid
         return faults | {
             "slopes": self.slopes(ids),
             "centre": 2 * stage.get(ids, "camera/centre_x", "camera/centre_y"),
             "gains": 2 ** np.column_stack([warm / 2, green, -warm / 2]),
-            "spot": np.interp(blur, *_spots()),
+            "spot": spot / spot.sum(axis=1, keepdims=True),
             "stops": self._stops[ids],
             "kept": np.exp(-np.maximum(stage.unseen[ids], 1e-6) / np.maximum(time, 1e-9)),
             "chance": stage.rng.random((len(ids), 6, 2)),
         }
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def stored(frame: Frame, *arrays: Any) -> Any:
+    """The arrays, each worked out once and in a loop of its own.
+
+    XLA fuses all that it can, and one look-up or shift then keeps a whole formula from being
+    vectorised. It drops its own barriers before fusing, but cannot fuse through a branch.
+    """
+    return jax.lax.cond(frame["gamma"] > 0, lambda: arrays, lambda: tuple(0 * a for a in arrays))
+
+
+@partial(
+    jax.jit, static_argnums=(0, 1, 2, 3), compiler_options={"xla_cpu_enable_fast_min_max": True}
+)
 def _take(
     draw: Draw, layout: Any, kind: str, size: int, noises: Any, shared: Any, rows: Any, count: Any
 ) -> Any:
     """One picture after another: each stays in the processor's cache, and skips its own work."""
     ends = np.cumsum([int(np.prod(shape)) for _, shape in layout])[:-1]
     edge = (2 * np.arange(size, dtype=np.float32) + 1) / size - 1
+    corner = (edge[None, :] ** 2 + edge[:, None] ** 2) / 2
 
     def one(k: Any, taken: Any) -> Any:
         parts = zip(layout, jnp.split(rows[k], ends), strict=True)
@@ -94,41 +113,54 @@ def _take(
             jax.lax.dynamic_slice(field, (place * size * 3).astype(int), (size, size))
             for field, place in zip(noises, frame["chance"], strict=True)
         ]
-        through = 1 - frame["vignette"] * (edge[None, :] ** 2 + edge[:, None] ** 2) / 2
-        colours, stops = _colours(jnp.stack(light) * through, frame, chance[:3])
-        picture = jnp.stack([*colours, _depth(depth, frame, *chance[3:])][CHANNELS[kind]], axis=-1)
-        return taken[0].at[k].set(picture), taken[1].at[k].set(stops * (kind != "depth"))
+        planes, stops = [], 0
+        if kind != "depth":
+            light = [plane * (1 - frame["vignette"] * corner) for plane in light]
+            planes, stops = _colours(_blurred(light, frame), frame, stored(frame, *chance[:3]))
+        if kind != "colour":
+            planes.append(_depth(depth, frame, *stored(frame, *chance[3:])))
+        picture = jnp.stack(stored(frame, *planes))
+        return taken[0].at[k].set(picture), taken[1].at[k].set(stops)
 
     channels = len(range(4)[CHANNELS[kind]])
-    empty = jnp.zeros((CHUNK, size, size, channels), "f"), jnp.zeros(CHUNK, "f")
+    empty = jnp.zeros((CHUNK, channels, size, size), "f"), jnp.zeros(CHUNK, "f")
     return jax.lax.fori_loop(0, count, one, empty)
 
 
+def _blurred(light: list[Any], frame: Frame) -> Any:
+    size = len(light[0])
+    planes = jnp.stack(stored(frame, *light))
+    for axis in (1, 2):
+        ends = [
+            jax.lax.slice_in_dim(planes, k, k + 1, axis=axis).repeat(TAPS, axis)
+            for k in (0, size - 1)
+        ]
+        (wide,) = stored(frame, jnp.concatenate([ends[0], planes, ends[1]], axis))
+        shifted = (jax.lax.slice_in_dim(wide, k, k + size, axis=axis) for k in range(2 * TAPS + 1))
+        (planes,) = stored(
+            frame, sum(w * part for w, part in zip(frame["spot"], shifted, strict=True))
+        )
+    return planes
+
+
 def _colours(light: Any, frame: Frame, normals: list[Any]) -> tuple[list[Any], Any]:
-    pixels = np.arange(light.shape[-1], dtype=np.float32)
-    spot = jnp.exp(-0.5 * ((pixels - pixels[:, None]) / frame["spot"]) ** 2)
-    spot /= spot.sum(axis=1, keepdims=True)
-    light = jnp.einsum("ik,ckj->cij", spot, jnp.einsum("ckl,jl->ckj", light, spot))
     metered = jnp.mean(light, axis=(1, 2)) @ np.float32(LUMINANCE)
     wanted = frame["auto_exposure"] * jnp.clip(jnp.log2(GREY / (metered + 1e-9)), -5, 5)
     stops = wanted + frame["kept"] * (frame["stops"] - wanted)
-    gains, black, values = (
-        frame["gains"] * 2 ** (frame["exposure"] + stops),
-        frame["black_level"],
-        [],
-    )
+    gains = frame["gains"] * 2 ** (frame["exposure"] + stops)
+    black, values = frame["black_level"], []
     for channel, normal in enumerate(normals):
         signal = light[channel] * gains[channel]
         signal += normal * jnp.sqrt(frame["shot_noise"] ** 2 * signal + frame["read_noise"] ** 2)
-        signal = jnp.clip((signal - black) / (1 - black), 1e-20, 1)
-        values.append(jnp.exp(jnp.log(signal) / frame["gamma"]))
+        signal = jnp.clip((signal - black) * (1 / (1 - black)), 1e-20, 1)
+        values.append(jnp.exp(jnp.log(signal) * (1 / frame["gamma"])))
     grey = sum(weight * value for weight, value in zip(LUMINANCE, values, strict=True))
     values = [jnp.clip(grey + frame["saturation"] * (value - grey), 0, 1) for value in values]
-    return [jnp.round(255 * value) / 255 for value in values], stops
+    return [jnp.floor(255 * value + 0.5) / 255 for value in values], stops
 
 
 def _depth(depth: Any, frame: Frame, normal: Any, even: Any, patches: Any) -> Any:
-    around = jnp.pad(depth, 1, constant_values=jnp.inf)
+    (around,) = stored(frame, jnp.pad(depth, 1, constant_values=jnp.inf))
     nearest = jnp.minimum(
         jnp.minimum(around[:-2, 1:-1], around[2:, 1:-1]),
         jnp.minimum(around[1:-1, :-2], around[1:-1, 2:]),
@@ -147,12 +179,5 @@ def _noises(size: int) -> list[Any]:
     texels = np.arange(4 * size) * patterns.SIDE // (4 * size)
     patches = patterns.noise(rng, 0, 30)[np.ix_(texels, texels)]
     fields = [*rng.standard_normal((4, *shape)), rng.random(shape), patches]
-    return [jnp.asarray(field, "f") for field in fields]
-
-
-@cache
-def _spots() -> tuple[np.ndarray, np.ndarray]:
-    """Standard deviations of Gaussians that are sampled at whole pixels, and their widths."""
-    widths, pixels = np.linspace(0.12, 2.1, 200), np.arange(-12, 13)
-    weights = np.exp(-0.5 * (pixels / widths[:, None]) ** 2)
-    return np.sqrt(weights @ pixels**2 / weights.sum(axis=1)), widths
+    # The work follows its data. A GPU would be slow at one small picture after another.
+    return jax.device_put([field.astype("f") for field in fields], jax.devices("cpu")[0])

@@ -50,12 +50,16 @@ class Stage:
         self.origin = np.zeros((count, 3))  # where the object lay in that view
 
     def reset(self, ids: np.ndarray) -> None:
-        """New scenes, as if they had always looked as they do now."""
-        self.dice[ids], self.unseen[ids] = self.rng.random((len(ids), DICE)), np.inf
+        """New episodes, as if they had always looked as they do now."""
+        self.redress(ids)
         if self._late:
-            self._delay.set(self.values["camera/latency"][ids] / self.rig.robot.period, ids)
             self._qpos[ids] = self._live.qpos[ids]
             self._delay.fill(self._qpos[ids], ids)
+
+    def redress(self, ids: np.ndarray) -> None:
+        """Other patterns and distractors. The next picture counts as an episode's first."""
+        self.dice[ids], self.unseen[ids] = self.rng.random((len(ids), DICE)), np.inf
+        self._delay.set(self.values["camera/latency"][ids] / self.rig.robot.period, ids)
 
     def update(self) -> None:
         """After each control step."""
@@ -137,13 +141,18 @@ class Stage:
             self.origin[ids] = view.centres[:, self.model.body_geomadr[self.rig.object]]
 
 
+def true_spec(rig: Rig) -> mujoco.MjSpec:
+    """A copy of the scene, with the meshes that a rig leaves out."""
+    spec = rig.spec.copy()
+    spec.assets = dict(spec.assets) | dict(rig.robot.assets)
+    return spec
+
+
 @lru_cache(maxsize=4)
 def _with_meshes(rig: Rig) -> mujoco.MjModel:
     model = copy.copy(rig.model)
     if model.nmesh:
-        spec = rig.spec.copy()
-        spec.assets = dict(spec.assets) | dict(rig.robot.assets)
-        model = spec.compile()
+        model = true_spec(rig).compile()
         for frames in (model.body_sameframe, model.geom_sameframe):
             frames[:] = 0
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT  # and so collisions
