@@ -31,7 +31,8 @@ def validate(project: Folder, logs: Paths = ()) -> "Verdict":
     from realgap.validate.real import score
     from realgap.validate.verdict import Verdict
 
-    policy, settings = usable_policy(project.reload()), project.settings.validation
+    policy = usable_policy(project.reload())
+    settings = project.settings.validation.suiting(policy)
     paths, folder = as_paths(logs), project.path / "validation"
     real = score(world(project), policy, load_logs(project, paths)) if paths else None
     # An earlier release, or `gate_only`, left a verdict with no study.
@@ -71,6 +72,11 @@ def _produce(
         known = fit.parameters if fit else NOTHING
         verdict, found, failed = study(arena, policy, settings, known, project.progress)
         found.save(folder / "study.json")
+        if policy.interface.image:
+            from realgap.sim.camera.opengl import missing
+
+            if reason := missing():
+                project.say(f"No trial ran under the second renderer. {reason}")
         robots = {"names": arena.population.names, "rows": failed}
         write_json(folder / "failures.json", robots, FAILURES_VERSION)
     else:

@@ -30,11 +30,11 @@ def compare(
     """The project's policy against `other`, or `other` against `second`, on the project's task."""
     from realgap.validate.compare import compare as paired
 
-    trials = project.reload().settings.validation.trials if trials is None else trials
+    arena, (a, b) = world(project.reload()), (other, second) if second else (project.path, other)
+    policies = _policy(project, arena, a), _policy(project, arena, b)
+    trials = project.settings.validation.suiting(*policies).trials if trials is None else trials
     if not 2 <= trials <= 100_000 or seed < 0:
         raise InputError("A comparison takes 2 to 100,000 trials, and a seed of 0 or more.")
-    arena, (a, b) = world(project), (other, second) if second else (project.path, other)
-    policies = _policy(project, arena, a), _policy(project, arena, b)
     found = paired(arena, policies, (str(a), str(b)), trials, seed, project.progress)
     project.say(str(found))
     return found
@@ -102,4 +102,11 @@ def _policy(project: Folder, arena: "World", place: Place) -> Policy:
                 f"{path} has the {what} {getattr(given, what)}, and {project.path} has "
                 f"{getattr(own, what)}. Give a policy for the same robot, task and rate."
             )
+    camera = arena.task.rig.camera
+    if given.image not in (None, camera and camera.shape):
+        raise InputError(
+            f"{path} sees pictures of {given.image}, and {project.path} has "
+            f"{f'a camera of {camera.shape}' if camera else 'no camera'}. Set `camera` and "
+            "`camera_size` under [task] as they were in its training."
+        )
     return policy

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
 
 from realgap.core import inertia
 from realgap.core.parameters import NOTHING, Parameters
-from realgap.sim.catalog import KINDS
+from realgap.core.vision import Shape
+from realgap.sim.catalog import KINDS, VISUAL
 from realgap.validate.bench import Bench
 
 REACH = 12  # an axis runs this many times its `scale` each way, where physics allows
@@ -26,6 +28,8 @@ class Error(NamedTuple):
 
 
 ROUND_TRIP = "time a reading's round trip to the motor, with the policy running"
+MARKED = "put the object at the middle of the picture, and compare with `camera_target`"
+LOOK = "compare a run's pictures with those in the report"
 ERRORS = {
     "body/mass": Error(0.1, True, "weigh the links with their cables"),
     "joint/armature": Error(0.3, True, "log fast, unloaded moves of each joint"),
@@ -40,6 +44,28 @@ ERRORS = {
     "floor/friction": Error(0.2, check="drag the robot over its floor with a spring scale"),
     "floor/softness": Error(0.01),
     "odometry/scale": Error(0.02, True, "drive a measured distance"),
+    "object/mass": Error(0.02, check="weigh your objects"),
+    "object/width": Error(0.003, check="measure your objects"),
+    "object/friction": Error(0.2, check="tilt a finger until your object slides off it"),
+    "hole/offset": Error(0.001, check="touch the hole's rim with the peg, and read the joints"),
+    "hole/clearance": Error(0.0002, check="measure the peg and the hole with callipers"),
+    # Of all that changes a picture, only these are swept. Training covers the rest from end to end.
+    "camera/shift": Error(0.003, check="measure where the lens is"),
+    "camera/tilt": Error(0.03, check=MARKED),
+    "camera/zoom": Error(0.05, check="measure `camera_field` under [deploy] with a ruler"),
+    "camera/distortion": Error(0.05, check="look for bent edges in a picture"),
+    "camera/latency": Error(0.04, check="film a clock on the screen that shows the pictures"),
+    "camera/blur": Error(0.3, check="focus the lens at the fingers' distance"),
+    "camera/exposure": Error(0.7, check=LOOK),
+    "camera/white_balance": Error(0.25, check=LOOK),
+    "camera/read_noise": Error(0.005, check=LOOK),
+    "camera/depth_noise": Error(0.01, check="log the depth of a bare table"),
+    "camera/depth_holes": Error(0.1, check="log the depth of a bare table"),
+    "light/temperature": Error(1500, check=LOOK),
+    "look/object_hue": Error(0.02, check=LOOK),
+    "look/object_saturation": Error(0.15, check=LOOK),
+    "look/distractors": Error(2, check="clear the table"),
+    "look/occluders": Error(0.7, check="tie cables out of the view"),
 }
 PAYLOAD = 0.05  # of the mass that carries it
 # These are swept even where nothing varies them, since every real robot has them.
@@ -47,6 +73,8 @@ ALWAYS = ("body/mass", "motor/gain", "motor/delay", "motor/lag", "base/payload")
 # These give the shape of an effect whose size has its own axis, or move with the mass.
 SHAPES = {"stribeck_speed", "cogging_cycles", "drift_time", "heat_time", "output_encoder"}
 SHAPES |= {"reference", *inertia.QUANTITIES[1:]}
+SHAPES |= {"shape"}  # An object's has no order.
+GEOMETRY = ("shift", "tilt", "zoom", "distortion", "latency", "distractors", "occluders")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +118,7 @@ class Axes:
         self.rig, own = bench.world.task.rig, bench.world.population.stated
         groups = _groups(bench)
         members = [name for names in groups.values() for name in names]
-        stems = [name.removesuffix("mass") for name in members if name.endswith("/mass")]
+        stems = [name.removesuffix("mass") for name in members if fnmatchcase(name, "body/*/mass")]
         members += [stem + quantity for stem in stems for quantity in inertia.QUANTITIES]
         self._further = self.rig.catalog.parameters(sorted(set(members).difference(own.names)))
         self._stated = own + self._further
@@ -127,6 +155,8 @@ class Axes:
         if kind == "base/payload":
             masses = typical[stated.bodies[:, 0]]
             usual = PAYLOAD * (masses.sum() if self.rig.robot.floating else masses[-1])
+        if kind.startswith("object/") and np.ptp(self._offsets[:, members]) == 0:
+            return None  # The task is built around it, as around a peg.
         if not (scale := float(max(usual, reach))) or centre >= ABSENT:
             return None
         if relative:
@@ -166,6 +196,7 @@ def _groups(bench: Bench) -> dict[str, list[str]]:
         group, quantity = kind.split("/")
         member = name.removeprefix(group).removesuffix(quantity).strip("/")
         unread = group == "sensor" and member not in task.interface.readings
+        unread |= kind.startswith(VISUAL) and not _shows(kind, task.interface.image)
         if (name in varied or kind in ALWAYS) and quantity not in SHAPES and not unread:
             like = (
                 re.sub(r"^.*\.(?=(position|velocity)$)", "*.", member) if group == "sensor" else "*"
@@ -173,6 +204,15 @@ def _groups(bench: Bench) -> dict[str, list[str]]:
             parts = [group, like, quantity] if member else [group, quantity]
             groups.setdefault("/".join(re.sub("_[wxyz]$", "_*", p) for p in parts), []).append(name)
     return groups
+
+
+def _shows(kind: str, image: Shape | None) -> bool:
+    """Whether a visual parameter is one to sweep, for a policy with pictures of this shape."""
+    kind = re.sub("_[xyz]$", "", kind)
+    if not image or kind not in ERRORS:
+        return False
+    blind_to_it = 3 if "depth" in kind else 1  # channels: colour alone, or depth alone
+    return kind.endswith(GEOMETRY) or image[2] != blind_to_it
 
 
 def _along(offsets: np.ndarray, steps: np.ndarray, level: float) -> tuple[np.ndarray, float]:

@@ -12,6 +12,7 @@ import numpy as np
 from realgap.core.program import Op
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
+from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import World
 from realgap.tasks.trials import Trials, Watch, run_trials
 
@@ -34,6 +35,7 @@ class Bench:
     world: World
     network: Sequence[Op]
     seed: int
+    simulator: type[Simulator] = Simulator
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([*self._seed(purpose), 1])
@@ -43,7 +45,8 @@ class Bench:
         return self.world.population.sample(self.rng(purpose), count)
 
     def run(self, purpose: str, robots: np.ndarray, watch: Watch | None = None) -> Trials:
-        return run_trials(self.world, self.network, len(robots), self._seed(purpose), robots, watch)
+        count, seed = len(robots), self._seed(purpose)
+        return run_trials(self.world, self.network, count, seed, robots, watch, self.simulator)
 
     def together(self, experiments: Sequence[Experiment], step: Callable[[], object]) -> list[Any]:
         """Their results. A batch costs much however small, so each round of all shares one."""

@@ -18,6 +18,7 @@ from realgap.validate.motion import collides
 
 FINER = 3  # time steps in place of one
 WIDER = 1.5
+RENDERER = "a second renderer, whose textures and lights training never saw"
 
 
 def other_physics(
@@ -30,7 +31,7 @@ def other_physics(
         step("other physics")
         return bench.on(other).run("usual", usual.parameters)
 
-    finer = Rig(rig.robot, rig.timestep / FINER, rig.scene)
+    finer = Rig(rig.robot, rig.timestep / FINER, rig.scene, camera=rig.camera)
     name = f"a time step of {1000 * finer.timestep:.2g} ms in place of {1000 * rig.timestep:.2g}"
     fix = f"Set `timestep = {rig.timestep / 2:g}` under [simulator], then fit and train again."
     yield _paired("time step", name, usual, again(finer), fix)
@@ -41,6 +42,14 @@ def other_physics(
     elif not collides(rig.model) and (solid := _solid(rig)):
         name = "collisions between the robot's parts, which the task ignores"
         yield _paired("collisions", name, usual, again(solid), fix)
+    if bench.world.task.interface.image:
+        from realgap.sim.camera import opengl
+
+        if not opengl.missing():
+            step("a second renderer")
+            other = replace(bench, simulator=opengl.OpenGLSimulator).run("usual", usual.parameters)
+            fix = "Widen `look/*` and `light/*` under [vary], or train for longer."
+            yield _paired("renderer", RENDERER, usual, other, fix)
 
 
 def wider(bench: Bench, axes: Axes, count: int) -> Experiment:
@@ -96,4 +105,4 @@ def _solid(rig: Rig) -> Rig | None:
         for first, second in sorted(pairs):
             spec.add_exclude(bodyname1=first, bodyname2=second)
 
-    return Rig(rig.robot, rig.timestep, scene)
+    return Rig(rig.robot, rig.timestep, scene, camera=rig.camera)

@@ -1,16 +1,18 @@
 """Signs that a policy games its reward, leans on the simulator, or would harm its robot."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from realgap.tasks.task import Task
 from realgap.tasks.trials import Trials
 from realgap.validate.estimates import difference, estimate
 from realgap.validate.motion import Wear
 
 FEW = 5  # trials, below which their mean says little
+DEEP, DEEP_IN_OBJECT = 15, 1  # mm: a foot may be soft, but a peg must not pass through a wall
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,13 @@ class Gauge:
         return f"{value:.0%}" if self.unit == "%" else f"{value:.3g} {self.unit}"
 
 
-def gauges(wear: Wear, terms: Container[str]) -> list[Gauge]:
+def gauges(wear: Wear, task: Task) -> list[Gauge]:
     robot, found = wear.robot, []
     motors, joints = [m.name for m in robot.driven], [j.name for j in robot.joints]
+    # A gripper squeezes with all that it has, and opens until its fingers meet their stops.
+    grip = getattr(task, "grip", {})
+    arm = np.array([name not in grip for name in motors])
+    linked = np.isin(joints, np.array(motors)[arm]) | (not grip)
 
     def worst(
         kind: str, what: str, names: Sequence[str], values: Any, limit: Any, fix: str
@@ -52,7 +58,7 @@ def gauges(wear: Wear, terms: Container[str]) -> list[Gauge]:
         return wear[name].mean(axis=0)
 
     def weigh(term: str) -> str:
-        if term not in terms:
+        if term not in task.terms:
             return "Add a term that charges for it under [task.terms], and train again."
         return f"Make the weight of `{term}` more negative under [task.weights], and train again."
 
@@ -60,22 +66,22 @@ def gauges(wear: Wear, terms: Container[str]) -> list[Gauge]:
     worst("chatter", what, motors, mean("chatter"), 0.1, weigh("action_rate"))
     what = "Share of the time at a limit"
     fix = f"It has nothing left for a surprise. {weigh('effort')}"
-    worst("saturation", what, motors, mean("saturated"), 0.25, fix)
+    worst("saturation", what, motors, arm * mean("saturated"), 0.25, fix)
     # A motor's continuous rating is often half of its peak or less. A rotor cools itself.
     rated = np.where([motor.mode == "rotor" for motor in robot.driven], 0.85, 0.5)
     what = "Root mean square effort, as a share of the limit"
     fix = f"Compare that with the motor's continuous rating. {weigh('effort')}"
-    worst("heat", what, motors, np.sqrt(mean("heat")), rated, fix)
+    worst("heat", what, motors, arm * np.sqrt(mean("heat")), rated, fix)
     if np.isfinite(wear.stops).any():
         what = "Share of the time against a joint's stop"
-        worst("stops", what, joints, mean("stopped"), 0.02, weigh("joint_limits"))
+        worst("stops", what, joints, linked * mean("stopped"), 0.02, weigh("joint_limits"))
     if np.isfinite(wear.fastest).any():
         what = "Share of the time past a joint's speed limit"
         worst("overspeed", what, joints, mean("too_fast"), 0.02, weigh("overspeed"))
-    return found + list(_contact_gauges(wear, weigh("slide")))
+    return found + list(_contact_gauges(wear, weigh("slide"), task.rig.object >= 0))
 
 
-def _contact_gauges(wear: Wear, less_sliding: str) -> Iterator[Gauge]:
+def _contact_gauges(wear: Wear, less_sliding: str, handling: bool) -> Iterator[Gauge]:
     contacts = wear.contacts
     if contacts.load:
         what = "Speed of the feet along the ground, weighted by load"
@@ -84,11 +90,13 @@ def _contact_gauges(wear: Wear, less_sliding: str) -> Iterator[Gauge]:
     if any(depth > 0 for depth, _ in contacts.depths):
         depth, pair = sorted(contacts.depths)[int(0.95 * len(contacts.depths))]
         what = "Depth of the deepest contact, exceeded a twentieth of the time"
+        cause = "`max_effort` under [robot]" if handling else "`floor/softness` under [vary]"
         fix = (
-            "It may rely on a softer contact than yours. Lower `floor/softness` under [vary] and "
-            "`timestep` under [simulator], and train again."
+            f"It may rely on a softer contact than yours. Lower {cause} and `timestep` under "
+            "[simulator], and train again."
         )
-        yield Gauge("penetration", what, pair or "any contact", 1000 * float(depth), 15, "mm", fix)
+        depth, limit = 1000 * float(depth), DEEP_IN_OBJECT if handling else DEEP
+        yield Gauge("penetration", what, pair or "any contact", depth, limit, "mm", fix)
     if contacts.load or contacts.touches:
         pair, count = (contacts.touches.most_common(1) or [("any part", 0)])[0]
         what = "Share of the time in a contact that is not a foot on the ground"

@@ -13,8 +13,8 @@ from realgap.validate.edges import PLACES, Curves, Evidence
 ROUNDS = 4  # batches, each placed by those before it
 THIN = 1.0  # plausible errors of room
 WIDEN = 1.5  # plausible errors that a suggested range reaches
-READINGS = {"base.position": "m", ".position": "rad", ".velocity": "rad/s", ".gyro": "rad/s"}
-READINGS |= {".accel": "m/s²"}
+READINGS = {"base.position": "m", "object.position": "m", ".position": "rad"}
+READINGS |= {".velocity": "rad/s", ".gyro": "rad/s", ".accel": "m/s²"}
 
 
 class Sweep:

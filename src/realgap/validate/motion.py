@@ -6,10 +6,13 @@ import mujoco
 import numpy as np
 
 from realgap.core.robot import Robot
+from realgap.sim.objects import HOLE
+from realgap.sim.rig import OBJECT
 from realgap.tasks.environment import Environment
 
 PROBED = 12  # episodes whose contacts are looked into, which costs as much as simulating them
 PROBE_EVERY = 3  # control steps
+PROPS = {OBJECT: "the object", HOLE: "the hole"}
 SPEED = "mean joint speed, rad/s or m/s"
 
 
@@ -108,9 +111,10 @@ class Contacts:
             bodies = model.geom_bodyid[contact.geom]
             own = model.body_weldid[bodies] > 0
             own &= model.body_mocapid[bodies] < 0
-            pair = " and ".join(
-                [model.body(b).name for b in bodies[own]] + ["the ground"] * (not own.all())
-            )
+            names = [model.body(b).name for b in bodies]
+            parts = [PROPS.get(name, name) for name, moves in zip(names, own, strict=True) if moves]
+            fixed = PROPS[HOLE] if HOLE in names else "the ground"
+            pair = " and ".join(parts + [fixed] * (not own.all()))
             deepest = max(deepest, (-contact.dist, pair))
             if feet.intersection(contact.geom.tolist()) and not own.all():
                 jacobian = np.zeros((3, model.nv))

@@ -1,6 +1,7 @@
 """Score logs of a policy on the real robot by the same task that scores simulated trials."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.files import intact, read_json, write_json
+from realgap.core.frames import SUFFIX, read_frames
 from realgap.core.log import BASE_POSITION, BASE_QUAT, IMU_QUAT, Log
 from realgap.core.policy import Policy
 from realgap.core.program import run
+from realgap.core.vision import Shape
 from realgap.tasks.environment import Environment, World
 from realgap.validate.estimates import Estimate, estimate
 from realgap.validate.motion import SPEED, Motion
@@ -62,6 +65,18 @@ class Runs:
             table[:, k, column] = values[np.searchsorted(borders, ticks, "right")]
         return table
 
+    def images(self, shape: Shape) -> Iterator[np.ndarray] | None:
+        """For each step, (logs, *shape). None unless such pictures lie beside every log."""
+        files = [log.source for log in self.logs if log.source]
+        if sum(file.with_suffix(SUFFIX).exists() for file in files) < len(self.logs):
+            return None
+        films, ticks = [], self.period * (np.arange(self.steps + 1) + 0.5)
+        for log, (time, images) in zip(self.logs, map(read_frames, files), strict=True):
+            if images.shape[1:] != shape or not len(time):
+                return None
+            films.append((images, np.searchsorted(time[1:], log.time[0] + ticks)))
+        return (np.array([images[at[k]] for images, at in films]) for k in range(len(ticks)))
+
 
 def score(world: World, policy: Policy, logs: Sequence[Log]) -> Real:
     world = world.through(policy.interface)
@@ -75,8 +90,10 @@ def score(world: World, policy: Policy, logs: Sequence[Log]) -> Real:
     for step in range(runs.steps):
         motion.add(commands[step], position[step + 1], step < runs.lengths)
     actions = np.zeros(commands.shape, np.float32)
-    if not runs.lacks([*interface.readings, *goals]):
-        actions, again = _repeated(policy, runs.table(interface.readings), runs.table(goals, True))
+    images = runs.images(interface.image) if interface.image else itertools.repeat(None)
+    if images and not runs.lacks([*interface.readings, *goals]):
+        given = runs.table(interface.readings), runs.table(goals, True), images
+        actions, again = _repeated(policy, *given)
         apart = np.mean(np.abs(again - commands) / motion.full, axis=2)
         for log, length, own in zip(logs, runs.lengths, apart.T, strict=True):
             if np.median(own[:length]) > FOREIGN:
@@ -118,11 +135,13 @@ def _controlled(log: Log, commands: Sequence[str]) -> Log:
     return log.between(log.time[rows[0]], end)
 
 
-def _repeated(policy: Policy, readings: np.ndarray, goals: np.ndarray) -> np.ndarray:
+def _repeated(
+    policy: Policy, readings: np.ndarray, goals: np.ndarray, images: Iterator
+) -> np.ndarray:
     """The actions and the commands that the policy gives for these readings."""
     memory, rows = np.zeros((readings.shape[1], policy.interface.memory_size)), []
-    for reading, goal in zip(readings, goals, strict=True):
-        values = policy.interface.look(reading, goal, memory)
+    for reading, goal, image in zip(readings, goals, images, strict=False):
+        values = policy.interface.look(reading, goal, memory, image)
         memory = run((*policy.network, *policy.interface.act), values)["next_memory"]
         rows.append([values["applied"], values["command"]])
     return np.array(rows).swapaxes(0, 1)

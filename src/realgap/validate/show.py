@@ -26,6 +26,7 @@ class Moment(NamedTuple):
     time: float  # s
     goal: str  # in words, where it cannot be drawn
     ending: str  # "success" or "failure", at an episode's last step
+    image: np.ndarray | None = None  # what the policy sees, if it has a camera
 
 
 class Show:
@@ -44,6 +45,7 @@ class Show:
         self.model = Rig(rig.robot, rig.timestep, partial(_dress, rig, self.size), rig.loose).model
         self.data, goals = mujoco.MjData(self.model), policy.interface.goals
         self.parts = np.isin(self.model.body_weldid[self.model.geom_bodyid], rig.bodies)  # by geom
+        self.parts |= self.model.geom_bodyid == rig.object
         self.drawn = [goals.index(name) for name in POINT if name in goals]
 
     def moments(self, episodes: int | None) -> Iterator[Moment]:
@@ -55,8 +57,10 @@ class Show:
             self.model.body_pos[: own.nbody] = own.body_pos
             for geom in filter(None, (own.geom(k).name for k in range(own.ngeom))):
                 if own.geom(geom).type[0] != mujoco.mjtGeom.mjGEOM_MESH:
-                    self.model.geom(geom).size = own.geom(geom).size
-                    self.model.geom(geom).rbound = max(own.geom(geom).rbound[0], 0)
+                    shown, real = self.model.geom(geom), own.geom(geom)
+                    shown.type, shown.size, shown.pos = real.type, real.size, real.pos
+                    shown.rbound = max(real.rbound[0], 0)
+                    self.model.geom_aabb[shown.id] = own.geom_aabb[real.id]
             while not ending:
                 outcome = env.step(run(self.policy.network, env.values)["action"])
                 if outcome.failed[0] or outcome.timed_out[0]:
@@ -66,7 +70,9 @@ class Show:
                 self.data.mocap_pos[-1] = np.append(goal[drawn], 0)[:3] if len(drawn) > 1 else -1e3
                 mujoco.mj_kinematics(self.model, self.data)
                 words = (f"{name} {value:+.1f}" for name, value in zip(goals, goal, strict=True))
-                yield Moment(episode, env.state.time[0], "" if drawn else "  ".join(words), ending)
+                shape, text = self.policy.interface.image, "" if drawn else "  ".join(words)
+                image = env.values["image"].reshape(shape) if shape else None
+                yield Moment(episode, env.state.time[0], text, ending, image)
             env.restart(env.sim.everyone)
 
 
@@ -117,4 +123,5 @@ def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
             for end in filter(lambda end: np.linalg.norm(end) > 1e-4, ends):
                 body.add_geom(fromto=[0, 0, 0, *end], rgba=BONE, **rod)
     marker = spec.worldbody.add_body(name="realgap/goal", mocap=True)
-    marker.add_geom(size=[max(size / 40, 0.1 * size * rig.robot.floating), 0, 0], rgba=GOAL, **ball)
+    radius = 0.002 if rig.object >= 0 else size / (10 if rig.robot.floating else 40)
+    marker.add_geom(size=[radius, 0, 0], rgba=GOAL, **ball)

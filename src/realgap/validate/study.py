@@ -58,6 +58,7 @@ class Study:
         rates = {f"ranges {conditions.WIDER:g} times as wide": self.wider}
         rates |= {"the worst plausible robot found": self.worst["success"]} if self.worst else {}
         rates |= {name: found[SUCCESS] for name, found in self.harder.items()}
+        rates |= {r["name"]: r["after"] for r in self.physics if r["name"] == conditions.RENDERER}
         for name, (rate, low, high) in rates.items():
             lines.append(f"With {name}: {rate:.0%} succeed ({low:.0%} to {high:.0%}).")
         return "\n".join(lines)
@@ -89,7 +90,8 @@ def study(
     task, robot = world.task, world.task.rig.robot
     bench = Bench(world.through(policy.interface), policy.network, settings.seed)
     size = settings.trials * settings.effort * (WITH_CONTACTS if collides(task.rig.model) else 1)
-    count, batches = max(12, round(CONDITION * size)), itertools.count()
+    least = 40 if policy.interface.image else 12  # The second renderer's rate is a headline.
+    count, batches = max(least, round(CONDITION * size)), itertools.count()
 
     def step(status: str) -> None:
         progress("validate", min(next(batches) / (9 + len(task.harder)), 0.99), status)
@@ -114,7 +116,7 @@ def study(
     for name in task.harder:
         step(name)
         harder[name] = _measured(conditions.harder(bench, name, count))
-    gauges = flags.gauges(wear, task.terms)
+    gauges = flags.gauges(wear, task)
     raised = [*flags.gaming(gate, lambda: _idle(bench, count)), *flags.thin(rows)]
     raised += [*(flag for _, flag in physics if flag), *flags.harm(gauges)]
     found = Study(

@@ -9,7 +9,8 @@ from scipy.stats import binomtest
 
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.policy import Policy
-from realgap.sim.rig import Rig
+from realgap.sim.catalog import Values
+from realgap.sim.objects import extents
 from realgap.tasks.environment import World
 from realgap.tasks.trials import Trials, Watch, run_trials
 from realgap.validate.settings import ValidateSettings
@@ -85,7 +86,7 @@ def judge(world: World, trials: Trials, settings: ValidateSettings) -> Verdict:
             for name, values in trials.metrics.items()
         },
         suspects=_suspects(world.population.names, trials),
-        film=_film(world.task.rig.with_gaps(world.population.names), trials),
+        film=_film(world, trials),
     )
 
 
@@ -107,22 +108,33 @@ def _suspects(names: tuple[str, ...], trials: Trials) -> dict[str, float]:
     }
 
 
-def _film(rig: Rig, trials: Trials) -> dict:
-    """Stick figures: a line from each link to its children, or to its furthest part."""
+def _film(world: World, trials: Trials) -> dict:
+    """Stick figures: a line from each link to its children, or to its furthest part.
+
+    A loose object is its three axes, each as long as it is.
+    """
+    names, filmed = world.population.names, np.arange(trials.film.shape[1])
+    rig = world.task.rig.with_gaps(names)
+    values = Values(rig.catalog, names, len(filmed))
+    values.write(trials.parameters[filmed], filmed)
     model, data = rig.model, mujoco.MjData(rig.model)
     every = max(1, round(0.04 / rig.robot.period))
     carried = [b for b in range(1, model.nbody) if model.body_weldid[model.body_parentid[b]]]
     leaves = [b for b in rig.bodies if b not in model.body_parentid]
     sites = np.flatnonzero(model.body_weldid[model.site_bodyid])
 
-    def lines(qpos: np.ndarray) -> np.ndarray:
+    def lines(qpos: np.ndarray, half: np.ndarray) -> np.ndarray:
         data.qpos = qpos
         mujoco.mj_kinematics(model, data)
         pairs = [(data.xpos[model.body_parentid[b]], data.xpos[b]) for b in carried]
         pairs += [(data.xpos[b], data.xipos[b]) for b in leaves]
         pairs += [(data.xpos[model.site_bodyid[s]], data.site_xpos[s]) for s in sites]
+        if rig.object >= 0:
+            centre, axes = data.xpos[rig.object], data.xmat[rig.object].reshape(3, 3) * half
+            pairs += [(centre - axis, centre + axis) for axis in axes.T]
         return np.array(pairs).round(3)
 
-    points = [[lines(qpos) for qpos in episode[::every]] for episode in trials.film.swapaxes(0, 1)]
+    episodes = zip(trials.film.swapaxes(0, 1), extents(values, filmed)[1], strict=True)
+    points = [[lines(qpos, half) for qpos in episode[::every]] for episode, half in episodes]
     success = trials.success[: len(points)]
     return {"period": every * rig.robot.period, "points": np.array(points), "success": success}

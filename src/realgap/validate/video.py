@@ -17,7 +17,7 @@ from realgap.core.files import write_atomic
 from realgap.core.progress import Progress
 from realgap.validate.show import Show
 
-WIDTH, HEIGHT = 480, 360
+WIDTH, HEIGHT, INSET = 480, 360, 128
 FRAME = 0.04  # s, or the nearest whole number of control periods
 FOCUS = 1.4  # the focal length, in heights of the picture
 SKY, TILES = np.array([0.93, 0.95, 0.98]), np.array([[0.84, 0.85, 0.87], [0.76, 0.78, 0.81]])
@@ -54,6 +54,8 @@ def _frames(
         if step % every and not moment.ending:
             continue
         frame = Image.fromarray(camera.picture(fresh=moment.time < 1.5 * every * camera.period))
+        if moment.image is not None:
+            frame.paste(_inset(moment.image), (WIDTH - INSET - 8, 8))
         words = f"episode {moment.episode}   {moment.time:4.1f} s   {moment.ending}\n{moment.goal}"
         ImageDraw.Draw(frame).text((10, 8), words, (31, 41, 51), font)
         done = (moment.episode - 1 + min(moment.time / seconds, 0.999)) / episodes
@@ -64,8 +66,19 @@ def _frames(
     progress("play", 1.0, f"{episodes} episodes")
 
 
+def _inset(image: np.ndarray) -> Image.Image:
+    """What the policy sees: its colours, or else its depth, lighter where nearer."""
+    if image.shape[2] < 3:
+        image = np.where(image > 0, 1 / (1 + image / 0.2), 0).repeat(3, axis=2)
+    small = Image.fromarray(np.uint8(255 * image[..., :3].clip(0, 1)))
+    return small.resize((INSET, INSET), Image.Resampling.NEAREST)
+
+
 class Camera:
-    """It follows a robot that travels, and faces the first hinge of one that does not."""
+    """It follows a robot that travels, and faces the first hinge of one that does not.
+
+    Where there is an object to handle, it looks at that from nearby.
+    """
 
     def __init__(self, show: Show) -> None:
         self.show, self.period, rig = show, show.policy.interface.period, show.rig
@@ -77,6 +90,8 @@ class Camera:
         mujoco.mj_kinematics(show.model, show.data)
         if not rig.robot.floating and abs((axis := show.data.xaxis[rig.joint_ids[0]])[2]) < 0.5:
             heading, pitch = np.arctan2(axis[1], axis[0]) + np.pi + 0.3, -0.1
+        if rig.object >= 0:
+            self.distance, heading, pitch = 1.1 * show.size, 2.1, -0.35
         self.ahead = np.append(
             np.cos(pitch) * np.array([np.cos(heading), np.sin(heading)]), np.sin(pitch)
         )
@@ -96,6 +111,8 @@ class Camera:
     def picture(self, fresh: bool) -> np.ndarray:
         """(height, width, 3) bytes. With `fresh`, the camera jumps to the robot."""
         base = self.show.data.xpos[self.show.rig.bodies[0]]
+        if (loose := self.show.rig.object) >= 0:
+            base = np.append(self.show.data.xpos[loose, :2], 0.08) if fresh else self.target
         self.target = base.copy() if fresh else self.target + 0.3 * (base - self.target)
         eye = self.target - self.distance * self.ahead
         geoms, far, normals = self._cast(eye, self.rays)
