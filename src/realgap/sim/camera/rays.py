@@ -89,6 +89,7 @@ class RayCaster:
         ).T
         table = props.stated_colour(stage, ids, "table")[:, None]
         drawn = paints[..., :3] ** [1, 1.5, 0.7]
+        drawn[:, 0, 2] = (table[:, 0, 2] + 0.2 + 0.6 * paints[:, 0, 2]) % 1  # so that it shows
         # Most real surfaces are lighter and darker shades of one hue.
         shades = drawn * [0.08, 0, 1] + table * ([1, 0.5, 0] + drawn * [0, 1, 0])
         drawn[:, :2] = np.where(paints[..., 3:] < 0.5, np.minimum(shades, [2, 1, 1]), drawn)[:, :2]
