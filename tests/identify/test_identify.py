@@ -106,6 +106,14 @@ def test_a_servo_gain_fifty_times_too_high_is_found():
     assert fit.errors["fit"] < 0.003
 
 
+def test_a_servo_gain_far_too_low_does_not_shrink_the_robot():
+    robot = from_text(ROD, control="position", kp=0.01, kd=0.001)
+    fit = identify(robot, [rod_log(0, 5, kp=4)], IdentifySettings(effects=[], windows=12))
+    assert fit.parameters["body/rod/mass"] == pytest.approx(1, abs=0.3)
+    assert 2 < 0.01 * fit.parameters["motor/pivot/gain"] < 6
+    assert fit.errors["fit"] < 0.003
+
+
 def test_tied_joints_share_their_values():
     logs = record(Machine(), sines(1, 5, 0.005, (1.5, 0.5)), 0.005)
     p = fitted(logs, robot=example("swing-up"), tie=["*"]).parameters

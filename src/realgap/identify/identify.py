@@ -65,6 +65,8 @@ def identify(
         selection.residual, selection.trials = start.residual, list(start.trials)
     progress("identify", 0.1, "rigid bodies")
     selection.refine(fitted.lively(30), rounds=10, enough=0.01)
+    if priors.servo.any() and not (priors.direct | priors.rotor).any() and not start:
+        _keep_scale(selection)
     selection.refine(fitted, rounds=6)
     wanted = get_args(Effect) if settings.effects is None else settings.effects
     wanted = () if start else wanted
@@ -130,6 +132,17 @@ def identify(
         inseparable=uncertainty.inseparable(parameters, prior),
         examples=_examples(robot, logs, aside, unfitted, errors),
     )
+
+
+def _keep_scale(selection: Selection) -> None:
+    """Where a wrong gain has led the masses far astray, start again at the drawing's scale."""
+    astray = ruler.ASTRAY
+    for _ in range(3):
+        if 1 / astray < ruler.heaviness(selection.first, selection.estimate.values) < astray:
+            return
+        selection.start_at(ruler.rescaled(selection.first, selection.estimate.values))
+        selection.refine(selection.fitted.lively(30), rounds=10, enough=0.01)
+        astray = ruler.ASTRAY**0.25
 
 
 def _after_change(start: Fit, plain: Parameters) -> Parameters:

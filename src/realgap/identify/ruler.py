@@ -1,8 +1,9 @@
-"""The scale of forces, for servos logged on a stand.
+"""The scale of forces, for robots that only servos drive.
 
-Such logs show only ratios: twice the masses, gains and friction would move alike. Left to itself
-a fit drifts to a small scale, where the priors are cheapest. That is harmless on a fixed base, but
-legs must carry a trunk that did not shrink with them. So the drawing's limbs serve as the ruler.
+Their logs show only ratios: twice the masses, gains and friction would move alike. Left to itself
+a fit drifts to a scale where the priors are cheapest, or to that of a gain that was only guessed.
+But legs must carry a trunk, and an arm a load, that did not shrink with them. So the drawing's
+links serve as the ruler.
 """
 
 from dataclasses import replace
@@ -13,6 +14,7 @@ from realgap.core.parameters import Parameters
 
 FIRM = 0.15  # the share that is left of each link's usual freedom
 DOUBT = 0.12  # how far the ruler itself may be off, as a standard deviation
+ASTRAY = 2.0  # times too light or too heavy, at which a fit is brought back to the drawing
 FORCES = {"armature", "friction", "damping", "twist_damping", "stiction", "cogging_sin"}
 FORCES |= {"cogging_cos", "residual_scale", "gain", "kd_scale", "back_emf"}
 
@@ -25,10 +27,34 @@ def held_to_drawing(prior: Parameters) -> Parameters:
 
 def with_doubt(fit: Parameters) -> Parameters:
     """The fit, unsure again of the one scale that all its forces share."""
+    ray = DOUBT * fit.mean * _powers(fit)
+    return replace(fit, covariance=fit.covariance + np.outer(ray, ray))
+
+
+def heaviness(prior: Parameters, values: np.ndarray) -> float:
+    """How many times as heavy as in the drawing a typical link is."""
+    masses = prior.bodies[:, 0]
+    return float(np.exp(np.mean(np.log(values[masses] / prior.mean[masses]))))
+
+
+def rescaled(prior: Parameters, values: np.ndarray) -> np.ndarray:
+    """Values that move the robot alike, with links about as heavy as the drawing's."""
+    factor = 1 / heaviness(prior, values)
+    scaled = values * factor ** _powers(prior)
+    # A limit that the logs reached shrank with the rest. One that they did not is still as stated.
+    limits = [name.endswith("/max_effort") for name in prior.names]
+    scaled[limits] = np.clip(prior.mean, *np.sort([values, values * factor], axis=0))[limits]
+    bodies = prior.bodies
+    mass = np.clip(scaled[bodies[:, 0]], prior.low[bodies[:, 0]], prior.high[bodies[:, 0]])
+    scaled[bodies] *= (mass / scaled[bodies[:, 0]])[:, None]
+    return scaled
+
+
+def _powers(parameters: Parameters) -> np.ndarray:
+    """Of the scale, in each quantity."""
 
     def power(name: str) -> int:
         quantity = name.rpartition("/")[2]
         return (name.startswith("body/") or quantity in FORCES) - (quantity == "compliance")
 
-    ray = DOUBT * fit.mean * [power(name) for name in fit.names]
-    return replace(fit, covariance=fit.covariance + np.outer(ray, ray))
+    return np.array([power(name) for name in parameters.names])

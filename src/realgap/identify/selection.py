@@ -34,12 +34,14 @@ class Selection:
         self.trials: list[Trial] = []
         self.rivals: list[np.ndarray] = []  # how rejected effects moved the other parameters
         self.residual: tuple[Op, ...] = ()
-        prior = self._tied(prior)
-        replay, few = Replay(rig, prior.names), fitted.lively(14)
-        values = start.search(replay, prior, few, settings.seed)
-        scales = ("/gain", "/kd_scale", "/max_effort")
+        self.first, self._few = self._tied(prior), fitted.lively(14)
+        self.start_at(start.search(Replay(rig, prior.names), self.first, self._few, settings.seed))
+
+    def start_at(self, values: np.ndarray) -> None:
+        """Begin with these values of the `first` prior, whose vague scales centre on them."""
+        prior, scales = self.first, ("/gain", "/kd_scale", "/max_effort")
         self.estimate = recentred(Estimate(prior, values), scales, prior.std >= prior.mean / 2)
-        self.slopes = Slopes.of(replay, self.estimate.prior, values, few)
+        self.slopes = Slopes.of(self.replay, self.estimate.prior, values, self._few)
 
     @property
     def replay(self) -> Replay:
