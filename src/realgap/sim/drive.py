@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
 from realgap.core.program import Op, run
 from realgap.sim.catalog import LONGEST_DELAY, Values
 from realgap.sim.delay import Delay
-from realgap.sim.rig import Rig
+from realgap.sim.rig import GAP_INERTIA, Rig
 
 SUPPLY = ("battery/sensitivity", "battery/sag")
 FRICTION = ("joint/motor_friction", "joint/load_friction", "joint/stiction")
@@ -38,6 +39,7 @@ class Drive:
         self.slewed, self.lagged, self.heat, self.effort = np.zeros((4, *shape))
         self.slope, self.stiffness, self.damper, self.bias = np.zeros((4, *shape))
         self.sensed = np.zeros((batch.nsim, len(rig.robot.joints)))  # what a servo acts on
+        self.collides = not rig.model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CONTACT
         self.delay = Delay(shape, math.ceil(LONGEST_DELAY / self.dt) + 1)
         if values.has(*FRICTION):
             batch.bind("qfrc_bias")
@@ -171,8 +173,15 @@ class Drive:
         reach = np.abs(speed) * self.dt + 1e-9
         closed = np.clip((np.abs(gap) + reach - play) / reach, 0, 1)
         damping = values["joint/twist_damping"][:, rig.gap_joints] + closed * stiffness * self.dt
-        self.batch.expand("dof_damping")[:, rig.gap_dofs] = damping
-        return stiffness * (np.clip(gap, -play, play) - gap)
+        spring, field = stiffness * (np.clip(gap, -play, play) - gap), self.batch.expand
+        if not self.collides:
+            field("dof_damping")[:, rig.gap_dofs] = damping
+            return spring
+        # MuJoCo solves contacts before it damps, so an impact would meet the spring undamped and
+        # blow up. This is the same implicit step, written as an inertia that contacts do see.
+        inertia = GAP_INERTIA * field("dof_M0")[:, rig.dofs[rig.gap_joints]]
+        field("dof_armature")[:, rig.gap_dofs] = inertia + damping * self.dt
+        return spring - damping * speed
 
     def _tire(self) -> None:
         values = self.values

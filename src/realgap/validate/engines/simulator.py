@@ -22,6 +22,7 @@ class DrakeSimulator(Simulator):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self.drive.collides = False  # Drake solves its dampers and its contacts together.
         self.running = np.ones(self.count, bool)  # Drake spends no time on the others.
         self._failed = np.zeros(self.count, bool)
         self.complaint = ""  # what Drake last said when it failed
