@@ -9,7 +9,8 @@ from scipy.linalg import block_diag
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.program import Op, op, run
-from realgap.tasks.environment import Environment, World
+from realgap.tasks.environment import World
+from realgap.tasks.trials import record_vectors
 
 OWN = "correction/"  # starts the name of every value that a correction adds
 BASE, SEEN, LEARNED = f"{OWN}base", f"{OWN}observation", f"{OWN}action"
@@ -77,14 +78,9 @@ def uncorrected(policy: Policy) -> Policy:
 
 def with_test_vectors(policy: Policy, world: World) -> Policy:
     """With the start of a simulated episode, by which the export and the runtime check it."""
-    env, rows = Environment(world.through(policy.interface), 1, 0), []
-    for _ in range(TEST_VECTOR_STEPS):
-        given = [env.values[name][0] for name in ("readings", "goal", "memory")]
-        env.step(run(policy.network, env.values)["action"])
-        rows.append([*given, env.command[0]])
-    columns = map(np.array, zip(*rows, strict=True))
-    names = ("readings", "goal", "memory", "command")
-    return replace(policy, test_vectors=dict(zip(names, columns, strict=True)))
+    arena = world.through(policy.interface)
+    vectors = record_vectors(arena, lambda v: run(policy.network, v)["action"], TEST_VECTOR_STEPS)
+    return replace(policy, test_vectors=vectors)
 
 
 def same_layout(one: Interface, other: Interface) -> bool:

@@ -1,24 +1,18 @@
 """Fine-tuning's work in simulation: refit to the robot's logs, and learn in that model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from realgap.core.errors import FaultyLogs
-from realgap.core.files import write_json
 from realgap.core.log import Log
 from realgap.core.policy import Policy
-from realgap.diagnose import Finding, clean, diagnose
-from realgap.export.mjcf import write_robot
+from realgap.diagnose import Finding
 from realgap.identify.fit import Fit
-from realgap.identify.identify import identify
 from realgap.learn.train import train
 from realgap.logs.runs import log_files
-from realgap.project.fitting import describe, replayable, stored_fit
+from realgap.project.fitting import findings_for_fit, fit_logs, replayable, save_fit, stored_fit
 from realgap.project.folder import Folder
 from realgap.project.recordings import load_logs
-from realgap.project.training import train_settings
-from realgap.sim.population import Population
+from realgap.project.training import train_settings, world_of
 from realgap.tasks.environment import World
 
 WINDOWS = 40  # Half of a first fit's: no effects are chosen, and the start is close.
@@ -51,31 +45,22 @@ class Model:
     def read(self, paths: Sequence[Path], force: bool) -> None:
         """Add the user's logs, which are checked as `identify` checks them."""
         self.logs, self.files = load_logs(self.project, paths), log_files(paths)
-        self.findings = diagnose(replayable(self.project, self.logs), self.logs)
-        if faults := [finding for finding in self.findings if finding.severity == "fault"]:
-            if not force:
-                advice = "Nothing was changed. Correct that, or go on anyway with --force."
-                raise FaultyLogs(f"{describe(faults)}\n{advice}")
-            self.project.say(describe(faults))
+        robot = replayable(self.project, self.logs)
+        self.findings = findings_for_fit(self.project, robot, self.logs, force)
 
     def refit(self) -> tuple[World, Sequence[Log]]:
         """The task on robots that explain all the logs so far, and those logs."""
-        project, task = self.project, self.world.task
+        project, logs = self.project, self.logs
         if self.files != self._fitted:
-            robot, settings = replayable(project, self.logs), project.settings
-            start, options = self.fit or stored_fit(project), settings.identify
+            start, options = self.fit or stored_fit(project), project.settings.identify
             if start and not options.windows:
                 options = options.model_copy(update={"windows": WINDOWS})
-            logs, timestep = [clean(robot, log) for log in self.logs], settings.simulator.timestep
-            held = project.robot.floating and not robot.floating
-            self.fit = fit = identify(robot, logs, options, timestep, project.progress, start, held)
+            self.fit = fit = fit_logs(project, replayable(project, logs), logs, options, start)
             project.say(
                 f"Refitted to {len(logs)} logs. The error 0.5 s ahead on data set aside is "
                 f"{1000 * fit.errors['fit']:.3g} mrad or mm."
             )
-            spreads = task.assumed, task.varied, settings.vary
-            robots = Population(task.rig.catalog, fit.plausible, *spreads)
-            self.world = replace(self.world, population=robots, residual=fit.residual)
+            self.world = world_of(project, self.world.task, fit)
             self._fitted = list(self.files)
         return self.world, self.logs
 
@@ -98,10 +83,6 @@ class Model:
         project, fit = self.project, self.fit
         if not fit:
             return
-        with project.producing(
-            "fit", project.settings.identify.model_dump(), self._fitted
-        ) as folder:
-            fit.save(folder / "fit.json")
-            write_json(folder / "check.json", {"findings": [vars(f) for f in self.findings]}, 1)
-            parts = fit.parameters, fit.plausible, fit.timestep
-            write_robot(project.robot, *parts, folder, bool(fit.residual))
+        settings = project.settings.identify.model_dump()
+        with project.producing("fit", settings, self._fitted) as folder:
+            save_fit(project, fit, self.findings, folder)

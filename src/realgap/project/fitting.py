@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from realgap.core.errors import FaultyLogs, InputError
+from realgap.core.files import write_json
 from realgap.core.log import BASE_POSITION, GYRO, Log
 from realgap.core.robot import Robot
 from realgap.identify.fit import Fit
+from realgap.identify.settings import IdentifySettings
 from realgap.project.folder import Folder
 
 if TYPE_CHECKING:
@@ -34,10 +36,6 @@ def check(project: Folder, logs: Paths = ()) -> "list[Finding]":
 
 def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
     """Fit the simulator to the logs. A fault in them stops it, unless `force` is set."""
-    from realgap.core.files import write_json
-    from realgap.diagnose import clean, diagnose
-    from realgap.export.mjcf import write_robot
-    from realgap.identify.identify import identify as fit_logs
     from realgap.logs.runs import log_files
     from realgap.project.recordings import load_logs
 
@@ -49,27 +47,54 @@ def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
     if project.is_current(*plan):
         project.say("The fit is up to date with these logs and settings.")
         return Fit.load(project.result("fit", "fit.json"))
-    findings = diagnose(robot, read)
-    faults = [finding for finding in findings if finding.severity == "fault"]
-    if faults and not force:
-        listed = describe(faults)
-        raise FaultyLogs(f"{listed}\nNothing was fitted. Correct that, or fit anyway with --force.")
-    if faults:
-        project.say(describe(faults))
-    if notes := len(findings) - len(faults):
-        project.say(f"The check has {notes} notes on the logs. The report lists them.")
+    findings = findings_for_fit(project, robot, read, force)
+    if notes := sum(finding.severity != "fault" for finding in findings):
+        project.say(f"Notes from the check of the logs: {notes}. The report lists them.")
     with project.producing(*plan) as folder:
-        cleaned = [clean(robot, log) for log in read]
-        timestep = settings.simulator.timestep
-        held = project.robot.floating and not robot.floating
-        fit = fit_logs(robot, cleaned, settings.identify, timestep, project.progress, on_stand=held)
-        fit.save(folder / "fit.json")
-        write_json(folder / "check.json", {"findings": [vars(f) for f in findings]}, 1)
-        write_robot(
-            project.robot, fit.parameters, fit.plausible, fit.timestep, folder, bool(fit.residual)
-        )
+        fit = fit_logs(project, robot, read, settings.identify)
+        save_fit(project, fit, findings, folder)
     project.say(str(fit))
     return fit
+
+
+def findings_for_fit(
+    project: Folder, robot: Robot, logs: Sequence[Log], force: bool
+) -> "list[Finding]":
+    """The check's findings. A fault among them is refused, or with `force` only told."""
+    from realgap.diagnose import diagnose
+
+    findings = diagnose(robot, logs)
+    if faults := describe([finding for finding in findings if finding.severity == "fault"]):
+        if not force:
+            advice = "Nothing was fitted. Correct that, or fit anyway with --force."
+            raise FaultyLogs(f"{faults}\n{advice}")
+        project.say(faults)
+    return findings
+
+
+def fit_logs(
+    project: Folder,
+    robot: Robot,
+    logs: Sequence[Log],
+    settings: IdentifySettings,
+    start: Fit | None = None,
+) -> Fit:
+    """`robot` is the project's as the logs had it, which may be on a stand."""
+    from realgap.diagnose import clean
+    from realgap.identify.identify import identify as fit
+
+    cleaned, timestep = [clean(robot, log) for log in logs], project.settings.simulator.timestep
+    on_stand = project.robot.floating and not robot.floating
+    return fit(robot, cleaned, settings, timestep, project.progress, start, on_stand)
+
+
+def save_fit(project: Folder, fit: Fit, findings: "Sequence[Finding]", folder: Path) -> None:
+    from realgap.export.mjcf import write_robot
+
+    fit.save(folder / "fit.json")
+    write_json(folder / "check.json", {"findings": [vars(finding) for finding in findings]}, 1)
+    parts = fit.parameters, fit.plausible, fit.timestep
+    write_robot(project.robot, *parts, folder, bool(fit.residual))
 
 
 def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = False) -> list[Path]:

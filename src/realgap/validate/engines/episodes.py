@@ -10,8 +10,8 @@ from realgap.core.program import op, run
 from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import Environment, World
 
-# As `Policy.step`: from readings, goal and memory to commands and the next memory.
-Step = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# As `Policy.step`: from readings, goal, memory and any image to commands and the next memory.
+Step = Callable[..., tuple[np.ndarray, np.ndarray]]
 STREAM = 5  # of random numbers, which neither training nor the gate uses
 
 
@@ -30,14 +30,10 @@ class Episodes:
 
 def begin(world: World, simulator: type[Simulator], count: int, seed: int) -> Environment:
     """One seed gives each engine the same robots, starts, goals, pushes and noise."""
-    task, interface = world.task, world.task.interface
+    interface = world.task.interface
     handed = [op("concat", [f"step/{name}"], name) for name in ("command", "next_memory")]
-    task = replace(
-        task, quick_rig=None, interface=replace(interface, act=(*interface.act, *handed))
-    )
-    # Only training chooses its simulator, so these begin as training and start again as tests.
-    env = Environment(replace(world, task=task, simulator=simulator), count, seed, task.seconds)
-    env.state.training = False
+    interface = replace(interface, act=(*interface.act, *handed))
+    env = Environment(world.through(interface), count, seed, simulator=simulator)
     env.state.rng, env.sim.rng = np.random.default_rng([seed, STREAM]).spawn(2)
     env.restart(env.sim.everyone)
     return env
@@ -58,7 +54,7 @@ def play(
     metrics = {name: np.zeros(count) for name in task.metrics}
     while len(values) < steps and running.any():
         report(len(values) / steps)
-        given = [env.values[name] for name in ("readings", "goal", "memory")]
+        given = [env.values[name] for name in task.interface.inputs]
         env.values["step/command"], env.values["step/next_memory"] = step(*given)
         values.append((*given, env.values["step/command"], env.sim.qpos.copy()))
         outcome = env.step(run(policy.network, env.values)["action"])
