@@ -1,8 +1,8 @@
 """Model import: MJCF, URDF and xacro become one self-contained MJCF, and that becomes a `Robot`."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from realgap.core.lazy import lazy
 from realgap.sim.model.options import RobotOptions
 
 if TYPE_CHECKING:
@@ -10,9 +10,5 @@ if TYPE_CHECKING:
 
 __all__ = ["Imported", "RobotOptions", "import_model", "load_robot", "open_model"]
 
-
-def __getattr__(name: str) -> Any:
-    # Lazy, so that reading a project's settings does not load MuJoCo.
-    if name in __all__:
-        return getattr(importlib.import_module("realgap.sim.model.load"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Lazy, so that reading a project's settings does not load MuJoCo.
+__getattr__ = lazy(__name__, {"load": __all__})
