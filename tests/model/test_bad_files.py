@@ -79,6 +79,9 @@ def test_a_wrong_path_is_refused(tmp_path):
         import_model(tmp_path / "robot.urdf")
     with pytest.raises(InputError, match="is not a file"):
         import_model(tmp_path)
+    save(tmp_path, pendulum(), "urdf/arm.urdf")
+    with pytest.raises(InputError, match=r"such as .*urdf.arm\.urdf"):
+        import_model(tmp_path)
 
 
 def test_a_xacro_error_names_the_missing_package(tmp_path):

@@ -151,3 +151,13 @@ def test_xacro_is_expanded_with_includes_from_a_package(tmp_path):
       {joint("j", "base", "arm")}</robot>"""
     _, model, _ = load(tmp_path, save(tmp_path, main, "bot/urdf/bot.urdf.xacro"))
     assert list(model.body_mass) == [0, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [({"passive": ["j"]}, True), ({}, False), ({"passive": ["j"], "continuous": ["j"]}, False)],
+)
+def test_stops_a_turn_apart_on_a_passive_joint_are_questioned(tmp_path, options, told):
+    stops = joint("j", "a", "b", "revolute", extra='<limit lower="-3.14" upper="3.14"/>')
+    *_, notes = load(tmp_path, urdf(link("a"), link("b"), stops), **options)
+    assert ("a whole turn apart" in notes) == told

@@ -13,6 +13,7 @@ from realgap.cli import deploy, export, finetune, lesson, sweep, validate  # noq
 from realgap.cli.convert import convert
 from realgap.cli.screen import screen
 from realgap.cli.shared import AnyLogs, Folder, Force, Joints, Logs, Seed, Steps, app, opened
+from realgap.core.errors import unknown
 
 
 def _show_version(asked: bool) -> None:
@@ -162,6 +163,8 @@ def parameters(
 
     with opened(project) as it:
         catalog, fit = Rig(it.robot).catalog, stored_fit(it)
+    if not any(fnmatchcase(name, pattern) for name in catalog.places):
+        raise unknown("parameter", pattern, catalog.places)
     for name, (kind, _) in catalog.places.items():
         if fnmatchcase(name, pattern):
             value = f"{catalog.value(name):.4g}"

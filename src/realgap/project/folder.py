@@ -52,10 +52,7 @@ class Folder:
         if self.path.name == "realgap.toml":
             self.path = self.path.parent
         if not (self.path / "realgap.toml").is_file():
-            raise InputError(
-                f"{self.path} is not a project: it has no realgap.toml. Check the path, or make "
-                f"one with `realgap init MODEL --out {self.path}`."
-            )
+            raise _no_project(self.path)
         self.reload()
         for stage in STAGES:  # A kill may have come between finishing a result and moving it in.
             if (self.path / f"{stage}.partial" / "stage.json").exists():
@@ -81,7 +78,8 @@ class Folder:
     def result(self, stage: str, name: str) -> Path:
         if not self.record(stage):
             raise InputError(
-                f"{self.path} has no {stage} result yet. Run `realgap {STAGES[stage]}` first."
+                f"{self.path} has no {stage} result yet. "
+                f"Run `realgap {STAGES[stage]} {self.path}` first."
             )
         return self.path / stage / name
 
@@ -89,21 +87,23 @@ class Folder:
     def policy_stage(self) -> str:
         """Whose policy is validated and exported: a student, if its teacher still stands."""
         record, teacher = self.record("distill"), self.path / "train" / "policy.json"
-        current = record and teacher.exists() and _digest(file_hash(teacher))
-        return "distill" if record and record["inputs"][TEACHER] == current else "train"
+        if not record or not teacher.exists():
+            return "train"
+        return "distill" if record["inputs"][TEACHER] == _digest(file_hash(teacher)) else "train"
 
     def unfinished(self, stage: str) -> dict[str, Any] | None:
         """The settings of work that was cut short, if nothing that it depends on has changed."""
         file = self.path / f"{stage}.partial" / "plan.json"
         plan = read_json(file, FORMAT_VERSION) if file.exists() else None
-        return plan["settings"] if plan and plan["inputs"] == self._inputs(stage) else None
+        same = plan and plan["inputs"] == self._inputs(stage, bool(plan["logs"]))
+        return plan["settings"] if plan and same else None
 
     def stale(self, stage: str) -> list[str]:
         """What has changed since a stage's result was made."""
         record = self.record(stage)
         if not record:
             return []
-        now, then = self._inputs(stage), record["inputs"]
+        now, then = self._inputs(stage, bool(record["logs"])), record["inputs"]
         changed = [name for name in then if then[name] != now.get(name, then[name])]
         # A log that has moved away is no reason to doubt the fit. One that has changed is.
         logs = {Path(file): digest for file, digest in record["logs"].items()}
@@ -149,44 +149,46 @@ class Folder:
         versions = {name: version(name) for name in LIBRARIES}
         return {
             "settings": json.loads(json.dumps(settings)),
-            "inputs": self._inputs(stage),
+            "inputs": self._inputs(stage, bool(logs)),
             "logs": {str(file.resolve()): file_hash(file) for file in logs},
             "versions": versions | {"python": platform.python_version()},
         }
 
-    def _inputs(self, stage: str) -> dict[str, str]:
+    def _inputs(self, stage: str, from_logs: bool) -> dict[str, str]:
         """A hash of everything that a stage depends on, under the name that the user is told."""
         from realgap.tasks.catalog import own_files
 
         settings = self.settings
+        # Only what differs from a default, so that a release's new settings change nothing.
+        chosen = settings.model_dump(mode="json", exclude_defaults=True)
 
         def table(name: str, *ignored: str) -> Any:
-            # Only what differs from a default, so that a release's new settings change nothing.
-            values = settings.model_dump(mode="json", exclude_defaults=True).get(name, {})
-            return {key: value for key, value in values.items() if key not in ignored}
+            return {key: value for key, value in chosen.get(name, {}).items() if key not in ignored}
 
         def file(name: str) -> str:
             return file_hash(self.path / name) if (self.path / name).is_file() else ""
 
-        model, task = file(settings.robot.model), table("task", "weights", "terms")
-        world = {ROBOT: [model, table("robot")], TASK: task, "[simulator]": table("simulator")}
-        world |= {name: file(name) for name in own_files(settings.task)}
-        world |= {"[vary]": table("vary"), "the fit": file("fit/fit.json")}
-        policy = {"the policy": file(f"{self.policy_stage}/policy.json")}
-        inputs = {
-            "fit": {
-                ROBOT: [model, table("robot", "passive", "rate", "max_effort", "home")],
-                **{f"[{name}]": table(name) for name in ("logs", "simulator", "identify")},
-            },
-            "train": world
-            | {
-                "the reward": table("task"),
-                "[train]": settings.train.model_dump(exclude_unset=True),
-            },
-            "distill": world | {TEACHER: file("train/policy.json")},
-            "validation": world | policy | {"[validate]": table("validation")},
-            "export": {ROBOT: world[ROBOT], "[export]": table("export")} | policy,
-        }[stage]
+        model = file(settings.robot.model)
+        inputs: dict[str, Any] = {ROBOT: [model, table("robot")]}
+        if stage == "fit":
+            inputs[ROBOT] = [model, table("robot", "passive", "rate", "max_effort", "home")]
+            inputs |= {f"[{name}]": table(name) for name in ("logs", "simulator", "identify")}
+        elif stage != "export":  # The others run the task.
+            inputs |= {TASK: table("task", "weights", "terms"), "[simulator]": table("simulator")}
+            inputs |= {name: file(name) for name in own_files(settings.task)}
+            inputs |= {"[vary]": table("vary"), "the fit": file("fit/fit.json")}
+        if stage == "train":
+            inputs["the reward"] = table("task")
+            inputs["[train]"] = settings.train.model_dump(exclude_unset=True)
+        elif stage == "distill":
+            inputs[TEACHER] = file("train/policy.json")
+        elif stage != "fit":
+            inputs["the policy"] = file(f"{self.policy_stage}/policy.json")
+            inputs[f"[{STAGES[stage]}]"] = table(stage)
+        if from_logs:
+            inputs["[logs]"] = table("logs")
+            if stage == "train" and settings.task.camera:  # It says how their videos are cut.
+                inputs["[deploy] camera_field"] = table("deploy").get("camera_field")
         return {name: _digest(value) for name, value in inputs.items()}
 
     def _publish(self, stage: str) -> None:
@@ -204,6 +206,16 @@ class Folder:
             number += 1
         folder.rename(target)
         self.say(f"The earlier {folder.name}/ is kept as {target}.")
+
+
+def _no_project(path: Path) -> InputError:
+    if path.exists():  # As a rule a log or a model, given where the project belongs.
+        near = [*path.parent.glob("*/realgap.toml"), *Path().glob("*/realgap.toml")]
+        fix = "The project's folder comes first, and `realgap init MODEL --out PROJECT` makes one."
+        fix += f" There is one in {min(near).parent}." if near else ""
+    else:
+        fix = f"Check the path, or make one with `realgap init MODEL --out {path}`."
+    return InputError(f"{path} is not a project: it has no realgap.toml. {fix}")
 
 
 def _digest(value: Any) -> str:

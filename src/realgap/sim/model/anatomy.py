@@ -62,8 +62,8 @@ def complete_urdf(spec: mujoco.MjSpec, robot: Node, notes: Notes) -> None:
             transmission = mujoco.mjtTrn.mjTRN_JOINT
             spec.add_actuator(name=joint.name, target=joint.name, trntype=transmission)
             notes.add(
-                "A URDF has no actuators, so each joint gets a torque motor, "
-                "unless `control` or `passive` says otherwise"
+                "A URDF has no actuators, so each joint gets a motor. `control` says what it "
+                "takes, and `passive` which joints a policy leaves alone"
             )
 
 

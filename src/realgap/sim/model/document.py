@@ -12,6 +12,7 @@ from realgap.core.errors import InputError
 MAX_BYTES = 32 * 2**20
 MAX_ELEMENTS = 200_000
 MAX_DEPTH = 250  # MuJoCo's own parser stops at 500
+MODELS = ("*.urdf", "*/*.urdf", "*.xacro", "*/*.xacro")  # where an exported package keeps one
 HUGE = 1e9  # no length, mass or inertia of a robot comes near this, in SI units
 
 
@@ -59,7 +60,9 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
     try:
         if not path.is_file():
             cause = "is not a file" if path.exists() else "does not exist"
-            raise InputError(f"{path} {cause}. Name an MJCF, URDF or xacro file.")
+            inside = [file for pattern in MODELS for file in sorted(path.glob(pattern))]
+            example = f", such as {inside[0]}" if inside else ""
+            raise InputError(f"{path} {cause}. Name an MJCF, URDF or xacro file{example}.")
         if path.stat().st_size > limit:
             raise InputError(f"{path} is larger than the limit of {limit >> 20} MB. Simplify it.")
         return path.read_bytes()

@@ -25,6 +25,8 @@ from realgap.sim.model.options import RobotOptions
 from realgap.sim.model.rotors import place_rotors
 from realgap.sim.model.urdf import HINGE, SLIDE, SPEED, read_urdf
 
+TURN = 6.2  # rad: a whole one, as people round it
+
 
 @dataclass(frozen=True, eq=False)
 class Imported:
@@ -116,6 +118,14 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
         stance.rest_on_floor(model, home, notes)
     stance.exclude_overlaps(spec, model, home, notes)
     joints = tuple(_joint(spec, model, name, home) for name in names)
+    for each in joints:
+        span = each.range[1] - each.range[0]
+        if each.name in options.passive and each.unit == "rad" and TURN < span < math.inf:
+            notes.add(
+                "A passive joint has stops a whole turn apart, which CAD exporters often invent; "
+                "if it spins freely, list it under `continuous`",
+                each.name,
+            )
     actuators = rewrite_actuators(spec, model, joints, home, options, notes)
 
     keys = {"home": home} | {k: stance.to_qpos(model, p) for k, p in poses.items() if k != "home"}
