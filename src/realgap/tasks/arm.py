@@ -1,6 +1,7 @@
 """What `lift` and `insert` share: an arm with a gripper at a table, and how it is commanded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import mujoco
@@ -17,7 +18,7 @@ from realgap.tasks.gripper import Gap, Gripper
 from realgap.tasks.kinematics import chain
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import VARIED, State, joint_state, limits, with_history
-from realgap.tasks.tool import Tool
+from realgap.tasks.tool import Tool, linear
 from realgap.tasks.workspace import Workspace
 
 ROBOT = {"control": "position", "rate": 25.0}  # what `init` uses, unless told otherwise
@@ -25,6 +26,7 @@ CALIBRATED = 0.005  # rad. No policy can sense an encoder's zero, so the arm mus
 ARM_VARIED = VARIED | {"sensor/*.position/zero": between(-CALIBRATED, CALIBRATED)}
 LEASH = {"rad": 0.25, "m": 0.05}  # the furthest that a servo's target may run ahead of it
 SETTLING = 0.3  # s in which the tool turns back to pointing down
+DITHER = 2.0  # Hz
 LEARNING: dict[str, Any] = {
     "robots": 128,
     "horizon": 16,
@@ -41,6 +43,28 @@ def gripper_of(robot: Robot, settings: TaskSettings) -> Gripper:
     if robot.floating:
         raise InputError('This task needs a fixed base. Set base = "fixed" in realgap.toml.')
     return Gripper(robot, settings)
+
+
+@dataclass(frozen=True)
+class Funnel:
+    """The way to a target leads over it and then down, or the tool would hit it from the side."""
+
+    throat: float  # m along x plus y from the target, inside which the way leads straight down
+    slope: float
+    height: float  # m over the target
+
+    def __call__(self, away: np.ndarray) -> np.ndarray:
+        """How far the tool is from the way, given the vector from it to the target."""
+        aside = np.abs(away[:, :2]).sum(axis=1)
+        over = np.clip(self.slope * (aside - self.throat), 0, self.height)
+        return np.hypot(np.hypot(away[:, 0], away[:, 1]), away[:, 2] + over)
+
+    def wired(self, wires: Wiring, away: str) -> str:
+        """The same as a vector, in operations."""
+        both = wires.scale(wires.select(away, [0, 1, 0, 1]), [1, 1, -1, -1])
+        sizes = wires.apply("clip", both, low=0, high=1)
+        over = linear(wires, lambda x: np.eye(3)[2] * self.slope * (x.sum() - self.throat), sizes)
+        return wires.apply("add", away, wires.apply("clip", over, low=0, high=self.height))
 
 
 class Arm:
@@ -95,6 +119,10 @@ class Arm:
         positions = self._with_fingers(self.space.ready[None], gap)[0]
         return {j.name: float(x) for j, x in zip(self.rig.robot.joints, positions, strict=True)}
 
+    def grip(self, commands: np.ndarray) -> dict[str, float]:
+        pairs = zip(self.gripper.motors, commands.tolist(), strict=True)
+        return {self.rig.robot.actuators[k].name: command for k, command in pairs}
+
     def start(
         self,
         state: State,
@@ -116,11 +144,12 @@ class Arm:
         self,
         wires: Wiring,
         speed: float,
-        aim: Callable[[str, Tool], tuple[str, Sequence[str]]],
+        aim: Callable[[str], str],
+        funnel: Funnel,
         squeezing: bool = False,
     ) -> Interface:
-        """`aim` is given the joints' positions and the tool. It returns where the tool should go,
-        and what else to observe. `speed` is the tool's at a full action, in m/s.
+        """`aim` is given the joints' positions, and returns where the tool should go. `speed` is
+        the tool's at a full action, in m/s.
 
         The last action works the gripper, unless it is always `squeezing`. The first three move
         the tool in the world, or with joint commands, one action moves each joint.
@@ -129,8 +158,8 @@ class Arm:
         position, velocity = joint_state(wires, robot)
         position = wires.held(position)
         tool, own = Tool(wires, self.rig, self.site, position), wires.select(position, joints)
-        target, extra = aim(position, tool)
-        away = wires.apply("add", target, wires.scale(tool.point, -1))
+        straight = wires.apply("add", aim(position), wires.scale(tool.point, -1))
+        away = funnel.wired(wires, straight)
 
         # Targets add up, so that a soft or sticky servo is pushed until it moves. How far its
         # target leads it is also all that the policy can feel of a force.
@@ -139,8 +168,11 @@ class Arm:
         share = period / SETTLING
         back = wires.scale(own, -share, share * self.space.ready[joints])
         sensed = wires.concat(position, velocity, lead)
-        observed = [*with_history(wires, sensed, self.settings.history or 0), *extra, away]
+        observed = [*with_history(wires, sensed, self.settings.history or 0), tool.point, away]
         observed += [wires.apply("tanh", wires.scale(away, gain)) for gain in (30, 120)]
+        moved = wires.apply("add", tool.point, wires.scale(wires.past(tool.point), -1))
+        observed += [wires.apply("multiply", wires.select(started, range(3)), moved)]
+        observed += [wires.select(straight, [2]), *([wires.clock(DITHER)] if squeezing else [])]
         observed += [wires.past("applied"), tool.pointing, tool.across]
         if self.settings.commands == "tool":
             shift = wires.scale(wires.select("applied", range(3)), speed * period)

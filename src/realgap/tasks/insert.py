@@ -19,10 +19,11 @@ from realgap.tasks.workspace import along
 
 ROBOT, guess = arms.ROBOT, grippers.guess
 GOALS = ("position_x", "position_y", "position_z")  # m: the hole's mouth, as it is believed to be
-WIDTH, LENGTH, OUT = 0.016, 0.07, 0.04  # m: the peg, and how much of it is past the fingers
+WIDTH, LENGTH, OUT = 0.016, 0.065, 0.033  # m: the peg, and how much of it is past the fingers
 DEPTH, DEEP = 0.025, 0.018  # m: the hole, and how far in the peg's round nose must go
 UNSURE = 0.003  # m, along x and along y
 SPEED = 0.12  # m/s at a full action
+WAY = arms.Funnel(throat=0.008, slope=2.0, height=0.02)
 PEGS = {
     "object/shape": Spread(value=objects.CAPSULE),
     "object/width": Spread(value=WIDTH),
@@ -73,8 +74,7 @@ def insert(
         return -nose(state)[:, 2] * (aside(state) < WIDTH / 2)
 
     def approach(state: State) -> np.ndarray:
-        off = aside(state)
-        far = np.hypot(off, np.maximum(nose(state)[:, 2], 0) - np.clip(off - 0.005, 0, 0.015))
+        far = WAY(-np.maximum(nose(state), [-1, -1, 0]))
         return np.exp(-far / 0.06) / 2 + np.exp(-far / 0.01) / 2
 
     def update(state: State) -> None:
@@ -88,15 +88,16 @@ def insert(
         return np.column_stack([near, depth(state), state.notes["force"] / limit, slipped(state)])
 
     wires = wiring(rig, settings, GOALS)
-    interface = arm.interface(wires, SPEED, lambda _, tool: ("goal", [tool.point]), squeezing=True)
+    interface = arm.interface(wires, SPEED, lambda _: "goal", WAY, squeezing=True)
     return Task(
         rig,
         interface,
         start,
         terms={
             "approach": (1.0, approach),
-            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.003), 0, 1)),
-            "force": (-2.0, lambda state: np.minimum(state.notes["force"] / limit, 1) ** 2),
+            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.005), 0, 1)),
+            "seated": (0.5, lambda state: 1.0 * (depth(state) > DEEP + 0.001)),
+            "force": (-2.0, lambda state: np.clip(state.notes["force"] / limit, 0, 1) ** 3),
             "tilt": (-2.0, arm.tilt),
             "action_rate": (-0.05, terms.action_rate),
             "joint_limits": (-1.0, terms.joint_limits),
@@ -114,6 +115,7 @@ def insert(
         harder={
             "a hole twice as uncertain": partial(insert, robot, settings, timestep, 2 * unsure)
         },
+        grip=arm.grip(gripper.closed),
         ready=arm.ready(1.1 * WIDTH),
         criterion=f"the peg is 18 mm into its hole for the last 1 s of 7, and never presses with "
         f"over {limit:g} N",

@@ -25,6 +25,7 @@ NEAR = 0.02  # m from the middle of the open fingers, at which the object counts
 MIDDLE = 0.8  # of their opening, at which that middle is taken
 TOUCH = 0.05  # N
 SPEED = 0.25  # m/s at a full action
+WAY = arms.Funnel(throat=0.015, slope=2.0, height=0.05)
 TRAINED = {"object/shape": between(0, 3), "object/height": between(0.8, 1.5)}
 UNSEEN = {"object/shape": between(3, 4.99), "object/height": between(1.2, 1.7)}
 OBJECTS = {
@@ -86,10 +87,7 @@ def lift(
         return np.linalg.norm(place(state)[:, :2] - state.notes["spot"], axis=1)
 
     def approach(state: State) -> np.ndarray:
-        """The way leads over the object and then down, since fingers would sweep it aside."""
-        away = place(state) - arm.point(state)
-        aside = np.hypot(away[:, 0], away[:, 1])
-        far = np.hypot(aside, away[:, 2] + np.clip(1.5 * aside - 0.015, 0, 0.05))
+        far = WAY(place(state) - arm.point(state))
         return np.where(held(state), 1, np.exp(-far / 0.1) / 2 + np.exp(-far / NEAR) / 2)
 
     def shut_early(state: State) -> np.ndarray:
@@ -105,13 +103,16 @@ def lift(
         return np.column_stack([away, height(state), touch, held(state), half, strayed(state)])
 
     def interface(wires: Wiring) -> Interface:
-        def aim(position: str, tool: Tool) -> tuple[str, list[str]]:
+        def aim(position: str) -> str:
             found = sight.found(wires, rig, position) if wires.image else wires.read(TRACKED)
-            return wires.held(found), [tool.point]
+            return wires.held(found)
 
-        return arm.interface(wires, SPEED, aim)
+        return arm.interface(wires, SPEED, aim, WAY)
 
     tracked = settings.model_copy(update={"channels": [*(settings.channels or "*"), *TRACKED]})
+    looks = dict(LOOKS) if camera else {}
+    if settings.camera == "depth":  # Only its colour tells the object from them.
+        del looks["look/distractors"]
     sized = {"object/width": between(0.29 * opening, 0.5 * opening)}
     return Task(
         rig,
@@ -119,7 +120,7 @@ def lift(
         start,
         terms={
             "approach": (1.0, approach),
-            "grasp": (0.5, lambda state: 1.0 * held(state)),
+            "grasp": (0.5, lambda state: held(state) * (3 + state.action[:, -1]) / 4),
             "lift": (2.0, lambda s: held(s) * np.clip(height(s) / (1.6 * HIGH), 0, 1)),
             "shut_early": (-0.3, shut_early),
             "too_high": (-15.0, lambda s: np.clip(height(s) - 2 * HIGH, 0, 0.1)),
@@ -137,7 +138,7 @@ def lift(
         privileged=privileged,
         metrics={"reached": lambda state: 1.0 * (state.notes["closest"] < NEAR)},
         assumed=ASSUMED,
-        varied=arms.ARM_VARIED | OBJECTS | sized | shapes | (LOOKS if camera else {}),
+        varied=arms.ARM_VARIED | OBJECTS | sized | shapes | looks,
         learning=LEARNING,
         harder={"shapes never trained on": partial(lift, robot, settings, timestep, UNSEEN)},
         sight=camera
@@ -145,6 +146,7 @@ def lift(
             interface(wiring(rig, settings, image=camera.shape)),
             lambda state: sight.seen(state, place(state)),
         ),
+        grip=arm.grip(gripper.open),
         ready=arm.ready(opening),
         criterion="both fingers hold the object 5 cm above where it lay for the last 1 s of 5",
     )

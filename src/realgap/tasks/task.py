@@ -102,6 +102,7 @@ class Task:
     formerly: Callable[[], Interface] | None = None
     sight: Sight | None = None  # if the project has a camera
     ready: Mapping[str, float] = field(default_factory=dict)  # joints that start away from home
+    grip: Mapping[str, float] = field(default_factory=dict)  # a gripper's motors' first commands
 
 
 # What to expect of a drawing, and how far one real robot differs from day to day.
