@@ -38,7 +38,7 @@ def setup_of(project: Folder, **options: Any) -> Setup:
         return setup
     task = make_task(project.robot, settings.task, settings.simulator.timestep, project.path)
     view = _view(task.rig.camera) if task.rig.camera else {}
-    return replace(setup, view=view, ready=dict(task.ready), grip=dict(getattr(task, "grip", {})))
+    return replace(setup, view=view, ready=dict(task.ready), grip=dict(task.grip))
 
 
 def robot_setup(project: Folder, **options: Any) -> Setup:

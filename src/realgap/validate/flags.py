@@ -42,9 +42,8 @@ def gauges(wear: Wear, task: Task) -> list[Gauge]:
     robot, found = wear.robot, []
     motors, joints = [m.name for m in robot.driven], [j.name for j in robot.joints]
     # A gripper squeezes with all that it has, and opens until its fingers meet their stops.
-    grip = getattr(task, "grip", {})
-    arm = np.array([name not in grip for name in motors])
-    linked = np.isin(joints, np.array(motors)[arm]) | (not grip)
+    arm = np.array([name not in task.grip for name in motors])
+    linked = np.isin(joints, np.array(motors)[arm]) | (not task.grip)
 
     def worst(
         kind: str, what: str, names: Sequence[str], values: Any, limit: Any, fix: str
