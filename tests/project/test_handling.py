@@ -16,6 +16,7 @@ from robots import example_world
 from toys import edit
 
 import realgap
+from realgap.core import frames
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import op, run
@@ -28,10 +29,11 @@ from realgap.project.serving_robot import ServedRobot
 from realgap.project.training import world
 from realgap.runtime import read_frames, run_episode
 from realgap.sim import objects
+from realgap.sim.camera import opengl
 from realgap.sim.rig import OBJECT, Rig
 from realgap.tasks.environment import World
 from realgap.tasks.trials import record_vectors, run_trials
-from realgap.validate import flags
+from realgap.validate import conditions, flags
 from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench
 from realgap.validate.motion import Wear
@@ -113,7 +115,11 @@ def test_a_camera_policy_exports_and_runs_in_gymnasium_and_over_the_protocol(see
     for name, ready in arena.task.ready.items():
         if name not in arena.task.grip and f"{name}.command" in episode.log.channels:
             assert episode.log.channels[f"{name}.command"][first - 1] == pytest.approx(ready)
-    assert "loose objects" in score(arena, policy, load_logs(project, [episode.file])).notes[0]
+    logs = load_logs(project, [episode.file])
+    assert "loose objects" in score(arena, policy, logs).notes[0]
+    upside_down = map(frames.frame, times, images[:, ::-1, ::-1])
+    episode.file.with_suffix(".frames").write_bytes(frames.header(SHAPE) + b"".join(upside_down))
+    assert "not what this policy gives" in score(arena, policy, logs).notes[0]
 
 
 def answer(firmware, line):
@@ -128,6 +134,20 @@ def test_an_environment_with_a_camera_passes_gymnasiums_checks(seeing):
     ).unwrapped
     assert set(env.observation_space) == {"state", "image", "depth"}
     check_env(env, skip_render_check=True)
+
+
+def test_trials_are_repeated_under_the_second_renderer(seeing):
+    _, arena, policy = seeing
+    bench = Bench(replace(arena, task=replace(arena.task, seconds=0.2)), policy.network, 0)
+    usual = bench.run("usual", bench.draw("usual", 2))
+    changes = {
+        row["name"]: abs(row["reward"].value)
+        for row, _ in conditions.other_physics(bench, usual, str)
+    }
+    if opengl.missing():
+        assert conditions.RENDERER not in changes
+    else:  # The trials are paired, so the same pictures would change nothing.
+        assert changes[conditions.RENDERER] > 0
 
 
 def test_margins_sweep_only_what_the_policy_can_see(seeing):
