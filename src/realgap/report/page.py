@@ -16,11 +16,12 @@ from realgap.project.folder import STAGES, Folder
 from realgap.project.training import CURVES_VERSION
 from realgap.report import plots
 from realgap.report.validation import validation
+from realgap.report.views import views
 
 
 def render(project: Folder) -> str:
     records = {stage: record for stage in STAGES if (record := project.record(stage))}
-    parts = ["fit", "training", "tuning", "verdict", "study", "real", "engines"]
+    parts = ["fit", "training", "tuning", "verdict", "study", "real", "engines", "views"]
     page: dict[str, Any] = dict.fromkeys(parts) | {"provenance": {}}
     if fit := stored_fit(project):
         page |= {"fit": fit, "parameters": _parameter_rows(fit)}
@@ -37,6 +38,8 @@ def render(project: Folder) -> str:
             page["tuned"] = Markup(plots.tuning(tuning) if tuning["seconds"] else "")
     if "validation" in records:
         page |= validation(project)
+    if project.settings.task.camera:
+        page["views"] = views(project, second=bool(page["study"]))
     templates = Environment(
         loader=PackageLoader("realgap.report"),
         autoescape=True,
