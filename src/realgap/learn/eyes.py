@@ -5,19 +5,21 @@ import numpy as np
 from realgap.core.program import Op, op
 from realgap.core.vision import Shape, convolved
 
-LAYERS = ((5, 16, 2), (3, 16, 2), (3, 16, 1), (3, 8, 1))  # each one's side, channels and stride
+PATCHES = 16  # The first layer cuts the picture into about this many a side, whatever its size.
+LAYERS = ((3, 32, 2), (3, 32, 1), (1, 8, 1))  # the others: each one's side, channels and stride
 FEATURES = 3 * LAYERS[-1][1]
 
 
 def eyes(shape: Shape, rng: np.random.Generator) -> tuple[Op, ...]:
     """Untrained operations from "image" to "features": the keypoints of the last "maps"."""
     ops = [op("affine", ["image"], "eyes/centred", scale=4, offset=-2)]
-    for k, (side, channels, stride) in enumerate(LAYERS):
+    patch = max(min(shape[:2]) // PATCHES, 1)
+    for k, (side, channels, stride) in enumerate([(patch, 16, patch), *LAYERS]):
         if k:
             ops.append(op("relu", [ops[-1].output], f"eyes/layer{k}"))
         weight = rng.normal(0, np.sqrt(2 / shape[2]) / side, (side, side, shape[2], channels))
         own = {"weight": weight, "bias": np.zeros(channels), "shape": shape, "stride": stride}
-        name = f"eyes/sum{k}" if k < len(LAYERS) - 1 else "maps"
+        name = f"eyes/sum{k}" if k < len(LAYERS) else "maps"
         ops.append(op("convolve", [ops[-1].output], name, **own))
         shape = convolved(shape, weight, stride)
     return (*ops, op("keypoints", ["maps"], "features", shape=shape))

@@ -15,7 +15,10 @@ from realgap.learn.dagger import ROUNDS, STREAM, advance, dagger
 from realgap.learn.descent import Data, Descent
 from realgap.learn.distill import BATCH, REUSE, action_error, untrained
 from realgap.learn.settings import TrainSettings
+from realgap.learn.train import TEST_VECTOR_STEPS
+from realgap.sim.catalog import VISUAL
 from realgap.tasks.environment import Environment, World
+from realgap.tasks.trials import record_vectors
 
 SHARE = 0.2  # of the teacher's steps, unless `student_steps` is set
 
@@ -24,6 +27,7 @@ def informed(world: World) -> World:
     """The same, where the observation ends with the true state and each parameter that varies."""
     task, drawn = world.task, world.population.sample(np.random.default_rng(0), 512)
     varies = np.isfinite(drawn).all(axis=0) & (drawn != drawn[0]).any(axis=0)
+    varies &= np.array([not name.startswith(VISUAL) for name in world.population.names], bool)
     middle, spread = drawn[:, varies].mean(axis=0), drawn[:, varies].std(axis=0)
 
     def told(env: Environment) -> np.ndarray:
@@ -43,15 +47,23 @@ class Passenger:
         self.columns = [env.task.interface.readings.index(name) for name in interface.readings]
         self.memory = np.zeros((env.count, interface.memory_size), np.float32)
 
-    def look(self, image: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    def look(self, **given: np.ndarray) -> dict[str, np.ndarray]:
         readings, state = self.env.values["readings"][:, self.columns], self.env.state
         self.memory[state.step == 0] = 0
-        self.values = self.interface.look(readings, state.goal, self.memory, image)
+        given |= {"readings": readings, "goal": state.goal, "memory": self.memory}
+        given = {name: x.astype(np.float32) for name, x in given.items()}
+        self.values = run(self.interface.observe, given)
         return self.values
 
     def advance(self, action: np.ndarray) -> None:
         taken = {"action": advance(self.env, action)}
         self.memory = run(self.interface.act, self.values | taken)["next_memory"]
+
+
+def episodes(steps: int, longest: float) -> tuple[int, int]:
+    """How many robots run in a round, and for how long, to make `steps` in all."""
+    length = max(min(round(longest), steps // ROUNDS), 1)
+    return max(steps // (ROUNDS * length), 1), length
 
 
 @threadpool_limits.wrap(limits=1)
@@ -66,8 +78,7 @@ def with_history(
     """A policy that acts through `interface` as `teacher` does in its `informed` world."""
     world, seed = world.through(teacher.interface), settings.seed
     steps = settings.student_steps or round(SHARE * settings.steps)
-    length = max(min(round(settings.episode / interface.period), steps // ROUNDS), 1)
-    robots = max(steps // (ROUNDS * length), 1)
+    robots, length = episodes(steps, settings.episode / interface.period)
 
     def drive(student: Sequence[Op] | None, done: int) -> Data:
         env = Environment(world, robots, [seed, STREAM, done], settings.episode)
@@ -89,3 +100,9 @@ def with_history(
     descent, updates = Descent(network, action_error), REUSE * steps // BATCH
     network = dagger(descent, gather, updates, BATCH, seed, "student", progress, folder)
     return Policy(interface, network)
+
+
+def recorded(world: World, network: tuple[Op, ...]) -> Policy:
+    """The policy that acts through the world's interface, with its test vectors."""
+    vectors = record_vectors(world, lambda x: run(network, x)["action"], TEST_VECTOR_STEPS)
+    return Policy(world.task.interface, network, vectors)

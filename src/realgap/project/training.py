@@ -13,7 +13,6 @@ from realgap.core.files import intact, read_json, write_json
 from realgap.core.interface import Interface
 from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
-from realgap.core.program import run
 from realgap.learn.settings import TrainSettings
 from realgap.project.fitting import stored_fit
 from realgap.project.folder import ROBOT, TASK, Folder
@@ -51,7 +50,7 @@ def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
     from realgap.tasks.environment import World
 
     fitted = fit.plausible if fit else NOTHING
-    if task.feet:  # A gearbox's second, nearly massless hinge is unstable under a foot's impacts.
+    if task.feet:  # Backlash costs a third more time, and a gait learned without it copes with it.
         fitted = fitted.only([name for name in fitted.names if not name.endswith(GEARBOX)])
     spreads = task.assumed, task.varied, project.settings.vary
     return World(task, Population(task.rig.catalog, fitted, *spreads), fit.residual if fit else ())
@@ -89,16 +88,8 @@ def reinforce(
     project: Folder, settings: TrainSettings, folder: Path, start: Policy | None = None
 ) -> Policy:
     """Fill `folder` with a policy and its curves. With a `start`, no teacher is told the truth."""
-    from realgap.export.correction import corrected
-    from realgap.learn import students
-    from realgap.learn.train import TEST_VECTOR_STEPS
+    from realgap.learn import seeing, students
     from realgap.learn.train import train as learn
-    from realgap.tasks.trials import record_vectors
-
-    def deployed(interface: Interface) -> Interface:
-        if fit and fit.residual and settings.residual == "correct":
-            return corrected(interface, project.robot, fit.residual, fit.parameters)
-        return interface
 
     fit, told = stored_fit(project), settings.teacher and not start
     if not fit:
@@ -107,26 +98,27 @@ def reinforce(
         project.say("Resuming from the last checkpoint.")
     arena = _arena(project, settings)
     school = students.informed(_arena(project, settings, history=0)) if told else arena
+    student = "camera" if arena.task.sight else "history" if told else None
     hard = _failures(project, arena) if settings.worst < 1 else None
-    final = None if told else deployed(arena.task.interface)
-    policy, record = learn(school, settings, folder, project.progress, final, start, hard)
+    deployed = None if student else _corrected(project, settings, arena.task.interface)
+    policy, record = learn(school, settings, folder, project.progress, deployed, start, hard)
     provenance = {**(start.provenance if start else {}), "task": project.settings.task.name}
     provenance |= {"seed": settings.seed, "steps": record.best_steps, "identified": bool(fit)}
+    subject = "The teacher's training" if student else "Training"
     ending = "converged" if record.converged else "reached its limit"
     lost = f" {record.diverged} simulations diverged and were restarted." if record.diverged else ""
-    subject = "Training" if final else "The teacher's training"
     project.say(f"{subject} {ending} after {record.steps:,} steps.{lost}")
-    if not final:
-        replace(policy, test_vectors={}, provenance=provenance).save(folder / "teacher.json")
+    if student:
+        Policy(policy.interface, policy.network, {}, provenance).save(folder / "teacher.json")
         course = settings, folder / "rounds", project.progress
         if told:
             policy = students.with_history(school, policy, arena.task.interface, *course)
-        provenance["student"] = "history"
-        interface, network = deployed(policy.interface), policy.network
-        vectors = record_vectors(
-            arena.through(interface), lambda x: run(network, x)["action"], TEST_VECTOR_STEPS
-        )
-        policy = Policy(interface, network, vectors)
+        if arena.task.sight:
+            policy = seeing.with_camera(arena, policy, *course)
+        interface = _corrected(project, settings, policy.interface) or policy.interface
+        policy = students.recorded(arena.through(interface), policy.network)
+        provenance["student"] = student
+        project.say(f"The policy is its student, which has a {student}.")
     policy = replace(policy, provenance=provenance)
     policy.save(folder / "policy.json")
     write_json(folder / "curves.json", vars(record), CURVES_VERSION)
@@ -187,6 +179,16 @@ def _arena(project: Folder, settings: TrainSettings, **changes: Any) -> "World":
     if settings.residual != "simulate":
         arena = replace(arena, residual=())
     return arena.tailored()
+
+
+def _corrected(project: Folder, settings: TrainSettings, interface: Interface) -> Interface | None:
+    """The interface that cancels the fit's residual, if that is asked for."""
+    from realgap.export.correction import corrected
+
+    fit = stored_fit(project)
+    if fit and fit.residual and settings.residual == "correct":
+        return corrected(interface, project.robot, fit.residual, fit.parameters)
+    return None
 
 
 def _failures(project: Folder, arena: "World") -> np.ndarray | None:

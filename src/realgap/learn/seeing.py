@@ -1,0 +1,112 @@
+"""A student that finds with a camera what its teacher is told by a tracker.
+
+It keeps the teacher's network, and learns to give it the object's place from a picture. A place is
+far easier to learn than an action, and the simulator knows it exactly.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from realgap.core.policy import Policy
+from realgap.core.program import Op, network, op, run
+from realgap.core.progress import Progress, silent
+from realgap.core.vision import centres
+from realgap.learn.dagger import STREAM, dagger
+from realgap.learn.descent import Data, Descent, layers
+from realgap.learn.eyes import FEATURES, eyes, packed
+from realgap.learn.settings import TrainSettings
+from realgap.learn.students import Passenger, episodes
+from realgap.sim.camera import Camera
+from realgap.tasks.environment import Environment, World
+
+SHARE = 0.125  # pictures for each of the teacher's steps, unless `student_steps` is set
+MOST_NUMBERS = 2e9  # in all those pictures
+EVERY = 4  # steps from one picture to the next, since neighbours teach the same
+BATCH, REUSE = 32, 8
+HIDDEN = (64, 64)
+FINE = 0.002  # m: the loss is the square of an error below this, and its size above
+
+
+@threadpool_limits.wrap(limits=1)
+def with_camera(
+    world: World,
+    teacher: Policy,
+    settings: TrainSettings,
+    folder: Path | None = None,
+    progress: Progress = silent,
+) -> Policy:
+    """`teacher` reads the tracker of a task that has a `sight`."""
+    world, seed = world.through(teacher.interface), settings.seed
+    sight, camera = world.task.sight, world.task.rig.camera
+    assert sight and camera
+    usual = min(SHARE * settings.steps, MOST_NUMBERS / math.prod(camera.shape))
+    pictures = settings.student_steps or round(usual)
+    robots, length = episodes(EVERY * pictures, settings.episode / teacher.interface.period)
+
+    def drive(student: Sequence[Op] | None, done: int) -> Data:
+        env = Environment(world, robots, [seed, STREAM, done], settings.episode)
+        passenger, rows = Passenger(env, sight.interface), []
+        error = np.zeros((robots, 3))  # The student is as wrong as it was in its last picture.
+        for step in range(length):
+            truth = sight.seen(env.state)
+            own = passenger.look(seen=truth + error)
+            if step % EVERY == done % min(EVERY, length):
+                image = env.sim.image()
+                rows.append({"image": packed(image), "view": own["view"], "truth": truth})
+                if student:
+                    given = {"image": image.reshape(robots, -1), "view": own["view"]}
+                    error = run(student, given)["seen"] - truth
+            passenger.advance(run(teacher.network, own)["action"])
+        return {name: np.vstack([row[name] for row in rows]) for name in rows[0]}
+
+    progress("camera", 0.0, "watching the teacher")
+    first = drive(None, 0)
+
+    def gather(student: Sequence[Op], done: int) -> Data:
+        return drive(student, done) if done else first
+
+    untrained = _estimator(camera, first, np.random.default_rng(seed))
+    descent = Descent(untrained, partial(_error, camera, untrained))
+    learned = dagger(
+        descent, gather, REUSE * pictures // BATCH, BATCH, seed, "camera", progress, folder
+    )
+    observe = sight.interface.observe
+    place = next(k for k, step in enumerate(observe) if "seen" in step.inputs)
+    observe = (*observe[:place], *learned, *observe[place:])
+    return Policy(replace(sight.interface, observe=observe), teacher.network)
+
+
+def _estimator(camera: Camera, data: Data, rng: np.random.Generator) -> tuple[Op, ...]:
+    """From "image" and "view" to "seen"."""
+    view, truth = data["view"], data["truth"]
+    scale = 1 / (np.nanstd(view, axis=0) + 0.01)
+    weights = layers(rng, [FEATURES + view.shape[1], *HIDDEN, 3])
+    return (
+        *eyes(camera.shape, rng),
+        op("affine", ["view"], "seen/view", scale=scale, offset=-scale * np.nanmean(view, axis=0)),
+        op("concat", ["features", "seen/view"], "seen/known"),
+        *network(weights, "seen/known", "seen/usual"),
+        op("affine", ["seen/usual"], "seen", scale=np.nanstd(truth), offset=np.nanmean(truth, 0)),
+    )
+
+
+def _error(camera: Camera, ops: Sequence[Op], values: dict[str, jax.Array]) -> jax.Array:
+    truth = values["truth"]
+    miss = jnp.sqrt((values["seen"] - truth) ** 2 + FINE**2).sum(axis=1)
+    # The first map is told where the object is in the picture, or finding it would take most of
+    # the time.
+    rows, columns, _ = shape = next(s.constants["shape"] for s in ops if s.kind == "keypoints")
+    ahead = jnp.maximum(-truth[:, 2:], 1e-3) * np.tan(np.radians(camera.field / 2))
+    point = truth[:, :2] / ahead
+    apart = jnp.sum((point[:, None] - centres(rows, columns)) ** 2, axis=2) * (rows / 2) ** 2
+    guess = jax.nn.log_softmax(values["maps"][:, :: int(shape[2])])
+    lost = -jnp.sum(jax.nn.softmax(-apart) * guess, axis=1)
+    return jnp.mean(miss / 0.01 + lost)
