@@ -33,7 +33,7 @@ LEARNING: dict[str, Any] = {
     "minibatches": 4,
     "episode": 3.0,
     "critic": [64, 64],
-    "discount": 0.95,
+    "discount": 0.96,
     "exploration": 0.5,
     "stop_at": 0.98,
 }
@@ -65,6 +65,12 @@ class Funnel:
         sizes = wires.apply("clip", both, low=0, high=1)
         over = linear(wires, lambda x: np.eye(3)[2] * self.slope * (x.sum() - self.throat), sizes)
         return wires.apply("add", away, wires.apply("clip", over, low=0, high=self.height))
+
+    def slowed(self, wires: Wiring, away: str, action: str) -> str:
+        """The action, down to 40% of it as the tool comes down to its target's level."""
+        over = wires.select(away, [2] * wires.sizes[action])
+        share = wires.apply("clip", wires.scale(over, -1 / (1.5 * self.height)), low=0.4, high=1)
+        return wires.apply("multiply", share, action)
 
 
 class Arm:
@@ -105,6 +111,12 @@ class Arm:
     def tilt(self, state: State) -> np.ndarray:
         """One less the cosine of the tool's angle from straight down."""
         return 1 + state.sim.batch.bind("site_xmat")[:, self.site].reshape(-1, 9)[:, 8]
+
+    def track(self, state: State) -> None:
+        """Call it after each step, to note the tool's "speed" in m/s."""
+        point, before = self.point(state), state.note("tool", 3)
+        moved = np.linalg.norm(point - before, axis=1) * (state.step > 1)
+        state.notes["speed"], before[:] = moved / self.rig.robot.period, point
 
     def squeeze(self, state: State) -> np.ndarray:
         """(episodes, 2): each finger's force on the object, in N."""
@@ -174,12 +186,13 @@ class Arm:
         observed += [wires.apply("multiply", wires.select(started, range(3)), moved)]
         observed += [wires.select(straight, [2]), *([wires.clock(DITHER)] if squeezing else [])]
         observed += [wires.past("applied"), tool.pointing, tool.across]
+        action = funnel.slowed(wires, straight, "applied") if squeezing else "applied"
         if self.settings.commands == "tool":
-            shift = wires.scale(wires.select("applied", range(3)), speed * period)
+            shift = wires.scale(wires.select(action, range(3)), speed * period)
             step = tool.joint_steps(shift, share, back)
         else:
             stride = [speed * period / (1 if robot.joints[k].unit == "m" else 0.2) for k in joints]
-            step = wires.scale(wires.select("applied", range(len(joints))), stride)
+            step = wires.scale(wires.select(action, range(len(joints))), stride)
             hint = tool.joint_steps(away, 1, back)
             observed += [hint, wires.apply("tanh", wires.scale(hint, 15))]
         leash = np.array([LEASH[robot.joints[k].unit] for k in joints])

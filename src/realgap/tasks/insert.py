@@ -33,7 +33,7 @@ PEGS = {
     "hole/clearance": between(0.0003, 0.00065),  # across its flats; its corners add 0.33 mm
     "hole/friction": between(0.15, 0.5),
 }
-LEARNING: dict[str, Any] = arms.LEARNING | {"steps": 800_000, "episode": 4.0, "discount": 0.96}
+LEARNING: dict[str, Any] = arms.LEARNING | {"steps": 1_000_000, "episode": 4.0}
 
 
 def insert(
@@ -78,7 +78,12 @@ def insert(
         return np.exp(-far / 0.06) / 2 + np.exp(-far / 0.01) / 2
 
     def update(state: State) -> None:
+        arm.track(state)
         state.notes["force"] = arm.pressing(state)
+
+    def haste(state: State) -> np.ndarray:
+        near = np.exp(-np.abs(nose(state)[:, 2]) / 0.01)
+        return near * np.minimum(state.notes["speed"] / 0.05, 2) ** 2
 
     def slipped(state: State) -> np.ndarray:
         return np.linalg.norm(nose(state) + state.notes["mouth"] - arm.point(state), axis=1)
@@ -95,9 +100,10 @@ def insert(
         start,
         terms={
             "approach": (1.0, approach),
-            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.005), 0, 1)),
+            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.005), 0, 1) ** 0.7),
             "seated": (0.5, lambda state: 1.0 * (depth(state) > DEEP + 0.001)),
             "force": (-2.0, lambda state: np.clip(state.notes["force"] / limit, 0, 1) ** 3),
+            "haste": (-0.25, haste),
             "tilt": (-2.0, arm.tilt),
             "action_rate": (-0.05, terms.action_rate),
             "joint_limits": (-1.0, terms.joint_limits),

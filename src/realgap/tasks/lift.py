@@ -24,7 +24,7 @@ HIGH = 0.05  # m above where the object lay
 NEAR = 0.02  # m from the middle of the open fingers, at which the object counts as reached
 MIDDLE = 0.8  # of their opening, at which that middle is taken
 TOUCH = 0.05  # N
-SPEED = 0.25  # m/s at a full action
+SPEED = 0.2  # m/s at a full action
 WAY = arms.Funnel(throat=0.015, slope=2.0, height=0.05)
 TRAINED = {"object/shape": between(0, 3), "object/height": between(0.8, 1.5)}
 UNSEEN = {"object/shape": between(3, 4.99), "object/height": between(1.2, 1.7)}
@@ -87,13 +87,20 @@ def lift(
         return np.linalg.norm(place(state)[:, :2] - state.notes["spot"], axis=1)
 
     def approach(state: State) -> np.ndarray:
-        far = WAY(place(state) - arm.point(state))
-        return np.where(held(state), 1, np.exp(-far / 0.1) / 2 + np.exp(-far / NEAR) / 2)
+        away = place(state) - arm.point(state)
+        far = np.where(held(state), np.abs(away[:, 2]), WAY(away))
+        return np.exp(-far / 0.1) / 2 + np.exp(-far / NEAR) / 2
+
+    def haste(state: State) -> np.ndarray:
+        """A quick finger knocks the object away."""
+        near = np.exp(-distance(state) / 0.04) * ~held(state)
+        return near * np.minimum(state.notes["speed"] / 0.1, 2) ** 2
 
     def shut_early(state: State) -> np.ndarray:
         return (1 + state.action[:, -1]) / 2 * np.clip(distance(state) / NEAR - 1, 0, 1)
 
     def update(state: State) -> None:
+        arm.track(state)
         state.notes["closest"] = np.minimum(state.notes["closest"], distance(state))
 
     def privileged(state: State) -> np.ndarray:
@@ -122,6 +129,8 @@ def lift(
             "approach": (1.0, approach),
             "grasp": (0.5, lambda state: held(state) * (3 + state.action[:, -1]) / 4),
             "lift": (2.0, lambda s: held(s) * np.clip(height(s) / (1.6 * HIGH), 0, 1)),
+            "aloft": (0.5, lambda state: 1.0 * held(state) * (height(state) > 1.2 * HIGH)),
+            "haste": (-0.4, haste),
             "shut_early": (-0.3, shut_early),
             "too_high": (-15.0, lambda s: np.clip(height(s) - 2 * HIGH, 0, 0.1)),
             "pressing": (-0.5, lambda state: np.tanh(arm.pressing(state) / 8)),

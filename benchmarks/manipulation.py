@@ -1,0 +1,76 @@
+"""`lift` and `insert` from state, at their default settings, on simulated robots and objects
+that training never met.
+
+The SO-101 is fitted to its real logs, unless its name says "drawn". Finished runs are kept in
+benchmarks/work. All of it takes about half an hour on one core.
+"""
+
+import argparse
+import shutil
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from common import DATA, WORK, kept, show
+from tasks import project as reaching
+
+import realgap
+from realgap.core.files import read_json
+from realgap.project.demo import EXAMPLES
+from realgap.project.training import world
+from realgap.tasks.catalog import make_task
+from realgap.tasks.trials import run_trials
+
+SO101 = DATA / "logs/so101-arm/model.xml"
+MODELS = {"so101": SO101, "so101-joint": SO101, "so101-drawn": SO101}
+MODELS["example"] = EXAMPLES / "gripper_arm.xml"
+TRIALS, HELD_OUT = 500, 77  # a stream of random numbers that nothing else uses
+FINE = 0.001  # s, where training's time step is 0.005
+
+
+def project(task: str, name: str, seed: int) -> realgap.Project:
+    folder = WORK / "manipulation" / f"{task}-{name}-{seed}"
+    if not folder.exists():
+        realgap.init(MODELS[name], folder, task=task)
+        if name.endswith("joint"):
+            file = folder / "realgap.toml"
+            file.write_text(file.read_text().replace('# commands = "tool"', 'commands = "joint"'))
+        if name in ("so101", "so101-joint"):  # A fit does not depend on the task.
+            if not (fitted := reaching("so101")).record("fit"):
+                fitted.identify(DATA / "logs/so101-arm/fit")
+            shutil.copytree(fitted.path / "fit", folder / "fit")
+    return realgap.Project(folder)
+
+
+def measure(task: str, name: str, seed: int) -> list[Any]:
+    it, started = project(task, name, seed), time.process_time()
+    policy = it.train(seed)
+    seconds, usual = round(time.process_time() - started), world(it)
+    finer = replace(usual, task=make_task(it.robot, it.settings.task, FINE))
+    worlds = {usual: TRIALS, finer: TRIALS // 2, usual.harder(*usual.task.harder): TRIALS // 2}
+    rates = [
+        f"{run_trials(each, policy.network, count, [HELD_OUT, seed]).success.mean():.1%}"
+        for each, count in worlds.items()
+    ]
+    steps = read_json(it.path / "train" / "curves.json", 1)["steps"]
+    return [task, name, seed, *rates, round(steps / 1e6, 2), seconds]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", default=["lift", "insert"])
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--seeds", type=int, nargs="+", help="by default 0, and 1 too for so101")
+    given = parser.parse_args()
+    rows = [
+        kept(f"manipulation/{task}_{name}_{seed}", partial(measure, task, name, seed))
+        for task in given.tasks
+        for name in given.only
+        for seed in given.seeds or range(2 if name == "so101" else 1)
+    ]
+    show(["task", "robot", "seed", "success", "at 1 ms", "harder", "M steps", "CPU s"], rows)
+
+
+if __name__ == "__main__":
+    main()
