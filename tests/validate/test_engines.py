@@ -18,18 +18,19 @@ from realgap.core.policy import Policy
 from realgap.core.program import op
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.project.demo import EXAMPLES, ROBOTS
+from realgap.sim import objects
 from realgap.sim.ground import add_floor
 from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.sim.variation import between, scaled, shifted
-from realgap.tasks.environment import World
+from realgap.tasks.environment import Environment, World
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import Task, wiring
 from realgap.validate import engines
 from realgap.validate.engines.gaps import unrepresented
-from realgap.validate.engines.pairs import colliding
+from realgap.validate.engines.pairs import colliding, own_friction, pair_friction
 
 pytest.importorskip("pydrake")
 
@@ -380,6 +381,48 @@ def test_every_task_runs_through_its_exported_step(task):
     assert result["open_loop"]["gap"][0] == 0
     assert 0 < result["open_loop"]["gap"][-1] < 0.25 * result["open_loop"]["motion"][-1]
     assert calls == sorted(calls) and calls[-1] == 1
+
+
+def test_drakes_own_contacts_tell_a_task_what_touches_what():
+    env = Environment(example_world("insert"), 1, 0, simulator=DrakeSimulator)
+    sim, peg = env.sim, env.sim.rig.object_qpos
+    height = sim.qpos[0, peg[2]] - sim.batch.site_xpos[0, -1, 2]
+    for _ in range(8):
+        env.step(0 * env.state.action)
+    left, right, table, hole = objects.touches(sim.batch)[0]
+    assert left > 2 and left == pytest.approx(right, rel=0.1) and table == hole == 0
+    assert sim.qpos[0, peg[2]] - sim.batch.site_xpos[0, -1, 2] == pytest.approx(height, abs=0.002)
+
+    env = Environment(example_world("lift"), 1, 0, simulator=DrakeSimulator)
+    for _ in range(8):
+        env.step(-np.eye(len(env.sim.commands), dtype=np.float32)[-1:])
+    weight = env.sim.values["object/mass"][0, 0] * env.sim.values["world/gravity"][0, 0]
+    np.testing.assert_allclose(objects.touches(env.sim.batch)[0], [0, 0, weight], rtol=0.05)
+
+
+def test_a_peg_has_each_of_its_two_frictions_in_drake():
+    model = Environment(example_world("insert"), 1, 0).sim.batch.get_model(0)
+    own, stated = own_friction(model, colliding(model)), pair_friction(model)
+    peg, wall, pad = (model.geom(f"realgap/{name}").id for name in ("object", "hole0", "pad0"))
+    assert stated[peg, wall] < 0.7 * stated[peg, pad]
+    for other in (wall, pad):
+        assert 2 / (1 / own[peg] + 1 / own[other]) == pytest.approx(stated[peg, other])
+
+
+def test_a_step_with_a_camera_is_given_each_engines_own_picture(monkeypatch):
+    def picture(sim, ids=None):
+        return np.full((1, 2, 2, 1), isinstance(sim, DrakeSimulator), np.float32)
+
+    def step(*given):
+        shown.append(given[3].max())
+        return policy.step(*given)
+
+    monkeypatch.setattr(Simulator, "image", picture)
+    world, shown = brief("reach", 0.04), []
+    policy = untrained(world.task.interface)
+    policy = replace(policy, interface=replace(policy.interface, image=(2, 2, 1)))
+    assert engines.cross_check(world, policy, 1, step=step)["wiring"] == []
+    assert shown[:4] == [0, 0, 1, 1]
 
 
 def test_swapped_joints_are_a_wiring_fault(monkeypatch):

@@ -23,7 +23,7 @@ class Episodes:
     failed: np.ndarray
     diverged: int
     metrics: dict[str, np.ndarray]  # averaged over the steps until the episode ended
-    given: tuple[np.ndarray, ...]  # to the step: readings, goal and memory
+    given: tuple[np.ndarray, ...]  # to the step
     commands: np.ndarray
     qpos: np.ndarray  # before each step
 

@@ -20,7 +20,7 @@ class Layout:
         # For each of MuJoCo's positions and velocities, its place among Drake's.
         self.positions, self.speeds = np.zeros(model.nq, int), np.zeros(model.nv, int)
         self._zero = np.zeros(model.nq)  # Drake's joints count from the pose that was drawn.
-        self._turning: list[tuple[slice, slice]] = []  # each quaternion, and its spin
+        self.turning: list[tuple[slice, slice]] = []  # each quaternion, and its spin
         self._balls: list[tuple[slice, slice]] = []  # each quaternion, and Drake's three angles
         for j, joint in enumerate(joints):
             q, v, kind = model.jnt_qposadr[j], model.jnt_dofadr[j], model.jnt_type[j]
@@ -36,7 +36,7 @@ class Layout:
                 self.positions[q : q + 4] = position
                 self._balls.append((slice(q, q + 4), slice(position, position + 3)))
             self.speeds[v : v + 3] = speed + np.arange(3)
-            self._turning.append((slice(q, q + 4), slice(v, v + 3)))
+            self.turning.append((slice(q, q + 4), slice(v, v + 3)))
 
     def drake_positions(self, qpos: np.ndarray) -> np.ndarray:
         positions = np.empty((len(qpos), self.size))
@@ -51,7 +51,7 @@ class Layout:
         for quat, angles in self._balls:
             turn = Rotation.from_euler("xyz", positions[:, angles])
             qpos[:, quat] = turn.as_quat(scalar_first=True)
-        for quat, _ in self._turning:
+        for quat, _ in self.turning:
             qpos[:, quat] /= np.linalg.norm(qpos[:, quat], axis=1, keepdims=True)
         return qpos
 
@@ -61,13 +61,13 @@ class Layout:
         MuJoCo gives spins and torques in the frame that turns, and Drake in the outer one.
         """
         vectors = vectors.copy()
-        for quat, spin in self._turning:
+        for quat, spin in self.turning:
             vectors[..., spin] = rotation.rotate(qpos[:, quat], vectors[..., spin])
         return self.reordered(vectors)
 
     def mujoco_vectors(self, qpos: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         vectors = vectors[:, self.speeds]
-        for quat, spin in self._turning:
+        for quat, spin in self.turning:
             vectors[:, spin] = rotation.unrotate(qpos[:, quat], vectors[:, spin])
         return vectors
 

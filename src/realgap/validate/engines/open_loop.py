@@ -48,7 +48,9 @@ def replay(world: World, policy: Policy, recorded: Episodes, seed: int) -> dict[
     period, commands = policy.interface.period, iter(recorded.commands)
     steps = min(round(REPLAYED / period) + 1, len(recorded.commands))
     env = begin(world, DrakeSimulator, len(recorded.success), seed)
-    qpos = play(env, policy, lambda readings, goal, memory: (next(commands), memory), steps).qpos
+    qpos = play(
+        env, policy, lambda readings, goal, memory, *_: (next(commands), memory), steps
+    ).qpos
 
     def distance(a: np.ndarray, b: np.ndarray) -> list[float]:
         return np.median(np.sqrt(np.mean((a - b) ** 2, axis=-1)), axis=1).tolist()

@@ -13,6 +13,7 @@ from pydrake.multibody.plant import CoulombFriction, MultibodyPlant
 from pydrake.multibody.tree import RigidBody
 from scipy.spatial import ConvexHull
 
+from realgap.sim.rig import OBJECT
 from realgap.validate.engines.gaps import CORNERS
 from realgap.validate.engines.pairs import colliding, masters, moving, own_friction
 
@@ -21,8 +22,9 @@ SLAB = np.array([400.0, 400.0, 1.0])  # m, for a plane: unlike a half space, it 
 PATCH = 2.0  # m of a height field on each side of the robot; all of it takes seconds to build
 SINKING = 0.0015  # m, the depth at which a ball's pressure field pushes as hard as its spring
 DISSIPATION = 10.0  # s/m, Hunt and Crossley's, for a contact that MuJoCo damps critically
-# A pressure field's cells, as a share of the radius. Wheels and pegs must be round; limbs need not.
+# A pressure field's cells, as a share of the radius. Wheels must be round; limbs need not.
 FINENESS = {Kind.mjGEOM_CYLINDER: 0.2, Kind.mjGEOM_CAPSULE: 1.0}
+PEG = 0.4  # At 0.2, a trial of `insert` takes four times as long.
 
 
 def pose(position: Any, quat: np.ndarray) -> RigidTransform:
@@ -42,6 +44,8 @@ def add_shapes(
     # A single point serves a ball. Flat faces need a pressure field, and so does all on a mesh.
     rounded = np.isin(model.geom_type, [int(Kind.mjGEOM_SPHERE), int(Kind.mjGEOM_CAPSULE)])
     rounded &= ~pairs[:, model.geom_type == Kind.mjGEOM_HFIELD].any(axis=1)
+    gripped = np.arange(model.ngeom) == mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, OBJECT)
+    rounded &= ~gripped  # Between two points, it would swivel freely.
     made = {}
     for g in np.flatnonzero(pairs.any(axis=1)).tolist():
         body, place = model.geom_bodyid[g], pose(model.geom_pos[g], model.geom_quat[g])
@@ -56,7 +60,8 @@ def add_shapes(
         stiffness, dissipation = _spring(model, master[g], body)
         surface, slip = geometry.ProximityProperties(), CoulombFriction(friction[g], friction[g])
         geometry.AddContactMaterial(surface, dissipation, stiffness, slip)
-        fineness = max(model.geom_size[g, 0], 1e-3) * FINENESS.get(Kind(model.geom_type[g]), 0.5)
+        share = min(FINENESS.get(Kind(model.geom_type[g]), 0.5), PEG if gripped[g] else 1)
+        fineness = max(model.geom_size[g, 0], 1e-3) * share
         if free[g] and not rounded[g]:
             modulus = stiffness / (np.pi * SINKING)
             geometry.AddCompliantHydroelasticProperties(fineness, modulus, surface)

@@ -10,6 +10,7 @@ from realgap.sim.drive import FRICTION
 from realgap.sim.simulator import Simulator
 from realgap.validate.engines.gaps import borrows_actuators
 from realgap.validate.engines.shapes import PATCH
+from realgap.validate.engines.touch import FeelingBatch
 from realgap.validate.engines.twin import Instant, Twin
 
 
@@ -19,6 +20,8 @@ class DrakeSimulator(Simulator):
     Each substep, MuJoCo goes first, from Drake's state. That runs the motors' loops and works out
     what tasks look at, such as where a foot is. Its new state is then replaced with Drake's.
     """
+
+    engine = FeelingBatch
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -54,14 +57,14 @@ class DrakeSimulator(Simulator):
         self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, command: np.ndarray
     ) -> None:
         super().place(ids, qpos, qvel, command)
-        self._failed[ids] = False
+        self._failed[ids], self.batch.bind("sensordata")[ids] = False, 0
         self._twins = {k: twin for k, twin in self._twins.items() if k not in ids}
 
     def advance(self, commands: Sequence[np.ndarray]) -> None:
         now, layout = self._surroundings(), self.layout
         moved = np.any(np.abs(now - self._built_for) > 1, axis=1)
         self._twins = {k: twin for k, twin in self._twins.items() if not moved[k]}
-        for command in commands:
+        for number, command in enumerate(commands, 1):
             instants = self._lead(command, implicit=True)
             ids = np.flatnonzero(self.running & ~self._failed)
             states = np.zeros((len(ids), len(instants[0].state)))
@@ -71,6 +74,8 @@ class DrakeSimulator(Simulator):
                         self._twins[k] = self.twin(k, self.rig.timestep)
                         self._built_for[k] = now[k]
                     state[:] = self._twins[k].step(instants[k])
+                    if self.rig.object >= 0 and number == len(commands):
+                        self.batch.bind("sensordata")[k] = self._twins[k].touches()
                 except RuntimeError as error:
                     state[:], self._failed[k], self.complaint = instants[k].state, True, str(error)
             self.qpos[ids] = qpos = layout.mujoco_positions(states[:, : layout.size])
@@ -85,6 +90,8 @@ class DrakeSimulator(Simulator):
         super().advance([command])
         batch, layout, dofs, joints = self.batch, self.layout, self.rig.dofs, self.drive.joints
         damping, effort = batch.expand("dof_damping").copy(), batch.actuator_force[:, joints]
+        for _, spin in layout.turning:  # Drake damps in another frame, so alike on every axis.
+            damping[:, spin] = damping[:, spin].min(axis=1, keepdims=True)
         # What is passive, beyond the dampers that Drake has itself, is borrowed.
         force = batch.qfrc_applied + batch.qfrc_passive + damping * qvel
         if self._borrows:

@@ -15,6 +15,7 @@ from pydrake.systems.framework import DiagramBuilder
 from realgap.validate.engines.layout import Layout
 from realgap.validate.engines.mechanism import Mechanism
 from realgap.validate.engines.shapes import add_shapes
+from realgap.validate.engines.touch import sensed
 
 CREEP = 0.001  # m/s at which a contact that holds may still slide
 
@@ -40,7 +41,7 @@ class Twin:
     ) -> None:
         builder = DiagramBuilder()
         plant, scene = AddMultibodyPlantSceneGraph(builder, timestep)
-        self.plant, self.parts = plant, Mechanism(model, plant)
+        self.plant, self.parts, self._scene = plant, Mechanism(model, plant), scene
         if timestep:
             plant.SetUseSampledOutputPorts(False)
             plant.set_stiction_tolerance(CREEP)
@@ -73,6 +74,11 @@ class Twin:
         self._load(now)
         self.context.SetDiscreteState(now.state)
         return self.plant.EvalUniquePeriodicDiscreteUpdate(self.context).value()
+
+    def touches(self) -> np.ndarray:
+        """What the model's contact sensors read in the last step."""
+        contacts = self.plant.get_contact_results_output_port().Eval(self.context)
+        return sensed(self.parts.model, contacts, self._scene.model_inspector())
 
     def acceleration(self, now: Instant) -> np.ndarray:
         self._load(now)

@@ -55,12 +55,12 @@ def step_faults(policy: Policy, step: Step, recorded: Episodes, rig: Rig) -> lis
     """Where `step` answers otherwise than the policy, find the rewiring that explains it."""
     interface, rows = policy.interface, recorded.commands[..., 0].size
     picks = np.linspace(0, rows - 1, 32).astype(int)
-    readings, goal, memory = (x.reshape(rows, x.shape[-1])[picks] for x in recorded.given)
-    got, (low, high) = step(readings, goal, memory)[0], command_range(rig.robot)
+    readings, *others = (x.reshape(rows, x.shape[-1])[picks] for x in recorded.given)
+    got, (low, high) = step(readings, *others)[0], command_range(rig.robot)
 
     def error(where: Sequence[str], subjects: Sequence[str]) -> float:
         given = _rewired(readings, interface.readings, subjects if "readings" in where else ())
-        command = policy.step(given, goal, memory)[0]
+        command = policy.step(given, *others)[0]
         command = _rewired(command, interface.commands, subjects if "commands" in where else ())
         return float(np.nan_to_num(np.abs(command - got) / (high - low), nan=1).max())
 
