@@ -15,6 +15,8 @@ import realgap
 from realgap.logs import write_log
 from realgap.project.demo import EXAMPLES
 from realgap.project.settings import read_settings
+from realgap.project.training import world
+from realgap.tasks.environment import Environment
 
 STORED = Path(__file__).parent / "stored"
 QUICK = {
@@ -144,6 +146,7 @@ HEADER = "time,pivot.position,pivot.command\n"
         ("init absent.urdf --out q", "", "absent.urdf"),
         ("init rod.xml --out q --passive pivto", "", "Did you mean 'pivot'"),
         ("init rod.xml --out q --task swingup", "", "Did you mean 'swing-up'"),
+        ("init rod.xml --out q --task walk", "", "There is no realgap.toml yet"),
         ("init rod.xml --out q --control voltage", "", "torque"),
         ("init rod.xml --out q --rate 0", "", "rate"),
         ("init rod.xml --out p", "", "already holds"),
@@ -218,6 +221,17 @@ def test_a_damaged_result_is_named(here, cli, content):
     Path("p/train/policy.json").write_text(content)
     code, _, error = cli("export", "p")
     assert code == 2 and "policy.json is missing or damaged" in error
+
+
+@pytest.mark.parametrize(
+    ("centre", "hanging"), [("0 0 -0.2", 0), ("0 0 0.2", np.pi), ("-0.2 0 0", -np.pi / 2)]
+)
+def test_a_pendulum_starts_hanging_however_it_was_drawn(tmp_path, centre, hanging):
+    (tmp_path / "rod.xml").write_text(ROD.replace("0 0 -0.2", centre))
+    project = realgap.init(tmp_path / "rod.xml", tmp_path / "p", task="swing-up")
+    assert project.robot.joints[0].home == pytest.approx(hanging, abs=0.002)
+    env = Environment(world(project), 4, 0)
+    np.testing.assert_allclose(env.sim.batch.site_xpos[:, -1, 2], -0.2, atol=0.002)
 
 
 def test_a_legged_robot_is_fitted_on_a_stand_and_not_on_the_ground(here, cli):

@@ -9,6 +9,7 @@ from typing import Any
 
 from realgap.core.errors import InputError
 from realgap.core.files import write_atomic
+from realgap.core.robot import Robot
 from realgap.project.settings import checked, render
 from realgap.sim.model import import_model, load_robot
 from realgap.tasks.catalog import guess, make_task, robot_defaults
@@ -39,11 +40,16 @@ def create(
             robot, notes = load_robot(draft / "robot.xml", settings.robot)
         except InputError as error:
             raise InputError(str(error).replace(str(draft / "robot.xml"), str(model))) from None
-        learning = {}
-        if task:
-            content["task"] |= guess(task, robot)
-            if ":" not in task:
-                learning = dict(make_task(robot, checked(content, "The guesses").task).learning)
+        try:
+            learning = _try_task(task, robot, content) if task else {}
+        except InputError as error:
+            if "realgap.toml" not in str(error) and "[robot]" not in str(error):
+                raise
+            usual = "".join(f"--{key} {value} and " for key, value in suited.items())
+            raise InputError(
+                f"{error}\nThere is no realgap.toml yet. To get one, give {usual}no --task, "
+                f'and then add name = "{task}" under [task].'
+            ) from None
         shutil.copytree(draft, out / "model")
     (out / "model").chmod(out.stat().st_mode)  # A temporary folder is private.
     write_atomic(out / "realgap.toml", render(content, learning))
@@ -52,6 +58,10 @@ def create(
         for key, value in (suited | content["task"]).items()
         if key != "name"
     ]
+    if home := content["robot"].get("home"):
+        guesses.append(f"It does not hang at zero, so its episodes start at home = {home}.")
+    if task == "swing-up" and len(robot.driven) == len(robot.joints) > 1:
+        guesses.append("Every joint is driven. List any that swings freely under `passive`.")
     for note in (*imported.notes, *notes, *guesses):
         say(f"- {note}")
     modes = Counter(actuator.mode for actuator in robot.driven)
@@ -59,3 +69,15 @@ def create(
     if (usual := robot_defaults(task).get("control") if task else None) and usual not in modes:
         say(f'- {task} learns far more readily with control = "{usual}", if the robot offers it.')
     say(f"Made {out / 'realgap.toml'}. Joints: {len(robot.joints)}. A policy commands: {driven}.")
+    say(f"Next, `realgap {'run' if task else 'identify'} {out} LOG...`, with the robot's logs.")
+
+
+def _try_task(name: str, robot: Robot, content: dict[str, Any]) -> dict[str, Any]:
+    """Add a task's guesses to `content`, and return its defaults for [train]."""
+    content["task"] |= guess(name, robot)
+    if ":" in name:
+        return {}
+    task = make_task(robot, checked(content, "The guesses").task)
+    if name == "swing-up" and task.ready:  # `excite` and `record` need a home to rest in.
+        content["robot"]["home"] = dict(task.ready)
+    return dict(task.learning)

@@ -1,4 +1,4 @@
-"""From hanging at position zero, swing up and balance."""
+"""From hanging, swing up and balance."""
 
 from functools import cache, partial
 from typing import Any
@@ -51,7 +51,7 @@ def swing_up(
         raise InputError('swing-up needs a fixed base. Set base = "fixed" in realgap.toml.')
     rig = Rig(robot, timestep, anatomy.tip_site(robot, settings))
     tip, count = rig.model.site("realgap/tip").id, len(robot.joints)
-    pivot, reach, upright = _upright(rig, tip)
+    pivot, reach, upright, hanging = _extremes(rig, tip)
     low, high = np.array([joint.range for joint in robot.joints]).T
 
     approaches = cache(lambda: _approaches(rig, upright))
@@ -70,7 +70,7 @@ def swing_up(
 
     def start(state: State, ids: np.ndarray) -> None:
         rng, shape = state.rng, (len(ids), count)
-        position, velocity = rng.normal(0, scatter, shape), rng.normal(0, scatter, shape)
+        position, velocity = rng.normal(hanging, scatter, shape), rng.normal(0, scatter, shape)
         if state.training:
             kind = rng.random((len(ids), 1))
             anywhere = rng.uniform(np.maximum(low, -np.pi), np.minimum(high, np.pi), shape)
@@ -115,10 +115,11 @@ def swing_up(
         varied=VARIED,
         learning=LEARNING | {"discount": round(0.985 ** (robot.period / 0.02), 4)},
         mirror=observation_mirror(interface, *reverse)
-        if np.allclose([*low, *least], [*-high, *-most])
+        if np.allclose([*low, *least], [*-high, *-most]) and np.all(np.abs(np.sin(hanging)) < 0.05)
         else None,
         harder={"starts far from hanging": partial(swing_up, robot, settings, timestep, 2.0)},
         tailor=lambda world: build(regulator_for(world, upright)),
+        ready={j.name: float(x) for j, x in zip(robot.joints, hanging, strict=True) if x},
         criterion=f"the tip stays above {HIGH_ENOUGH} of its full height for the last 2 s of 10",
     )
 
@@ -158,8 +159,8 @@ def _interface(
     return wires.finish(observed, command, least, most)
 
 
-def _upright(rig: Rig, tip: int) -> tuple[float, float, np.ndarray]:
-    """The pivot's height, the tip's full height over it, and the positions that give that."""
+def _extremes(rig: Rig, tip: int) -> tuple[float, float, np.ndarray, np.ndarray]:
+    """The pivot's height, the tip's full height over it, and the positions upright and hanging."""
     model, data = rig.model, mujoco.MjData(rig.model)
 
     def depth(position: np.ndarray) -> float:
@@ -174,13 +175,20 @@ def _upright(rig: Rig, tip: int) -> tuple[float, float, np.ndarray]:
         raise InputError("swing-up needs a hinge that gravity turns, and the model has none.")
     pivot = float(data.xanchor[rig.joint_ids[swings[0]], 2])
     first = 3.0 * (np.arange(len(hinge)) == swings[0])
-    top = minimize(depth, first, bounds=[joint.range for joint in rig.robot.joints], tol=1e-12)
+    bounds, hanging = [joint.range for joint in rig.robot.joints], np.zeros(len(hinge))
+    top = minimize(depth, first, bounds=bounds, tol=1e-12)
     if -top.fun - pivot < 1e-3:
         raise InputError(
             "The tip cannot rise above the pivot. Check `tip` in realgap.toml, and list joints "
             "that turn all the way round under `continuous`."
         )
-    return pivot, -top.fun - pivot, top.x
+    reach = -top.fun - pivot
+    if depth(hanging) + pivot < reach / 2:  # It was drawn standing, or lying.
+        starts = np.outer([0.5, -0.5], first)
+        ways = [minimize(lambda x: -depth(x), x, bounds=bounds, tol=1e-12) for x in starts]
+        nearest = min(ways, key=lambda way: (round(way.fun, 4), round(np.abs(way.x).sum(), 2)))
+        hanging = np.trunc(1e3 * nearest.x) / 1e3
+    return pivot, reach, top.x, hanging
 
 
 def _approaches(rig: Rig, upright: np.ndarray, count: int = 256) -> np.ndarray:
