@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +41,33 @@ def framed(picture: np.ndarray, size: int, share: float = 1.0) -> np.ndarray:
     return small
 
 
+def fitted(picture: np.ndarray, setup: Setup, shape: Shape) -> np.ndarray:
+    """A camera's picture, `framed` to the field that the task's camera has, if there is one."""
+    (height, width, _), own, trained = picture.shape, setup.camera_field, setup.view.get("field")
+    if not trained or picture.shape == shape:  # The latter was made for it, as by a simulator.
+        return framed(picture, shape[0])
+    if not own:
+        raise InputError(
+            f"The camera's pictures are {width} by {height}, and must be cut to the view that the "
+            f"policy learned. Set `camera_field` {WHERE} to the degrees from their top to their "
+            "bottom: see docs/deploy.md."
+        )
+    share = math.tan(math.radians(trained) / 2) / math.tan(math.radians(own) / 2)
+    if share * height > NARROWER * min(height, width):
+        most = 2 * math.atan(math.tan(math.radians(own) / 2) * min(1, width / height))
+        raise InputError(
+            f"The policy learned a view of {trained:g}°, and the camera gives only "
+            f"{math.degrees(most):.0f}°. Lower `camera_field` under [task], and train again."
+        )
+    return framed(picture, shape[0], share)
+
+
 class Feed:
     """One episode's pictures. Entering it opens the camera, and takes a first picture."""
 
     def __init__(self, plant: Plant, setup: Setup, shape: Shape) -> None:
         self.plant, self.setup, self.shape = plant, setup, shape
+        self.fitted = partial(fitted, setup=setup, shape=shape)
         self.capture: _Capture | None = None
         self.image, self.arrived, self.last = np.zeros(0), 0.0, np.zeros(0)
         kind = KINDS.get(shape[2], f"{shape[2]} channels")
@@ -63,7 +86,7 @@ class Feed:
     def __enter__(self) -> None:
         if self.setup.camera:
             lockstep = getattr(self.plant, "lockstep", False)
-            self.capture = _Capture(self.setup.camera, self._fitted, lockstep)
+            self.capture = _Capture(self.setup.camera, self.fitted, lockstep)
 
     def look(self, now: float) -> bool:
         """Whether `image` is new. `now` is in s from the episode's start."""
@@ -94,30 +117,10 @@ class Feed:
         # A sensor has noise, so the same picture again is an old one.
         if np.array_equal(picture, self.last, True) and not getattr(self.plant, "lockstep", False):
             return None
-        self.last, image = picture, self._fitted(picture)
+        self.last, image = picture, self.fitted(picture)
         if self.shape[2] > 1 and image[..., :3].max() > 1.01:
             raise InputError("The driver's `image` has colours over 1. Give them from 0 to 1.")
         return image
-
-    def _fitted(self, picture: np.ndarray) -> np.ndarray:
-        (height, width, _), own = picture.shape, self.setup.camera_field
-        if picture.shape == self.shape:  # made for this policy, as by a simulator
-            return framed(picture, height)
-        if not own:
-            raise InputError(
-                f"The camera's pictures are {width} by {height}, and must be cut to the view that "
-                f"the policy learned. Set `camera_field` {WHERE} to the degrees from their top to "
-                "their bottom: see docs/deploy.md."
-            )
-        trained = self.setup.view.get("field", own)
-        share = math.tan(math.radians(trained) / 2) / math.tan(math.radians(own) / 2)
-        if share * height > NARROWER * min(height, width):
-            most = 2 * math.atan(math.tan(math.radians(own) / 2) * min(1, width / height))
-            raise InputError(
-                f"The policy learned a view of {trained:g}°, and the camera gives only "
-                f"{math.degrees(most):.0f}°. Lower `camera_field` under [task], and train again."
-            )
-        return framed(picture, self.shape[0], share)
 
 
 class _Capture:

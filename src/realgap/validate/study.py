@@ -132,7 +132,7 @@ def study(
         count,
     )
     failed = np.vstack([failed, usual.parameters[~usual.success]])
-    return judge(world, gate, settings), found, failed
+    return judge(bench.world, gate, settings), found, failed
 
 
 def measures(

@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.policy import Policy
-from realgap.sim.catalog import Values
+from realgap.sim.catalog import VISUAL, Values
 from realgap.sim.objects import extents
 from realgap.tasks.environment import World
 from realgap.tasks.trials import Trials, Watch, run_trials
@@ -59,7 +59,7 @@ class Verdict:
 
 def validate(world: World, policy: Policy, settings: ValidateSettings) -> Verdict:
     """The gate alone."""
-    return judge(world, gate_trials(world, policy, settings), settings)
+    return judge(world.through(policy.interface), gate_trials(world, policy, settings), settings)
 
 
 def gate_trials(
@@ -85,7 +85,7 @@ def judge(world: World, trials: Trials, settings: ValidateSettings) -> Verdict:
             name: (float(values.mean()), float(1.96 * values.std() / np.sqrt(len(values))))
             for name, values in trials.metrics.items()
         },
-        suspects=_suspects(world.population.names, trials),
+        suspects=_suspects(world, trials),
         film=_film(world, trials),
     )
 
@@ -95,12 +95,14 @@ def success_interval(successes: int, trials: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _suspects(names: tuple[str, ...], trials: Trials) -> dict[str, float]:
+def _suspects(world: World, trials: Trials) -> dict[str, float]:
+    names, seeing = world.population.names, world.task.interface.image
     good, bad = trials.parameters[trials.success], trials.parameters[~trials.success]
     if min(len(good), len(bad)) < 5:
         return {}
     spread = trials.parameters.std(axis=0)
     varies = spread > 1e-9 * np.abs(trials.parameters).max(axis=0)
+    varies &= np.array([bool(seeing) or not name.startswith(VISUAL) for name in names], bool)
     apart = varies * (bad.mean(axis=0) - good.mean(axis=0)) / (spread + 1e-300)
     chance = 3.5 * np.sqrt(1 / len(good) + 1 / len(bad))  # strict, since many are compared
     return {
