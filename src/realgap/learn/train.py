@@ -26,6 +26,7 @@ TEST_ROBOTS = 128
 TEST_VECTOR_STEPS = 100
 TRAINING, TESTING = 0, 1  # streams of random numbers; validation uses others
 WARM_UP = 50_000  # steps in which only the critic learns, when the actor is not new
+CLONE_WARM_UP = 16_000  # An actor that has only imitated has less to lose.
 Tally = dict[str, list]
 
 
@@ -74,7 +75,7 @@ def train(
                 learner, adversary, tally = _improve(
                     learner, adversary, arenas, pool, record.steps, last
                 )
-                if start and record.steps < min(WARM_UP, last / 4):
+                if start and record.steps < min(_warm_up(start), last / 4):
                     learner = ppo.with_actor(learner, before)
                 record.steps += size
                 ended += tally["success"]
@@ -126,6 +127,11 @@ def _begin(
         own = settings.model_copy(update=ADVERSARY)
         adversary = ppo.begin(env, own, omniscient_actions=env.sim.rig.model.nv)
     return Checkpoint(learner, learner, adversary, hard, Record(), world.task.interface)
+
+
+def _warm_up(start: Policy | Path) -> int:
+    made = start.provenance if isinstance(start, Policy) else {}
+    return CLONE_WARM_UP if "imitated" in made and "steps" not in made else WARM_UP
 
 
 def _arena(
