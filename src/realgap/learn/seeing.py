@@ -25,6 +25,7 @@ from realgap.learn.eyes import FEATURES, eyes, packed
 from realgap.learn.settings import TrainSettings
 from realgap.learn.students import Passenger, episodes
 from realgap.sim.camera import Camera
+from realgap.sim.catalog import VISUAL
 from realgap.tasks.environment import Environment, World
 
 SHARE = 0.125  # pictures for each of the teacher's steps, unless `student_steps` is set
@@ -59,7 +60,7 @@ def with_camera(
             truth = sight.seen(env.state)
             own = passenger.look(seen=truth + error)
             if step % EVERY == done % min(EVERY, length):
-                image = env.sim.image()
+                image = _in_another_light(env)
                 rows.append({"image": packed(image), "view": own["view"], "truth": truth})
                 if student:
                     given = {"image": image.reshape(robots, -1), "view": own["view"]}
@@ -82,6 +83,17 @@ def with_camera(
     place = next(k for k, step in enumerate(observe) if "seen" in step.inputs)
     observe = (*observe[:place], *learned, *observe[place:])
     return Policy(replace(sight.interface, observe=observe), teacher.network)
+
+
+def _in_another_light(env: Environment) -> np.ndarray:
+    """Pictures with new looks. Drawing looks costs far less than running more episodes."""
+    sim, names = env.sim, env.world.population.names
+    visual = [k for k, name in enumerate(names) if name.startswith(VISUAL)]
+    env.parameters[:, visual] = env.draw(sim.everyone)[:, visual]
+    sim.values.write(env.parameters, sim.everyone)
+    assert sim.stage
+    sim.stage.redress(sim.everyone)
+    return sim.image()
 
 
 def _estimator(camera: Camera, data: Data, rng: np.random.Generator) -> tuple[Op, ...]:
