@@ -124,15 +124,17 @@ KINDS = {
     "camera/zoom": Kind("1", "scale on the focal length", 1.0, 0.5, 2.0),
     "camera/aspect": Kind("1", "further scale on the focal length across", 1.0, 0.5, 2.0),
     **{
-        f"camera/centre_{a}": Kind("1", f"the axis's way {way}, in pictures", low=-0.25, high=0.25)
+        f"camera/centre_{a}": Kind("1", f"optical centre, in pictures {way}", low=-0.25, high=0.25)
         for a, way in (("x", "right"), ("y", "up"))
     },
-    "camera/distortion": Kind("1", "further slope of rays at an edge: barrel", low=-0.15, high=0.5),
+    "camera/distortion": Kind(
+        "1", "extra slope of an edge's rays; barrel if > 0", low=-0.15, high=0.5
+    ),
     "camera/latency": Kind("s", "age of a picture", high=LONGEST_LATENCY),
-    "camera/blur": Kind("pixel", "standard deviation of the spot that a point makes", high=2.0),
+    "camera/blur": Kind("pixel", "standard deviation of the spot that a point makes", high=1.5),
     "camera/vignette": Kind("1", "share of the light lost in a corner", high=1),
     "camera/exposure": Kind("stop", "doublings of the light gathered", low=-6.0, high=6.0),
-    "camera/auto_exposure": Kind("1", "share of a scene's stops from grey made up for", high=1),
+    "camera/auto_exposure": Kind("1", "share of a brightness error that it corrects", high=1),
     "camera/exposure_time": Kind("s", "time constant of auto-exposure", high=5.0),
     "camera/black_level": Kind("1", "share of white below which all is black", high=0.5),
     "camera/gamma": Kind("1", "a value is the light to the power of 1 / this", 2.2, 1.0, 4.0),
@@ -141,7 +143,7 @@ KINDS = {
     "camera/tint": Kind("stop", "gain of green", low=-2.0, high=2.0),
     "camera/shot_noise": Kind("1", "standard deviation at white; less in the dark", high=0.5),
     "camera/read_noise": Kind("1", "standard deviation at any light, over white", high=0.5),
-    "camera/depth_noise": Kind("m", "standard deviation at 1 m; it goes with the square", high=1),
+    "camera/depth_noise": Kind("m", "standard deviation at 1 m; grows as depth²", high=1),
     "camera/depth_holes": Kind("1", "share of the picture that has no depth, in patches", high=1),
     "camera/depth_edges": Kind("1", "chance of no depth just behind an edge", high=1),
     "camera/depth_near": Kind("m", "nearer things have no depth"),

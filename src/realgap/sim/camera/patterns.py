@@ -40,7 +40,7 @@ def stripes(rng: Rng) -> np.ndarray:
 
 
 def lines(rng: Rng) -> np.ndarray:
-    return (GRID * rng.integers(2, 9) % 1 < rng.uniform(0.06, 0.25)).any(axis=0)
+    return np.minimum(*(GRID * rng.integers(2, 9) % 1)) < rng.uniform(0.06, 0.25)
 
 
 def dots(rng: Rng) -> np.ndarray:

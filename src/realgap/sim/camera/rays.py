@@ -16,8 +16,8 @@ from realgap.sim.catalog import WHITE
 
 WAVELENGTHS = np.array([610e-9, 550e-9, 465e-9])  # m: red, green and blue
 RADIATION = 0.014388  # m K, the second constant of Planck's law
-AS_STATED = ("light/strength", "light/ambient", "light/unevenness")
-AS_STATED += ("look/mottling", "look/highlights", "look/table_size")  # type: ignore[assignment]
+AS_STATED = ["light/strength", "light/ambient", "light/unevenness"]
+AS_STATED += ["look/mottling", "look/highlights", "look/table_size"]
 
 
 class RayCaster:
@@ -40,7 +40,7 @@ class RayCaster:
             "axes": view.axes,
             "lens": lens * [1, 1, stage.table is not None],  # From its level, no table shows.
             "lamp": np.einsum("nij,ni->nj", view.axes, lamp),
-            "glow": glow(stage.get(ids, "light/temperature")),
+            "glow": _glow(stage.get(ids, "light/temperature")),
             **{name: stage.values[name][ids, 0] for name in AS_STATED},
             **self._listed(ids, view, joined(*parts), lamp),
             **self._dressing(ids),
@@ -48,7 +48,11 @@ class RayCaster:
         return self.sensor.pictures(ids, draw, scenes, _texels())
 
     def _listed(self, ids: np.ndarray, view: View, shapes: Shapes, lamp: np.ndarray) -> dict:
-        """The shapes in the camera's frame: those in view, then those whose shadows may be."""
+        """The shapes in the camera's frame: those in view, then those whose shadows may be.
+
+        A shape's row holds the matrix into its own units (9), the lens in those units (3), whether
+        it is round in x and y, and in z (2), its colour (3) and a scale for its normals (3).
+        """
         centres = (shapes.centres - view.lens[:, None]) @ view.axes
         across = shapes.turns.mT @ view.axes[:, None]  # from the camera's frame to each shape's
         walls = np.zeros((len(ids), 3, 5))  # the outward normals of the view's pyramid
@@ -71,7 +75,6 @@ class RayCaster:
         columns = [inward.reshape(*seen.shape, 9), -(inward @ centres[..., None])[..., 0]]
         rounded = np.dstack([*[ball | (shapes.types == CYLINDER)] * 2, ball])
         thinnest = np.where(rounded, shapes.halves, np.inf).min(axis=-1, keepdims=True)
-        # The last three scale a normal to a length of 1 or less.
         columns += [rounded[..., 1:], shapes.colours, np.where(rounded, thinnest, shapes.halves)]
         order = np.argsort(-1 * seen - shading, axis=1, kind="stable")[:, : counts.max()]
         listed = np.zeros((len(ids), self._room, 20), np.float32)
@@ -111,7 +114,7 @@ class RayCaster:
         }
 
 
-def glow(temperature: np.ndarray) -> np.ndarray:
+def _glow(temperature: np.ndarray) -> np.ndarray:
     """The red, green and blue of a black body's light at (..., 1) K, with green at 1."""
     heat = RADIATION / WAVELENGTHS
     light = np.expm1(heat / WHITE) / np.expm1(heat / temperature)

@@ -58,7 +58,8 @@ class Sensor:
         pictures = np.empty((len(ids), *self.camera.shape), np.float32)
         for k, (planes, stops) in zip(starts, taken, strict=True):
             own = ids[k : k + CHUNK]
-            np.stack(np.asarray(planes)[: len(own)].swapaxes(0, 1), -1, out=pictures[k : k + CHUNK])
+            channels = list(np.asarray(planes)[: len(own)].swapaxes(0, 1))
+            np.stack(channels, axis=-1, out=pictures[k : k + CHUNK])
             self._stops[own] = np.asarray(stops)[: len(own)]
         self.stage.unseen[ids] = 0
         return pictures
@@ -113,7 +114,8 @@ def _take(
             jax.lax.dynamic_slice(field, (place * size * 3).astype(int), (size, size))
             for field, place in zip(noises, frame["chance"], strict=True)
         ]
-        planes, stops = [], 0
+        planes: list[Any] = []
+        stops = 0
         if kind != "depth":
             light = [plane * (1 - frame["vignette"] * corner) for plane in light]
             planes, stops = _colours(_blurred(light, frame), frame, stored(frame, *chance[:3]))
@@ -144,7 +146,7 @@ def _blurred(light: list[Any], frame: Frame) -> Any:
 
 
 def _colours(light: Any, frame: Frame, normals: list[Any]) -> tuple[list[Any], Any]:
-    metered = jnp.mean(light, axis=(1, 2)) @ np.float32(LUMINANCE)
+    metered = jnp.mean(light, axis=(1, 2)) @ np.array(LUMINANCE, "f")
     wanted = frame["auto_exposure"] * jnp.clip(jnp.log2(GREY / (metered + 1e-9)), -5, 5)
     stops = wanted + frame["kept"] * (frame["stops"] - wanted)
     gains = frame["gains"] * 2 ** (frame["exposure"] + stops)

@@ -47,11 +47,11 @@ def draw(frame: Frame, right: Any, up: Any, texels: Any) -> tuple[Triple, Any]:
             colour += cover * (jnp.where(void, paints[4 + k], paints[1 + k]) - colour)
         own = _look_up(frame, frame["shapes"][:, 14 + channel], shape)
         colour = jnp.where(thing, own * (1 - frame["look/mottling"] * covers[0]), colour)
-        light.append(frame["glow"][channel] * (linear(colour) * diffuse + gleam))
+        light.append(frame["glow"][channel] * (_linear(colour) * diffuse + gleam))
     return light, depth
 
 
-def linear(colour: Any) -> Any:
+def _linear(colour: Any) -> Any:
     """The light of a colour as a screen shows it: its power 2.2, to within 0.01."""
     return colour * colour * (0.75 + 0.25 * colour)
 
@@ -102,7 +102,7 @@ def _lighting(frame: Frame, ray: Triple, depth: Any, normal: Triple) -> tuple[An
 
 def _entry(start: Triple, way: Triple, round_xy: Any, round_z: Any) -> Any:
     """How many of `way` lead from `start` into a shape. From inside it, nothing does."""
-    near, far = -jnp.inf, jnp.inf
+    near, far = jnp.float32(-jnp.inf), jnp.float32(jnp.inf)
     for s, w in zip(start, way, strict=True):
         inverse = 1 / (w + 1e-12)
         near = jnp.maximum(near, -s * inverse - abs(inverse))

@@ -130,15 +130,18 @@ class Stage:
         return ghost
 
     def _open(self, ids: np.ndarray, view: View) -> None:
+        """Note where episodes' first views are aimed: the table and the distractors go there."""
         table = self.table or 0.0
         height = np.maximum(view.lens[:, 2] - table, 0.02)
         distance = height / np.maximum(view.axes[:, 2, 2], 0.3)  # if it looks up, just ahead
-        self.middle[ids] = view.lens - distance[:, None] * view.axes[:, :, 2]
-        self.middle[ids, 2] = table
-        self.reach[ids] = np.maximum(distance * np.tan(np.radians(self.camera.field / 2)), 0.06)
         self.origin[ids] = np.inf
         if self.rig.object >= 0:
             self.origin[ids] = view.centres[:, self.model.body_geomadr[self.rig.object]]
+        # A level view meets the floor far past the work.
+        distance = np.minimum(distance, 1.4 * np.linalg.norm(self.origin[ids] - view.lens, axis=1))
+        self.middle[ids] = view.lens - distance[:, None] * view.axes[:, :, 2]
+        self.middle[ids, 2] = table
+        self.reach[ids] = np.maximum(distance * np.tan(np.radians(self.camera.field / 2)), 0.06)
 
 
 def true_spec(rig: Rig) -> mujoco.MjSpec:

@@ -109,7 +109,7 @@ def lights(stage: Stage, ids: np.ndarray) -> Fields:
     level = np.cos(height)
     toward = np.dstack([level * np.cos(around), level * np.sin(around), np.sin(height)])
     tint = LAMPS[pick(dice[..., 2], len(LAMPS))]
-    power = tint * (np.array([[0.4], [0.1]]) + [[0.4], [0.25]] * dice[..., 3:4])
+    power = tint * ([0.4, 0.1] + dice[..., 3] * [0.4, 0.25])[..., None]
     aim = stage.middle[ids, None] + 0.2 * (dice[..., 4:7] - 0.5) * [1, 1, 0]
     return {
         "light_diffuse": power,
