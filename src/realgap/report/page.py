@@ -21,7 +21,7 @@ from realgap.report.views import views
 
 def render(project: Folder) -> str:
     records = {stage: record for stage in STAGES if (record := project.record(stage))}
-    parts = ["fit", "training", "tuning", "verdict", "study", "real", "engines", "views"]
+    parts = ["fit", "training", "tuning", "verdict", "study", "real", "engines", "views", "cloning"]
     page: dict[str, Any] = dict.fromkeys(parts) | {"provenance": {}}
     if fit := stored_fit(project):
         page |= {"fit": fit, "parameters": _parameter_rows(fit)}
@@ -32,6 +32,10 @@ def render(project: Folder) -> str:
         page["learning"] = Markup(plots.learning(page["training"]["curves"]))
         policy = Policy.load(project.result(project.policy_stage, "policy.json"))
         page["provenance"] = policy.provenance
+        if "imitated" in policy.provenance:
+            from realgap.project.imitating import account
+
+            page["cloning"] = account(policy.provenance["imitated"])
     if summaries := sorted(project.path.glob("finetune/*/summary.json")):
         page["tuning"] = tuning = read_json(summaries[-1], TUNING_VERSION)
         with intact(summaries[-1]):
