@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from realgap.validate.verdict import Verdict
 
 FAILURES_VERSION = ENGINES_VERSION = 1
-# Trials in Drake for each of the gate's, by whether the base floats. One costs up to 2 s.
+# Trials in Drake for each of the gate's, by whether there are contacts. One costs up to 6 s.
 IN_DRAKE, FEWEST_IN_DRAKE = {False: 0.02, True: 0.012}, 6
 
 
@@ -94,7 +94,7 @@ def _second_engine(project: Folder, policy: Policy, settings: ValidateSettings, 
     if not engines.available():
         return
     arena, step = world(project), onnx_step(to_onnx(policy))
-    share = IN_DRAKE[project.robot.floating] * settings.effort
+    share = IN_DRAKE[project.robot.floating or arena.task.rig.object >= 0] * settings.effort
     trials = max(FEWEST_IN_DRAKE, round(share * settings.trials))
     try:
         found = engines.cross_check(arena, policy, trials, settings.seed, project.progress, step)

@@ -44,6 +44,7 @@ ERRORS = {
     "floor/friction": Error(0.2, check="drag the robot over its floor with a spring scale"),
     "floor/softness": Error(0.01),
     "odometry/scale": Error(0.02, True, "drive a measured distance"),
+    "sensor/object.position_*/zero": Error(0.005, check="track the object at measured places"),
     "object/mass": Error(0.02, check="weigh your objects"),
     "object/width": Error(0.003, check="measure your objects"),
     "object/friction": Error(0.2, check="tilt a finger until your object slides off it"),
@@ -140,7 +141,7 @@ class Axes:
     def _axis(self, pattern: str, names: Sequence[str]) -> Axis | None:
         stated, typical, kind = self._stated, self._typical, self.rig.catalog.place(names[0])[0]
         members, about = np.array([stated.index(name) for name in names]), KINDS[kind]
-        error = ERRORS.get(re.sub("_[xyz]$", "", kind))
+        error = ERRORS.get(pattern) or ERRORS.get(re.sub("_[xyz]$", "", kind))
         present = (stated.mean[members] > 0) & (typical[members] > 0)
         relative = bool(error and error.relative and present.any())
         members = members[present] if relative else members

@@ -12,7 +12,7 @@ from realgap.validate.estimates import difference, estimate
 from realgap.validate.motion import Wear
 
 FEW = 5  # trials, below which their mean says little
-DEEP, DEEP_IN_OBJECT = 15, 1  # mm: a foot may be soft, but a peg must not pass through a wall
+DEEP, DEEP_IN_OBJECT = 15, 2  # mm: a foot may be soft, but a firm grasp sinks in by under 1
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,7 @@ def live(show: Show, episodes: int | None, say: Callable[[str], object]) -> None
 
 def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
     """The task's scene with the true meshes. A link shows its collision shapes, or else bones."""
+    drawn = {body.name: len(body.geoms) for body in spec.bodies if body.joints}
     if rig.scene:
         rig.scene(spec)
     spec.assets = dict(spec.assets) | dict(rig.robot.assets)
@@ -113,11 +114,14 @@ def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
     ball = inert | {"type": mujoco.mjtGeom.mjGEOM_SPHERE}
     rod = inert | {"type": mujoco.mjtGeom.mjGEOM_CAPSULE, "size": [size / 50, 0, 0]}
     for body in spec.bodies[1:]:
-        if not any(geom.group <= 2 and geom.rgba[3] for geom in body.geoms):
-            for geom in body.geoms:
+        own = body.geoms[: drawn.get(body.name)]
+        if not any(geom.group <= 2 and geom.rgba[3] for geom in own):
+            for geom in own:
                 geom.group, geom.material, geom.rgba = 0, "", BONE
-        if body.joints and not body.geoms:
+        if body.joints and not own:
             ends = [child.pos for child in body.bodies if np.linalg.norm(child.pos) > size / 20]
+            for pad in body.geoms:  # The task added it. Stopping short leaves it in view.
+                body.add_geom(fromto=[0, 0, 0, *(0.8 * pad.pos)], rgba=BONE, **rod)
             ends = ends or [np.nan_to_num(body.ipos)]
             body.add_geom(size=[size / 25, 0, 0], pos=ends[0], rgba=BONE, **ball)
             for end in filter(lambda end: np.linalg.norm(end) > 1e-4, ends):

@@ -91,7 +91,7 @@ class Camera:
         if not rig.robot.floating and abs((axis := show.data.xaxis[rig.joint_ids[0]])[2]) < 0.5:
             heading, pitch = np.arctan2(axis[1], axis[0]) + np.pi + 0.3, -0.1
         if rig.object >= 0:
-            self.distance, heading, pitch = 1.1 * show.size, 2.1, -0.35
+            self.distance, heading, pitch = 1.6 * show.size, 2.1, -0.35
         self.ahead = np.append(
             np.cos(pitch) * np.array([np.cos(heading), np.sin(heading)]), np.sin(pitch)
         )
@@ -112,7 +112,11 @@ class Camera:
         """(height, width, 3) bytes. With `fresh`, the camera jumps to the robot."""
         base = self.show.data.xpos[self.show.rig.bodies[0]]
         if (loose := self.show.rig.object) >= 0:
-            base = np.append(self.show.data.xpos[loose, :2], 0.08) if fresh else self.target
+            base = (
+                np.append(self.show.data.xpos[loose, :2], 0.3 * self.show.size)
+                if fresh
+                else self.target
+            )
         self.target = base.copy() if fresh else self.target + 0.3 * (base - self.target)
         eye = self.target - self.distance * self.ahead
         geoms, far, normals = self._cast(eye, self.rays)
