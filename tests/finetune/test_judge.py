@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from robots import example_world
 
+import realgap
 from realgap.core.errors import InputError
 from realgap.core.log import BASE_POSITION, Log
 from realgap.core.policy import Policy
 from realgap.core.program import op, run
 from realgap.finetune.judge import Judge
 from realgap.finetune.routes import REAL_STARTS, with_real_starts
+from realgap.project.demo import EXAMPLES
 from realgap.runtime.guard import Fault
 from realgap.sim.population import Population
 from realgap.tasks.environment import Environment, World
@@ -52,7 +54,7 @@ def test_the_reward_from_readings_is_the_simulators_own(name, push):
         goals.append(env.state.goal[0].copy())
         reward += env.step(run(policy.network, env.values)["action"]).reward[0] / env.length
         rows.append(measured())
-    judged = Judge(world, names)(policy, as_episode(names, rows, task.interface, np.array(goals)))
+    judged = Judge(world)(policy, as_episode(names, rows, task.interface, np.array(goals)))
     # The simulator's sites are a substep old, and a base's velocity comes from its positions.
     assert judged.reward == pytest.approx(reward, rel=0.03)
 
@@ -74,17 +76,24 @@ def test_success_is_the_tasks_own_criterion(raised_at, lean, fault, success):
     rows[round(raised_at / 0.02) :, 0] = 3 * np.pi + lean
     episode = as_episode(names, rows, interface, np.zeros((150, 0)), fault)
     episode.log.channels[names[0]][100] = np.nan  # A dropped read is no fall.
-    judged = Judge(world, names)(constant(world, {"scale": 0, "offset": 0}), episode)
+    judged = Judge(world)(constant(world, {"scale": 0, "offset": 0}), episode)
     assert judged.success is success
 
 
 def test_what_readings_cannot_show_is_refused():
     walk, navigate = example_world("walk"), example_world("navigate")
     with pytest.raises(InputError, match=r"must also read base\.position_x"):
-        Judge(walk, walk.task.interface.readings)
-    Judge(walk, (*walk.task.interface.readings, *BASE_POSITION))
+        Judge(walk).require(walk.task.interface.readings)
+    Judge(walk).require((*walk.task.interface.readings, *BASE_POSITION))
     with pytest.raises(InputError, match="obstacles"):
-        Judge(navigate, navigate.task.rig.channels)
+        Judge(navigate)
+
+
+def test_an_object_task_is_refused_before_a_driver_is_asked_for(tmp_path):
+    project = realgap.init(EXAMPLES / "gripper_arm.xml", tmp_path / "p", task="lift")
+    (project.path / "own.py").write_text("def idle(w, r): return w.constant([0] * len(r.driven))")
+    with pytest.raises(InputError, match="touching obstacles or objects"):
+        project.finetune(controller="own.py:idle")
 
 
 def test_a_share_of_training_starts_where_the_robot_was_and_no_test_does():

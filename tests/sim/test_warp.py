@@ -112,6 +112,8 @@ def test_what_it_cannot_simulate_is_refused_by_name():
         WarpSimulator(rig, names, 2, ())
     with pytest.raises(InputError, match="the residual network"):
         WarpSimulator(rig, [], 2, (), residual=[op("tanh", ["state"], "force")])
+    with pytest.raises(InputError, match="a loose object"):
+        WarpSimulator(example_world("insert").task.rig, [], 2, ())
     for use, name in (("expand", "jnt_type"), ("bind", "xmat")):
         sim = WarpSimulator(rig, [], 2, ())
         getattr(sim.batch, use)(name)

@@ -34,9 +34,9 @@ class Judgement:
 
 
 class Judge:
-    """Refuses a task that a robot with these `channels` cannot be judged on."""
+    """Refuses a task that no readings can judge."""
 
-    def __init__(self, world: World, channels: Sequence[str]) -> None:
+    def __init__(self, world: World) -> None:
         self.world, task = world, world.task
         self.sim = Simulator(task.rig, (), 1, ())
         self.sim.batch.bind("site_xpos"), self.sim.batch.bind("actuator_force")
@@ -47,10 +47,13 @@ class Judge:
         loose = ~np.isin(model.body_rootid[model.jnt_bodyid], own)
         if self.sim.obstacles.size or loose.any():
             raise InputError(
-                "This task's success depends on obstacles or objects, and no reading says where "
-                f"they are. So its episodes on the robot cannot be judged. {OFFLINE}"
+                "This task's success depends on touching obstacles or objects, which no reading "
+                f"shows. So its episodes on the robot cannot be judged. {OFFLINE}"
             )
-        if lacking := lacking_channels(task.rig, channels):
+
+    def require(self, channels: Sequence[str]) -> None:
+        """Refuse a robot whose readings are too few."""
+        if lacking := lacking_channels(self.world.task.rig, channels):
             raise InputError(
                 f"To judge an episode, the driver must also read {', '.join(lacking)}. "
                 f"Motion capture can give a base's position. {OFFLINE}"

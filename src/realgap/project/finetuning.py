@@ -113,8 +113,8 @@ def _check_refit(model: "Model", base: Policy, logs: bool) -> None:
         )
     if not logs and not model.fits_episodes:
         raise InputError(
-            "Contact with the ground cannot be fitted, so this robot's episodes cannot refit it. "
-            "Name logs that were recorded on a stand, or give --route residual."
+            "Contact cannot be fitted, so this robot's episodes cannot refit it. Name logs that "
+            "were recorded on a stand, with nothing in its grip, or give --route residual."
         )
 
 

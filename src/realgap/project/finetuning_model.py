@@ -38,9 +38,9 @@ class Model:
 
     @property
     def fits_episodes(self) -> bool:
-        """Contact with the ground cannot be fitted, so legs and wheels need logs from a stand."""
-        robot = self.project.robot
-        return not robot.floating or any(a.mode == "rotor" for a in robot.actuators)
+        """Contact cannot be fitted, so legs, wheels and grippers need logs from free space."""
+        rig = self.world.task.rig
+        return rig.object < 0 and (not rig.robot.floating or bool(rig.mode("rotor").any()))
 
     def read(self, paths: Sequence[Path], force: bool) -> None:
         """Add the user's logs, which are checked as `identify` checks them."""
@@ -57,8 +57,8 @@ class Model:
                 options = options.model_copy(update={"windows": WINDOWS})
             self.fit = fit = fit_logs(project, replayable(project, logs), logs, options, start)
             project.say(
-                f"Refitted to {len(logs)} logs. The error 0.5 s ahead on data set aside is "
-                f"{1000 * fit.errors['fit']:.3g} mrad or mm."
+                f"Refitted to {len(logs)} log{'s' * (len(logs) > 1)}. The error 0.5 s ahead on "
+                f"data set aside is {1000 * fit.errors['fit']:.3g} mrad or mm."
             )
             self.world = world_of(project, self.world.task, fit)
             self._fitted = list(self.files)

@@ -30,13 +30,14 @@ def open_bench(
     console: Console | None,
 ) -> Bench:
     """The robot behind its guard, not yet powered."""
+    judge = Judge(model.world)  # It may refuse the task, whatever the driver.
     if driver is None or isinstance(driver, str):
         plant, setup = connect(project, driver=driver, stop=stop)
     else:
         plant, setup = driver, setup_of(project, stop=stop)
     task, person = model.world.task, console or Console(project.say, unattended=True)
-    judge, names = Judge(model.world, plant.channels), task.interface.goals
-    cost = task.seconds + setup.stop_time
+    judge.require(plant.channels)
+    cost, names = task.seconds + setup.stop_time, task.interface.goals
     if seconds < 2 * FEWEST * cost:
         raise InputError(
             f"{seconds:g} s cannot hold {FEWEST} episodes each of the base and of a candidate. "

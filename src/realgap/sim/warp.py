@@ -30,6 +30,10 @@ class WarpSimulator(Simulator):
         residual: Sequence[Op] = (),
         **options: Any,
     ) -> None:
+        if rig.object >= 0:  # All of Warp's simulations share one shape for each geom.
+            raise refusal("a loose object, whose shape differs from one episode to the next")
+        if rig.camera:
+            raise refusal("a camera")
         super().__init__(rig, names, count, channels, seed, residual, **options)
         if self.drive.reactive:
             kinds = dict.fromkeys(rig.catalog.place(name)[0] for name in names)
