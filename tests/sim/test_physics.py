@@ -7,7 +7,7 @@ from robots import ROD, example, example_world, from_text
 
 from realgap.core.program import network
 from realgap.project.hidden_pendulum import HiddenPendulum, Machine
-from realgap.sim.catalog import KINDS
+from realgap.sim.catalog import KINDS, VISUAL
 from realgap.sim.ground import add_floor
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig
@@ -138,6 +138,7 @@ def test_a_diverging_copy_is_reset_and_counted_and_poisons_nothing(poison, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+PEG = {"object/shape": 3, "object/width": 0.016, "object/height": 4}
 # For each kind: what else must be on for it to matter.
 ALONG = {
     "joint/stribeck_speed": {"joint/stiction": 0.1},
@@ -152,13 +153,15 @@ ALONG = {
     "sensor/tails": {"sensor/noise": 0.01},
     "sensor/drift_time": {"sensor/drift": 0.01},
     "motor/droop": {"motor/max_effort": 0.5},
+    **{kind: PEG for kind in KINDS if kind.startswith("hole/")},
 }
 TASKS = {"floor": "walk", "base/push": "walk", "lidar": "navigate", "odometry": "navigate"}
 TASKS |= dict.fromkeys(["base", "imu", "world/wind", "motor/curve", "motor/yaw_scale"], "fly")
 TASKS |= {"base/payload": "reach", "world/object_size": "navigate"}
+TASKS |= {"object": "lift", "hole": "insert"}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.startswith(VISUAL)])
 def test_every_kind_of_parameter_changes_the_readings(kind):
     name = TASKS.get(kind, TASKS.get(kind.partition("/")[0], "reach"))
     rough = kind == "floor/roughness"
@@ -172,6 +175,7 @@ def test_every_kind_of_parameter_changes_the_readings(kind):
     own = np.array([catalog.places[n][0] == kind for n in names])
     small = 1e-4 if kind.startswith("body/inertia") else 0.003 if "moment" in kind else 0.04
     changed = np.where(own, np.where(np.isinf(plain), 0.5, plain * 1.2 + small), plain)
+    changed += own * (kind == "object/shape")  # It counts in whole numbers.
 
     push = network([(np.zeros((12, 4)), np.ones(4))], "state", "force")
     residual = push if kind == "joint/residual_scale" else ()
@@ -183,7 +187,10 @@ def test_every_kind_of_parameter_changes_the_readings(kind):
                 2,
                 30,
             )  # into a stop, faster than a servo brakes
-        actions = np.random.default_rng(0).uniform(-1, 1, (25, *env.state.action.shape))
+        actions = np.random.default_rng(0).uniform(
+            -1, 1, (50 if name == "insert" else 25, *env.state.action.shape)
+        )
+        actions[..., 2:3] -= name in ("lift", "insert")  # down to the table
         return np.array([(env.step(a.astype("f")), env.sim.read())[1] for a in actions])
 
     assert np.abs(readings(changed) - readings(plain)).max() > 1e-6

@@ -89,10 +89,7 @@ def configure_object(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) ->
     field("geom_aabb")[ids, geom, 3:] = half
     field("geom_rbound")[ids, geom] = np.linalg.norm(half, axis=1)
     field("geom_friction")[ids, geom, 0] = values["object/friction"][ids, 0]
-    # The mean square of a coordinate over the shape, as a share of its largest. A capsule's is
-    # between a ball's and a cylinder's.
-    shares = np.array([[3, 3, 3], [4, 4, 3], [5, 5, 5], [4.3, 4.3, 3.8], [5, 5, 5]])[shape]
-    mass, squares = values["object/mass"][ids], half**2 / shares
+    mass, squares = values["object/mass"][ids], _mean_squares(shape, half)
     moments = mass * (squares.sum(axis=1, keepdims=True) - squares)
     field("body_mass")[ids, rig.object], field("body_inertia")[ids, rig.object] = mass.T, moments
     field("dof_damping")[ids[:, None], rig.object_dofs[3:]] = moments / ROLLING
@@ -103,3 +100,14 @@ def configure_object(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) ->
         radius = (values["object/width"] + values["hole/clearance"])[ids, None] / 2
         field("geom_pos")[ids[:, None], walls, :2] = outward * (radius + thick)
         field("geom_friction")[ids[:, None], walls, 0] = values["hole/friction"][ids]
+
+
+def _mean_squares(shape: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """Of each coordinate, over the solid."""
+    squares = half**2 / np.array([[3, 3, 3], [4, 4, 3], [5, 5, 5], [5, 5, 5], [5, 5, 5]])[shape]
+    radius, straight = half[:, 0], np.abs(half[:, 2] - half[:, 0])
+    tube = straight / (straight + 2 * radius / 3)  # its share of a capsule's volume
+    across = radius**2 * (tube / 4 + (1 - tube) / 5)
+    ends = straight**2 + 3 * straight * radius / 4 + radius**2 / 5
+    capsule = np.column_stack([across, across, tube * straight**2 / 3 + (1 - tube) * ends])
+    return np.where(shape[:, None] == CAPSULE, capsule, squares)

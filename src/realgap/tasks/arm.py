@@ -1,7 +1,6 @@
 """What `lift` and `insert` share: an arm with a gripper at a table, and how it is commanded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import mujoco
@@ -14,11 +13,12 @@ from realgap.sim.camera import Camera
 from realgap.sim.objects import add_table, touches
 from realgap.sim.rig import Rig, Scene
 from realgap.sim.variation import between
+from realgap.tasks.funnel import Funnel
 from realgap.tasks.gripper import Gap, Gripper
 from realgap.tasks.kinematics import chain
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import VARIED, State, joint_state, limits, with_history
-from realgap.tasks.tool import Tool, linear
+from realgap.tasks.tool import Tool
 from realgap.tasks.workspace import Workspace
 
 ROBOT = {"control": "position", "rate": 25.0}  # what `init` uses, unless told otherwise
@@ -43,34 +43,6 @@ def gripper_of(robot: Robot, settings: TaskSettings) -> Gripper:
     if robot.floating:
         raise InputError('This task needs a fixed base. Set base = "fixed" in realgap.toml.')
     return Gripper(robot, settings)
-
-
-@dataclass(frozen=True)
-class Funnel:
-    """The way to a target leads over it and then down, or the tool would hit it from the side."""
-
-    throat: float  # m along x plus y from the target, inside which the way leads straight down
-    slope: float
-    height: float  # m over the target
-
-    def __call__(self, away: np.ndarray) -> np.ndarray:
-        """How far the tool is from the way, given the vector from it to the target."""
-        aside = np.abs(away[:, :2]).sum(axis=1)
-        over = np.clip(self.slope * (aside - self.throat), 0, self.height)
-        return np.hypot(np.hypot(away[:, 0], away[:, 1]), away[:, 2] + over)
-
-    def wired(self, wires: Wiring, away: str) -> str:
-        """The same as a vector, in operations."""
-        both = wires.scale(wires.select(away, [0, 1, 0, 1]), [1, 1, -1, -1])
-        sizes = wires.apply("clip", both, low=0, high=1)
-        over = linear(wires, lambda x: np.eye(3)[2] * self.slope * (x.sum() - self.throat), sizes)
-        return wires.apply("add", away, wires.apply("clip", over, low=0, high=self.height))
-
-    def slowed(self, wires: Wiring, away: str, action: str) -> str:
-        """The action, down to 40% of it as the tool comes down to its target's level."""
-        over = wires.select(away, [2] * wires.sizes[action])
-        share = wires.apply("clip", wires.scale(over, -1 / (1.5 * self.height)), low=0.4, high=1)
-        return wires.apply("multiply", share, action)
 
 
 class Arm:
@@ -186,7 +158,7 @@ class Arm:
         observed += [wires.apply("multiply", wires.select(started, range(3)), moved)]
         observed += [wires.select(straight, [2]), *([wires.clock(DITHER)] if squeezing else [])]
         observed += [wires.past("applied"), tool.pointing, tool.across]
-        action = funnel.slowed(wires, straight, "applied") if squeezing else "applied"
+        action = funnel.slowed(wires, straight, "applied")
         if self.settings.commands == "tool":
             shift = wires.scale(wires.select(action, range(3)), speed * period)
             step = tool.joint_steps(shift, share, back)

@@ -140,6 +140,9 @@ class Gripper:
         hand = spec.body(model.body(self.hand).name)
         hand.add_site(name="realgap/tip", **placed(self.hand, point))
 
+    def _is_finger(self, body: int) -> bool:
+        return self.hand in _lineage(self.model, body)[1:]
+
     def _level(self, gap: Gap) -> Gap:
         return np.interp(gap, self._gaps + 1e-9 * LEVELS, LEVELS)
 
@@ -155,26 +158,26 @@ class Gripper:
     def _ends(self, k: int) -> tuple[float, float] | None:
         """The commands with which an actuator closes and opens the fingers, if it does."""
         motor, model = self.robot.actuators[k], self.model
-        if k < len(self.robot.joints):
-            if self.hand not in _lineage(model, model.joint(motor.name).bodyid[0])[1:]:
-                return None
-        if motor.passive or not np.isfinite(motor.limits).all():
+        on_arm = k < len(self.robot.joints) and not self._is_finger(
+            model.joint(motor.name).bodyid[0]
+        )
+        if on_arm or motor.passive or not np.isfinite(motor.limits).all():
             return None
         apart = [
             np.linalg.norm(self._settled([k], end).subtree_com[self.fingers] - self.tip, axis=1)
             for end in motor.limits
         ]
         wider = np.sum((apart[1] - apart[0])[np.array(self.fingers) != self.hand])
-        return motor.limits[:: 1 if wider > 0 else -1] if abs(wider) > 1e-4 else None  # type: ignore[return-value]
+        low, high = motor.limits
+        return None if abs(wider) < 1e-4 else (low, high) if wider > 0 else (high, low)
 
     def _settled(self, motors: list[int], command: np.ndarray | float) -> mujoco.MjData:
-        """Where the fingers come to rest, free of weight and friction, while the arm stands still."""
+        """Where the fingers come to rest, free of weight and friction, on a still arm."""
         model, data = self.model, mujoco.MjData(self.model)
         off = mujoco.mjtDisableBit
         model.opt.disableflags |= off.mjDSBL_CONTACT | off.mjDSBL_GRAVITY | off.mjDSBL_FRICTIONLOSS
         model.opt.integrator, model.opt.timestep = mujoco.mjtIntegrator.mjINT_IMPLICITFAST, 0.001
-        arm = [self.hand not in _lineage(model, body)[1:] for body in model.dof_bodyid]
-        model.dof_armature[arm] = 1e9
+        model.dof_armature[[not self._is_finger(body) for body in model.dof_bodyid]] = 1e9
         data.qpos, data.ctrl = model.key("home").qpos, self._home
         data.ctrl[motors] = command
         mujoco.mj_step(model, data, 1000)

@@ -13,6 +13,7 @@ from realgap.sim.variation import Spread, between, shifted
 from realgap.tasks import arm as arms
 from realgap.tasks import gripper as grippers
 from realgap.tasks import terms
+from realgap.tasks.funnel import Funnel
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import ASSUMED, State, Task, wiring
 from realgap.tasks.workspace import along
@@ -23,7 +24,7 @@ WIDTH, LENGTH, OUT = 0.016, 0.065, 0.033  # m: the peg, and how much of it is pa
 DEPTH, DEEP = 0.025, 0.018  # m: the hole, and how far in the peg's round nose must go
 UNSURE = 0.003  # m, along x and along y
 SPEED = 0.12  # m/s at a full action
-WAY = arms.Funnel(throat=0.008, slope=2.0, height=0.02)
+WAY = Funnel(throat=0.008, slope=2.0, height=0.02, creep=0.4)
 PEGS = {
     "object/shape": Spread(value=objects.CAPSULE),
     "object/width": Spread(value=WIDTH),

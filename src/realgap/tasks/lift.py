@@ -14,9 +14,9 @@ from realgap.sim.variation import Spread, between, shifted
 from realgap.tasks import arm as arms
 from realgap.tasks import gripper as grippers
 from realgap.tasks import sight, terms
+from realgap.tasks.funnel import Funnel
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import ASSUMED, Sight, State, Task, wiring
-from realgap.tasks.tool import Tool
 from realgap.tasks.workspace import along
 
 ROBOT, guess = arms.ROBOT, grippers.guess
@@ -25,7 +25,7 @@ NEAR = 0.02  # m from the middle of the open fingers, at which the object counts
 MIDDLE = 0.8  # of their opening, at which that middle is taken
 TOUCH = 0.05  # N
 SPEED = 0.2  # m/s at a full action
-WAY = arms.Funnel(throat=0.015, slope=2.0, height=0.05)
+WAY = Funnel(throat=0.015, slope=2.0, height=0.05)
 TRAINED = {"object/shape": between(0, 3), "object/height": between(0.8, 1.5)}
 UNSEEN = {"object/shape": between(3, 4.99), "object/height": between(1.2, 1.7)}
 OBJECTS = {

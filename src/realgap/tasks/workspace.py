@@ -99,7 +99,7 @@ class Workspace:
     def _reach(
         self, spots: np.ndarray, height: np.ndarray | float, start: np.ndarray, rounds: int = 30
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of all joints, and whether they do put the tool there, within 15° of down."""
+        """The positions of all joints, and whether they put the tool there, within 15° of down."""
         goal = np.column_stack([spots, np.broadcast_to(height - self.beyond, len(spots))])
         positions = np.tile(self._home, (len(goal), 1))
         positions[:, self.joints] = start
