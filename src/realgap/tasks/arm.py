@@ -1,6 +1,7 @@
 """What `lift` and `insert` share: an arm with a gripper at a table, and how it is commanded."""
 
 from collections.abc import Callable
+from glob import escape
 from typing import Any
 
 import mujoco
@@ -17,13 +18,13 @@ from realgap.tasks.funnel import Funnel
 from realgap.tasks.gripper import Gap, Gripper
 from realgap.tasks.kinematics import chain
 from realgap.tasks.settings import TaskSettings
-from realgap.tasks.task import VARIED, State, joint_state, limits, with_history
+from realgap.tasks.task import ASSUMED, VARIED, State, joint_state, limits, with_history
 from realgap.tasks.tool import Tool
 from realgap.tasks.workspace import Workspace
 
 ROBOT = {"control": "position", "rate": 25.0}  # what `init` uses, unless told otherwise
-CALIBRATED = 0.005  # rad. No policy can sense an encoder's zero, so the arm must be calibrated.
-ARM_VARIED = VARIED | {"sensor/*.position/zero": between(-CALIBRATED, CALIBRATED)}
+# No policy can sense an encoder's zero, so the arm must be calibrated this well.
+CALIBRATED = {"rad": 0.005, "m": 0.0005}
 LEASH = {"rad": 0.25, "m": 0.05}  # the furthest that a servo's target may run ahead of it
 SETTLING = 0.3  # s in which the tool turns back to pointing down
 DITHER = 2.0  # Hz
@@ -76,6 +77,12 @@ class Arm:
             )
         beyond = max(float((point - gripper.tip) @ gripper.axes[:, 2]), 0)
         self.space = Workspace(self.rig, self.site, beyond)
+        turns, slides = (between(-CALIBRATED[unit], CALIBRATED[unit]) for unit in ("rad", "m"))
+        zeros = {
+            f"sensor/{escape(j.name)}.position/zero": slides for j in robot.joints if j.unit == "m"
+        }
+        self.assumed = ASSUMED | zeros
+        self.varied = VARIED | {"sensor/*.position/zero": turns} | zeros
 
     def point(self, state: State) -> np.ndarray:
         return state.sim.batch.site_xpos[:, self.site]

@@ -15,7 +15,7 @@ from realgap.tasks import gripper as grippers
 from realgap.tasks import terms
 from realgap.tasks.funnel import Funnel
 from realgap.tasks.settings import TaskSettings
-from realgap.tasks.task import ASSUMED, State, Task, wiring
+from realgap.tasks.task import State, Task, wiring
 from realgap.tasks.workspace import along
 
 ROBOT, guess = arms.ROBOT, grippers.guess
@@ -34,7 +34,7 @@ PEGS = {
     "hole/clearance": between(0.0003, 0.00065),  # across its flats; its corners add 0.33 mm
     "hole/friction": between(0.15, 0.5),
 }
-LEARNING: dict[str, Any] = arms.LEARNING | {"steps": 1_000_000, "episode": 4.0}
+LEARNING: dict[str, Any] = arms.LEARNING | {"steps": 1_200_000, "episode": 4.0, "discount": 0.975}
 
 
 def insert(
@@ -83,7 +83,7 @@ def insert(
         state.notes["force"] = arm.pressing(state)
 
     def haste(state: State) -> np.ndarray:
-        near = np.exp(-np.abs(nose(state)[:, 2]) / 0.01)
+        near = np.exp(-np.maximum(nose(state)[:, 2], 0) / 0.012)
         return near * np.minimum(state.notes["speed"] / 0.05, 2) ** 2
 
     def slipped(state: State) -> np.ndarray:
@@ -101,10 +101,11 @@ def insert(
         start,
         terms={
             "approach": (1.0, approach),
-            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.005), 0, 1) ** 0.7),
+            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.002), 0, 1) ** 0.7),
+            "too_deep": (-400.0, lambda state: np.maximum(depth(state) - DEEP - 0.003, 0)),
             "seated": (0.5, lambda state: 1.0 * (depth(state) > DEEP + 0.001)),
             "force": (-2.0, lambda state: np.clip(state.notes["force"] / limit, 0, 1) ** 3),
-            "haste": (-0.25, haste),
+            "haste": (-0.35, haste),
             "tilt": (-2.0, arm.tilt),
             "action_rate": (-0.05, terms.action_rate),
             "joint_limits": (-1.0, terms.joint_limits),
@@ -116,8 +117,8 @@ def insert(
         update=update,
         privileged=privileged,
         metrics={"force, N": lambda state: state.notes["force"]},
-        assumed=ASSUMED,
-        varied=arms.ARM_VARIED | PEGS | {"hole/offset_*": shifted(unsure)},
+        assumed=arm.assumed,
+        varied=arm.varied | PEGS | {"hole/offset_*": shifted(unsure)},
         learning=LEARNING,
         harder={
             "a hole twice as uncertain": partial(insert, robot, settings, timestep, 2 * unsure)

@@ -16,7 +16,7 @@ from realgap.tasks import gripper as grippers
 from realgap.tasks import sight, terms
 from realgap.tasks.funnel import Funnel
 from realgap.tasks.settings import TaskSettings
-from realgap.tasks.task import ASSUMED, Sight, State, Task, wiring
+from realgap.tasks.task import Sight, State, Task, wiring
 from realgap.tasks.workspace import along
 
 ROBOT, guess = arms.ROBOT, grippers.guess
@@ -146,8 +146,8 @@ def lift(
         update=update,
         privileged=privileged,
         metrics={"reached": lambda state: 1.0 * (state.notes["closest"] < NEAR)},
-        assumed=ASSUMED,
-        varied=arms.ARM_VARIED | OBJECTS | sized | shapes | looks,
+        assumed=arm.assumed,
+        varied=arm.varied | OBJECTS | sized | shapes | looks,
         learning=LEARNING,
         harder={"shapes never trained on": partial(lift, robot, settings, timestep, UNSEEN)},
         sight=camera
