@@ -3,7 +3,7 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Spread(BaseModel):
@@ -11,12 +11,20 @@ class Spread(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    uniform: tuple[float, float] | None = None
-    log_uniform: tuple[float, float] | None = None
-    normal: tuple[float, float] | None = None  # the mean and the standard deviation
-    value: float | None = None
-    how: Literal["set", "scale", "add"] = "set"  # what a draw does to the model's or fit's value
-    shared: bool = False  # one draw for all the names that match
+    uniform: tuple[float, float] | None = Field(
+        default=None, description="The lowest and the highest."
+    )
+    log_uniform: tuple[float, float] | None = Field(
+        default=None, description="The same, with each factor of ten as likely as the next."
+    )
+    normal: tuple[float, float] | None = Field(
+        default=None, description="The mean and the standard deviation."
+    )
+    value: float | None = Field(default=None, description="Always this.")
+    how: Literal["set", "scale", "add"] = Field(
+        default="set", description="What a draw does to the model's or the fit's value."
+    )
+    shared: bool = Field(default=False, description="One draw for all the names that match.")
 
     @model_validator(mode="after")
     def _one_distribution(self) -> "Spread":
