@@ -12,7 +12,6 @@ from realgap.sim.catalog import LONGEST_DELAY, Values
 from realgap.sim.delay import Delay
 from realgap.sim.rig import GAP_INERTIA, Rig
 
-SUPPLY = ("battery/sensitivity", "battery/sag")
 FRICTION = ("joint/motor_friction", "joint/load_friction", "joint/stiction")
 COGGING = ("joint/cogging_sin", "joint/cogging_cos")
 FEEDBACK = ("motor/dead_band", "motor/winding_lag", "motor/droop", "motor/heat_loss")
