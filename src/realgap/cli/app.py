@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from realgap.cli import deploy, export, finetune, lesson, sweep, validate  # noqa: F401
+from realgap.cli import deploy, export, finetune, imitate, lesson, sweep, validate  # noqa: F401
 from realgap.cli.convert import convert
 from realgap.cli.screen import screen
 from realgap.cli.shared import AnyLogs, Folder, Force, Joints, Logs, Seed, Steps, app, opened
@@ -33,7 +33,9 @@ def realgap(
 def init(
     model: Annotated[Path, Argument(help="A URDF, xacro or MJCF file.")],
     out: Annotated[Path, Option(metavar="PROJECT", help="The folder to make.")],
-    task: Annotated[str | None, Option(help="swing-up, reach, walk, fly or navigate.")] = None,
+    task: Annotated[
+        str | None, Option(help="swing-up, reach, walk, fly, navigate, lift or insert.")
+    ] = None,
     control: Annotated[str | None, Option(metavar="torque|position|velocity")] = None,
     kp: Annotated[float | None, Option(help="Position gain, in N m/rad.")] = None,
     kd: Annotated[float | None, Option(help="Velocity gain, in N m s/rad.")] = None,
@@ -60,6 +62,7 @@ def init(
         passive=passive or (),
         say=typer.echo,
     )
+    typer.echo(f"Next, with the robot's logs: realgap {'run' if task else 'identify'} {out} LOG...")
 
 
 @app.command()

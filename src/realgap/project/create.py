@@ -45,10 +45,11 @@ def create(
         except InputError as error:
             if "realgap.toml" not in str(error) and "[robot]" not in str(error):
                 raise
-            usual = "".join(f"--{key} {value} and " for key, value in suited.items())
+            usual = " ".join(f"--{key} {value}" for key, value in suited.items())
+            how = f"with `{usual}` in place of" if usual else "without"
             raise InputError(
-                f"{error}\nThere is no realgap.toml yet. To get one, give {usual}no --task, "
-                f'and then add name = "{task}" under [task].'
+                f"{error}\nThere is no realgap.toml yet. To get one, run init {how} --task, and "
+                f'then add name = "{task}" under [task].'
             ) from None
         shutil.copytree(draft, out / "model")
     (out / "model").chmod(out.stat().st_mode)  # A temporary folder is private.
@@ -69,7 +70,6 @@ def create(
     if (usual := robot_defaults(task).get("control") if task else None) and usual not in modes:
         say(f'- {task} learns far more readily with control = "{usual}", if the robot offers it.')
     say(f"Made {out / 'realgap.toml'}. Joints: {len(robot.joints)}. A policy commands: {driven}.")
-    say(f"Next, `realgap {'run' if task else 'identify'} {out} LOG...`, with the robot's logs.")
 
 
 def _try_task(name: str, robot: Robot, content: dict[str, Any]) -> dict[str, Any]:
