@@ -4,7 +4,6 @@ It keeps the teacher's network, and learns to give it the object's place from a 
 far easier to learn than an action, and the simulator knows it exactly.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,13 +22,12 @@ from realgap.learn.dagger import STREAM, dagger
 from realgap.learn.descent import Data, Descent, layers
 from realgap.learn.eyes import FEATURES, eyes, packed
 from realgap.learn.settings import TrainSettings
-from realgap.learn.students import Passenger, episodes
+from realgap.learn.students import Passenger, episodes, samples
 from realgap.sim.camera import Camera
 from realgap.sim.catalog import VISUAL
 from realgap.tasks.environment import Environment, World
 
-SHARE = 0.125  # pictures for each of the teacher's steps, unless `student_steps` is set
-MOST_NUMBERS = 2e9  # in all those pictures
+SHARE = 0.125  # pictures for each of the teacher's steps
 EVERY = 4  # steps from one picture to the next, since neighbours teach the same
 BATCH, REUSE = 32, 8
 HIDDEN = (64, 64)
@@ -48,8 +46,7 @@ def with_camera(
     world, seed = world.through(teacher.interface), settings.seed
     sight, camera = world.task.sight, world.task.rig.camera
     assert sight and camera
-    usual = min(SHARE * settings.steps, MOST_NUMBERS / math.prod(camera.shape))
-    pictures = settings.student_steps or round(usual)
+    pictures = samples(settings, SHARE, packed(np.zeros((1, *camera.shape))))
     robots, length = episodes(EVERY * pictures, settings.episode / teacher.interface.period)
 
     def drive(student: Sequence[Op] | None, done: int) -> Data:

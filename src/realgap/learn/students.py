@@ -20,7 +20,8 @@ from realgap.sim.catalog import VISUAL
 from realgap.tasks.environment import Environment, World
 from realgap.tasks.trials import record_vectors
 
-SHARE = 0.2  # of the teacher's steps, unless `student_steps` is set
+SHARE = 0.2  # of the teacher's steps
+MOST_BYTES = 1e9  # of samples
 
 
 def informed(world: World) -> World:
@@ -60,6 +61,11 @@ class Passenger:
         self.memory = run(self.interface.act, self.values | taken)["next_memory"]
 
 
+def samples(settings: TrainSettings, share: float, one: np.ndarray) -> int:
+    """How many like `one` to learn from. `student_steps` overrides the share and the limit."""
+    return settings.student_steps or int(min(share * settings.steps, MOST_BYTES / one.nbytes))
+
+
 def episodes(steps: int, longest: float) -> tuple[int, int]:
     """How many robots run in a round, and for how long, to make `steps` in all."""
     length = max(min(round(longest), steps // ROUNDS), 1)
@@ -77,7 +83,8 @@ def with_history(
 ) -> Policy:
     """A policy that acts through `interface` as `teacher` does in its `informed` world."""
     world, seed = world.through(teacher.interface), settings.seed
-    steps = settings.student_steps or round(SHARE * settings.steps)
+    one = Environment(replace(world, told=None).through(interface), 1, 0).observation
+    steps = samples(settings, SHARE, one)
     robots, length = episodes(steps, settings.episode / interface.period)
 
     def drive(student: Sequence[Op] | None, done: int) -> Data:
