@@ -1,4 +1,4 @@
-"""Guesses which columns are the base's pose, the IMU, the rotors and the battery."""
+"""Guesses which columns are the base's pose, the IMU, the rotors, the battery and an object."""
 
 import re
 from collections import defaultdict
@@ -21,6 +21,7 @@ _KINDS = {
 }
 _BASE = {"base", "body", "trunk", "root", "pose", "odom", "world", "mocap", "vicon", "optitrack"}
 _HARMLESS = _BASE | {"imu", "linear", "state", "data", "field", "raw", "observation", "sensor"}
+_OBJECT = {"object", "obj", "cube", "block"}
 _ROTOR = {"m", "motor", "motors", "rotor", "rotors", "pwm", "throttle", "esc", "cmd", "command"}
 
 
@@ -44,7 +45,7 @@ def body_links(
         links = [link for link in links if "bat" in link.key().lower()][:1]
     for (table, name), axes in sets.items():
         links += _vector(set(name), set(tokens(places[table])), axes, robot, notes)
-    moving = any(not link.target.channel.startswith("battery") for link in links)
+    moving = any(link.target.channel.startswith(("base", "imu")) for link in links)
     for (_, name), axes in sets.items():
         if name and set(name) <= _ROTOR and all(axis.isdecimal() for axis in axes):
             links += _rotors(name, axes, robot, moving)
@@ -68,17 +69,19 @@ def _vector(
         words = words - {"angular", "velocity"} | {"gyro"}
     kind = next((kind for kind, names in _KINDS.items() if names & words), "position")
     order = "wxyz" if kind == "quat" else "xyz"
-    strange = words - _KINDS[kind] - _HARMLESS
+    tracked = kind == "position" and bool(_OBJECT & (words | place))
+    strange = words - _KINDS[kind] - _HARMLESS - ({*_OBJECT, "environment"} if tracked else set())
     if strange or len(axes) != len(order) or role_of(" ".join(place)) in ("command", "wish"):
         return
     thing = "imu" if kind in ("gyro", "accel") or (kind == "quat" and on_imu) else "base"
+    thing = "object" if tracked else thing
     if thing == "base" and robot and not robot.floating:
         return
     if all(axis.isdecimal() for axis in axes):
         # Without a further word, q[0] and pos[0] are joints.
         if not (words & (_BASE | {"imu"}) or {w for w in words & _KINDS[kind] if len(w) > 2}):
             return
-        if kind == "position" and not words & _BASE:
+        if kind == "position" and not words & (_BASE | _OBJECT):
             return
         slots = [axes[axis] for axis in sorted(axes, key=int)]
         order = _quaternion_order(slots, thing, notes) if kind == "quat" else order

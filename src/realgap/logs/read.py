@@ -37,6 +37,10 @@ def read_and_guess(
         read_tidy(run, robot, settings) if run in tidy else mappings[run].log(robot, settings)
         for run in runs
     ]
+    logs = [
+        replace(log, source=run.path, episode=run.episode)
+        for log, run in zip(logs, runs, strict=True)
+    ]
     if skipped:
         logs[0] = replace(logs[0], notes=(*logs[0].notes, *skipped))
     return logs, lines

@@ -24,6 +24,7 @@ class Run:
     name: str
     path: Path  # its file, or the folder of its files
     tables: list[Table]
+    episode: int | None = None  # its number, if its file has a column of them
 
 
 def is_stream(name: str) -> bool:
@@ -146,9 +147,11 @@ def _is_whole(run: Run) -> bool:
 def episodes(run: Run) -> list[Run]:
     """The runs in a file that numbers them in a column."""
     parts = list(run.tables[0].split(RUN_KEYS)) if len(run.tables) == 1 else []
-    if len(parts) < 2:
-        return [run]
-    return [replace(run, name=f"{run.path.stem}_{word}", tables=[table]) for word, table in parts]
+    runs = [
+        Run(f"{run.path.stem}_{word}", run.path, [table], int(word) if word.isdecimal() else None)
+        for word, table in parts
+    ]
+    return runs if len(runs) > 1 else [replace(run, episode=runs[0].episode if runs else None)]
 
 
 def name_uniquely(runs: list[Run]) -> None:

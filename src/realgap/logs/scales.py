@@ -84,6 +84,7 @@ def guess_units(
         if position and commanded(_thing(link), robot) in ("position", ""):
             link.set_unit(_target_unit(link, position, times, robot))
     decide(base := kind("base.position_"), "mm" * (_speed(base, times) > 100), "base positions")
+    decide(held := kind("object.position_"), "mm" * (_peak(held) > 20), "the object's positions")
     decide(gyro := kind("imu.gyro_"), "deg/s" * (_peak(gyro) > 36), "gyro rates")
     decide(accel := kind("imu.accel_"), _accel_unit(accel, shared), "accelerations")
     decide(volts := kind("battery."), "mV" * (_peak(volts) > 1000), "voltages")
