@@ -14,8 +14,8 @@ from realgap.cli.screen import screen
 if TYPE_CHECKING:
     from realgap.project.loop import Project
 
-ORDER = """demo lesson init convert check identify predict excite train validate compare play
-distill export report run serve record deploy finetune sweep status parameters""".split()  # noqa: SIM905
+ORDER = """demo lesson init convert check identify predict excite train imitate validate compare
+play distill export report run serve record deploy finetune sweep status parameters""".split()  # noqa: SIM905
 
 
 class InOrder(TyperGroup):

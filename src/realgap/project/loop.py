@@ -12,6 +12,7 @@ from realgap.project import (
     exporting,
     finetuning,
     fitting,
+    imitating,
     serving,
     sweeping,
     training,
@@ -33,6 +34,7 @@ class Project(Folder):
     predict = fitting.predict
     excite = fitting.excite
     train = training.train
+    imitate = imitating.imitate
     validate = validating.validate
     compare = watching.compare
     play = watching.play

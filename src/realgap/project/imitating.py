@@ -1,0 +1,203 @@
+"""The stage that makes a policy from demonstrations."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from realgap.core.errors import InputError
+from realgap.core.files import read_json, write_atomic, write_json
+from realgap.core.policy import Policy
+from realgap.project import training
+from realgap.project.fitting import Paths, as_paths
+from realgap.project.folder import ROBOT, TASK, Folder
+
+if TYPE_CHECKING:
+    from realgap.project.imitating_logs import Shown
+
+HIDDEN = (128, 128)  # where no task has layers of its own
+TRIALS, TESTING = 128, 32  # robots, and their stream of random numbers
+NOTABLE = 0.02  # of the steps
+
+
+def imitate(
+    project: Folder,
+    logs: Paths,
+    *,
+    reinforce: bool = False,
+    simulate: int = 0,
+    simulated_logs: Paths = (),
+    share: float | None = None,
+    goal: Sequence[float] | None = None,
+    video: str | None = None,
+    updates: int | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+) -> Policy:
+    """Clone the demonstrations in `logs` as the project's policy. See docs/imitate.md."""
+    from realgap.learn.checkpoint import Record
+    from realgap.project.imitating_logs import Shown
+
+    paths, others = as_paths(logs), as_paths(simulated_logs)
+    options: dict[str, Any] = {"simulate": simulate, "share": share, "updates": updates}
+    _check(project.reload(), bool(paths), bool(others), reinforce, seed, steps, **options)
+    shown = Shown(project, paths, others, reinforce, video)
+    if shown.world:
+        settings = training.train_settings(project, shown.world, seed, steps)
+    else:
+        settings = project.settings.train.model_copy(update={} if seed is None else {"seed": seed})
+    demonstrator = _demonstrator(project)
+    if simulate and not demonstrator:
+        raise InputError(
+            f"--simulate needs a trained policy to demonstrate. Run `realgap train {project.path}` "
+            "first, or give --simulated-log."
+        )
+    planned = options | {"goal": goal and list(goal), "video": video, "reinforce": reinforce}
+    planned["simulated_logs"] = sorted(str(path.resolve()) for path in others)
+    planned["demonstrator"] = hashlib.sha256(demonstrator).hexdigest() if simulate else ""
+    plan = (settings.model_dump() if reinforce else {"seed": settings.seed}) | {"imitate": planned}
+    if project.is_current("train", plan, shown.files):
+        policy = Policy.load(project.result("train", "policy.json"))
+        project.say("The policy is up to date with these logs and settings.")
+        project.say(account(policy.provenance["imitated"]))
+        return policy
+    with project.producing("train", plan, shown.files) as folder:
+        if demonstrator:  # It would otherwise be lost to the next --simulate.
+            write_atomic(folder / "demonstrator.json", demonstrator)
+        file = folder / ("clone.json" if reinforce else "policy.json")
+        if not file.exists():
+            tasked = shown.world and not shown.image
+            hidden = settings.actor if tasked or _states_layers(project) else HIDDEN
+            _cloned(project, shown, folder, goal, hidden, settings.seed, **options).save(file)
+        policy = Policy.load(file)
+        project.say(account(policy.provenance["imitated"]))
+        if reinforce:
+            policy = training.reinforce(project, settings, folder, policy)
+        else:
+            write_json(folder / "curves.json", vars(Record()), training.CURVES_VERSION)
+    if reinforce:
+        _compare(project, policy)
+    return policy
+
+
+def account(figures: Mapping[str, Any]) -> str:
+    """What a clone's provenance holds under "imitated", in words."""
+    errors, count = figures["errors"], figures["demonstrations"]
+    lines = [
+        f"Cloned {count} demonstration{'s' * (count > 1)} of {figures['steps']:,} steps in all"
+    ]
+    if figures["simulated"]:
+        lines[0] += (
+            f", as {figures['share']:.0%} of each batch beside {figures['simulated']} simulated"
+        )
+    lines[0] += "."
+    if figures["too_fast"] + figures["out_of_reach"] > NOTABLE:
+        lines.append(
+            f"The policy cannot give the logged commands at {figures['too_fast']:.0%} of steps, "
+            f"which are too fast, and at {figures['out_of_reach']:.0%} more, which move as no "
+            f"action does. It misses {figures['most_missed']} most often."
+        )
+    unseen = f"{errors['held_out']:.3f} on {figures['held_out']} held out, " if count > 1 else ""
+    lines.append(
+        f"An action, which runs from -1 to 1, is off by {unseen}{errors['learned']:.3f} on those "
+        f"learned from. A constant action would be off by {errors['constant']:.3f}."
+    )
+    if "success" in figures:
+        lines.append(
+            f"The clone succeeds on {figures['success']:.0%} of {TRIALS} simulated robots."
+        )
+    else:
+        lines.append(
+            "With no task, it was never run in closed loop. Deploy it at low effort first."
+        )
+    return "\n".join(lines)
+
+
+def _check(
+    project: Folder,
+    logs: bool,
+    others: bool,
+    reinforce: bool,
+    seed: int | None,
+    steps: int | None,
+    simulate: int,
+    share: float | None,
+    updates: int | None,
+) -> None:
+    if not logs:
+        raise InputError("No log was given. Name the files or folders of the demonstrations.")
+    if min(simulate, seed or 0) < 0 or (updates is not None and updates < 1):
+        raise InputError("--simulate and --seed must be 0 or more, and --updates 1 or more.")
+    if share is not None and not (0 < share < 1 and (simulate or others)):
+        raise InputError("--share lies between 0 and 1, and needs --simulate or --simulated-log.")
+    if steps is not None and not reinforce:
+        raise InputError("--steps belongs to --reinforce. To clone for longer, give --updates.")
+    if (reinforce or simulate) and not project.settings.task.name:
+        option = "--reinforce" if reinforce else "--simulate"
+        raise InputError(f"{option} needs a task. Set `name` under [task] in realgap.toml.")
+    if project.settings.task.name and (changed := project.stale("fit")):
+        raise InputError(
+            f"The clone would be tested on a stale fit: {', '.join(changed)} changed since it was "
+            f"made. Run `realgap identify {project.path} LOG...` again."
+        )
+
+
+def _compare(project: Folder, policy: Policy) -> None:
+    """Exploration first makes a good clone worse, and a short training can end there."""
+    record = read_json(project.result("train", "curves.json"), training.CURVES_VERSION)
+    after = dict(record["curves"]["test/success"])[record["best_steps"]]
+    worse = after < policy.provenance["imitated"]["success"]
+    advice = " The clone did better: give more --steps, or leave out --reinforce." * worse
+    project.say(f"After reinforcement, {after:.0%} of simulated robots succeed.{advice}")
+
+
+def _states_layers(project: Folder) -> bool:
+    return "actor" in project.settings.train.model_fields_set
+
+
+def _demonstrator(project: Folder) -> bytes:
+    """The file of the project's trained policy, or of the one that a clone replaced."""
+    if not (record := project.record("train")) or {ROBOT, TASK} & {*project.stale("train")}:
+        return b""
+    planned, kept = record["settings"].get("imitate"), project.path / "train" / "demonstrator.json"
+    if kept.exists():
+        return kept.read_bytes()
+    return b"" if planned and not planned["reinforce"] else kept.with_stem("policy").read_bytes()
+
+
+def _cloned(
+    project: Folder,
+    shown: "Shown",
+    folder: Path,
+    goal: Sequence[float] | None,
+    hidden: Sequence[int],
+    seed: int,
+    simulate: int,
+    share: float | None,
+    updates: int | None,
+) -> Policy:
+    from realgap.learn.imitate import cloning
+    from realgap.learn.imitate.simulated import simulated
+    from realgap.tasks.trials import run_trials
+
+    interface, given, others = shown.read(goal)
+    if simulate and shown.world:
+        demonstrator = Policy.load(folder / "demonstrator.json")
+        made = simulated(shown.world, demonstrator, interface, simulate, seed, project.progress)
+        if not made:
+            raise InputError(
+                f"The trained policy failed all {simulate} simulated demonstrations. Train it for "
+                "longer, or leave out --simulate."
+            )
+        others += made
+    interface = shown.suited(interface, [*given, *others])
+    course = share or 0.5, updates or cloning.UPDATES, seed, project.progress
+    rig = shown.world.task.rig if shown.world else None
+    policy = cloning.clone(interface, project.robot, given, hidden, others, *course, rig)
+    figures = dict(policy.provenance["imitated"])
+    if shown.world:
+        trials = run_trials(shown.world.through(interface), policy.network, TRIALS, [seed, TESTING])
+        figures["success"] = float(trials.success.mean())
+    provenance = {"task": project.settings.task.name, "seed": seed, "imitated": figures}
+    return replace(policy, provenance=provenance)

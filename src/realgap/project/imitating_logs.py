@@ -1,0 +1,121 @@
+"""The demonstrations that a project is given, and the interface that they are cloned through."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.core.interface import Interface
+from realgap.learn.imitate.actions import ASIDE
+from realgap.learn.imitate.demonstrations import (
+    Demonstration,
+    demonstrations,
+    servo_arm,
+    spans,
+    with_pictures,
+)
+from realgap.learn.imitate.joint_space import joint_space
+from realgap.logs.pictures import Projector, film_of
+from realgap.logs.runs import log_files
+from realgap.project.deploying import setup_of
+from realgap.project.folder import Folder
+from realgap.project.recordings import load_logs
+from realgap.project.training import world
+from realgap.runtime.camera import KINDS, fitted
+
+CHANNELS = {"depth": 1, "colour": 3, "both": 4}
+
+
+class Shown:
+    """The logs in `paths`, and the simulated ones in `others`. Pictures wait for `read`.
+
+    A task's own interface serves, unless there is none or the policy must learn from pictures.
+    """
+
+    def __init__(
+        self,
+        project: Folder,
+        paths: Sequence[Path],
+        others: Sequence[Path],
+        reinforce: bool,
+        video: str | None,
+    ) -> None:
+        task, self.project = project.settings.task, project
+        self.world = world(project).tailored() if task.name else None
+        kind = None if reinforce else task.camera  # Reinforcement learns from the tracker.
+        self.image = (task.camera_size, task.camera_size, CHANNELS[kind]) if kind else None
+        if video and not self.image:
+            raise InputError("--video needs `camera` under [task], and no --reinforce.")
+        if self.image and self.world and not self.world.task.rig.camera:
+            raise InputError(
+                f"The task {task.name} has no camera. Under [task] in realgap.toml, remove "
+                "`camera` or `name`."
+            )
+        self.files, other_files = log_files(paths), log_files(others)
+        if both := {f.resolve() for f in self.files} & {f.resolve() for f in other_files}:
+            raise InputError(f"{min(both)} is given both as a LOG and as simulated. Choose one.")
+        given = load_logs(project, paths)
+        self.count, self.logs = len(given), given + (load_logs(project, others) if others else [])
+        self.films = [film_of(log, video) for log in self.logs if self.image]
+        self.files += dict.fromkeys([*other_files, *(film.path for film in self.films)])
+
+    def read(
+        self, goal: Sequence[float] | None
+    ) -> tuple[Interface, list[Demonstration], list[Demonstration]]:
+        """The interface whose columns they have, the given demonstrations, and the others."""
+        project, robot = self.project, self.project.robot
+        if self.world and not self.image:
+            interface = self.world.task.interface
+        else:
+            interface = joint_space(robot, self._goals(), self.image)
+        shown = demonstrations(self.logs, robot, interface, goal, project.say)
+        if not self.world and servo_arm(robot):
+            _check_start(project, shown[: self.count])
+        if self.image:
+            projector = Projector(partial(fitted, setup=setup_of(project), shape=self.image))
+            for k, (log, film) in enumerate(zip(self.logs, self.films, strict=True)):
+                project.progress("pictures", k / len(shown), log.name)
+                times, pictures = projector.read(film, log)
+                if pictures.shape[1:] != self.image:
+                    raise InputError(
+                        f"{film.path} holds {_words(pictures.shape[1:])}, and the policy sees "
+                        f"{_words(self.image)}. Change `camera` or `camera_size` under [task]."
+                    )
+                shown[k] = with_pictures(shown[k], times, pictures)
+            project.progress("pictures", 1.0, f"{len(shown)} logs")
+        return interface, shown[: self.count], shown[self.count :]
+
+    def suited(self, interface: Interface, shown: Sequence[Demonstration]) -> Interface:
+        """The same readings and commands, with strides that suit these demonstrations."""
+        if self.world and not self.image:
+            return interface
+        return joint_space(self.project.robot, interface.goals, self.image, shown)
+
+    def _goals(self) -> Sequence[str]:
+        """The task's, or with none, whichever the logs hold."""
+        if self.world:
+            return self.world.task.interface.goals
+        columns = dict.fromkeys(c for log in self.logs for c in log.channels if log.has(c))
+        return [column.removeprefix("goal.") for column in columns if column.startswith("goal.")]
+
+
+def _check_start(project: Folder, shown: Sequence[Demonstration]) -> None:
+    """`deploy` begins at home, which means nothing to a clone that never saw it."""
+    starts, robot = np.array([each.readings[0] for each in shown]), project.robot
+    lines = [
+        f"    {json.dumps(joint.name, ensure_ascii=False)} = {np.median(own):.3f}"
+        for joint, own, span in zip(robot.joints, starts.T, spans(robot), strict=False)
+        if abs(own - joint.home).min() > ASIDE * span
+    ]
+    if lines:
+        project.say(
+            "`realgap deploy` starts at home, and no demonstration does. Put this under "
+            "[robot.home] in realgap.toml, and run imitate again:\n" + "\n".join(lines)
+        )
+
+
+def _words(shape: Sequence[int]) -> str:
+    return f"{KINDS.get(shape[2], f'{shape[2]} channels')} at {shape[1]} by {shape[0]}"
