@@ -9,7 +9,7 @@ from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
 from realgap.project.fitting import Paths, as_paths, stored_fit
 from realgap.project.folder import Folder
-from realgap.project.training import usable_policy, world
+from realgap.project.training import FAILURES_VERSION, usable_policy, world
 from realgap.validate.settings import ValidateSettings
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from realgap.validate.study import Study
     from realgap.validate.verdict import Verdict
 
-FAILURES_VERSION = ENGINES_VERSION = 1
+ENGINES_VERSION = 1
 # Trials in Drake for each of the gate's, by whether there are contacts. One costs up to 6 s.
 IN_DRAKE, FEWEST_IN_DRAKE = {False: 0.02, True: 0.012}, 6
 

@@ -62,7 +62,9 @@ def gauges(wear: Wear, task: Task) -> list[Gauge]:
         return f"Make the weight of `{term}` more negative under [task.weights], and train again."
 
     what = "Reversal of the command from step to step, as a share of full scale"
-    worst("chatter", what, motors, mean("chatter"), 0.1, weigh("action_rate"))
+    # A squeeze that wavers beyond the motor's limit moves nothing, so it counts against the range.
+    chatter = mean("chatter") * np.where(arm, 1, 2 * wear.full / (wear.high - wear.low))
+    worst("chatter", what, motors, chatter, 0.1, weigh("action_rate"))
     what = "Share of the time at a limit"
     fix = f"It has nothing left for a surprise. {weigh('effort')}"
     worst("saturation", what, motors, arm * mean("saturated"), 0.25, fix)
