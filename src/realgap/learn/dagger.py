@@ -7,6 +7,7 @@ the teacher says what it would have done, and the student learns from all rounds
 import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -76,7 +77,8 @@ def _finite(data: Data) -> Data:
 
 
 def _keep(file: Path, descent: Descent, data: Data) -> None:
-    content, named = io.BytesIO(), {f"data/{name}": x for name, x in data.items()}
+    content = io.BytesIO()
+    named: dict[str, Any] = {f"data/{name}": x for name, x in data.items()}
     np.savez(content, *jax.tree.leaves(descent.state), format_version=FORMAT_VERSION, **named)
     write_atomic(file, content.getvalue())
 

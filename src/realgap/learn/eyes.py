@@ -28,4 +28,4 @@ def eyes(shape: Shape, rng: np.random.Generator) -> tuple[Op, ...]:
 def packed(images: np.ndarray) -> np.ndarray:
     """(count, height, width, channels) as rows to learn from. Depth needs more than 8 bits."""
     rows = images.reshape(len(images), -1)
-    return np.uint8(rows * 255 + 0.5) if images.shape[3] == 3 else rows.astype(np.float16)
+    return (rows * 255 + 0.5).astype(np.uint8) if images.shape[3] == 3 else rows.astype(np.float16)
