@@ -45,8 +45,8 @@ def create(
         except InputError as error:
             if "realgap.toml" not in str(error) and "[robot]" not in str(error):
                 raise
-            usual = " ".join(f"--{key} {value}" for key, value in suited.items())
-            how = f"with `{usual}` in place of" if usual else "without"
+            flags = " ".join(f"--{key} {value}" for key, value in suited.items())
+            how = f"with `{flags}` in place of" if flags else "without"
             raise InputError(
                 f"{error}\nThere is no realgap.toml yet. To get one, run init {how} --task, and "
                 f'then add name = "{task}" under [task].'
