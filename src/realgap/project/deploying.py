@@ -1,6 +1,6 @@
 """The stages that drive a robot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
@@ -54,9 +54,11 @@ def robot_setup(project: Folder, **options: Any) -> Setup:
     return Setup(robot.period, robot.joints, robot.actuators, **chosen)
 
 
-def connect(project: Folder, task: bool = True, **options: Any) -> tuple[Plant, Setup]:
-    """The project's robot through its driver, not yet powered. `task` is for running a policy."""
-    setup = (setup_of if task else robot_setup)(project, **options)
+def connect(
+    project: Folder, describe: Callable[..., Setup] = setup_of, **options: Any
+) -> tuple[Plant, Setup]:
+    """The project's robot through its driver, not yet powered."""
+    setup = describe(project, **options)
     return _opened(project, setup), setup
 
 

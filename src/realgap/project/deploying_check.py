@@ -10,7 +10,7 @@ import numpy as np
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Actuator
 from realgap.diagnose.finding import Finding, one_of_each
-from realgap.project.deploying import connect
+from realgap.project.deploying import connect, robot_setup
 from realgap.project.folder import Folder
 from realgap.project.serving_robot import ServedRobot
 from realgap.runtime.bringup import TRAVEL, Move, exercise, first_readings, wrong_zeros
@@ -26,7 +26,7 @@ SIDES = (("front", "back"), ("left", "right"), ("top", "bottom"))
 def bring_up(project: Folder, console: Console | None = None, **options: Any) -> list[Finding]:
     """Compare each joint's zero, sign and scale with the simulator's. `options` as in [deploy]."""
     console = console or Console(project.say, keys=0)
-    plant, setup = connect(project.reload(), task=False, **options)
+    plant, setup = connect(project.reload(), robot_setup, **options)
     if not setup.effort:
         raise InputError("The check has to move the joints. Give it an effort above 0.")
     setup.stops()  # Refuse an undeclared one before anything is powered.
