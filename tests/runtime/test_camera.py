@@ -162,6 +162,9 @@ def test_a_camera_that_does_not_suit_is_refused_before_any_command(clip, changes
 def test_what_a_driver_cannot_sense_is_named(clip):
     with pytest.raises(InputError, match="OpenCV gives only colour"):
         run_episode(Head(), replace(SETUP, camera=clip), Controller(print, image=(8, 8, 4)), 1)
+    in_mm = Head(image=lambda: np.full((8, 8), 300.0))
+    with pytest.raises(InputError, match="Give them in m"):
+        run_episode(in_mm, SETUP, Controller(print, image=(8, 8, 1)), 1)
     with pytest.raises(InputError, match="from a tracker"):
         run_episode(Head(), SETUP, Controller(print, ["object.position_x"]), 1)
 

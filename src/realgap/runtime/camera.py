@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from realgap.runtime.ports import library
 from realgap.runtime.setup import WHERE, Setup
 
 NARROWER = 1.02  # of the camera's field: a picture that needs less than this is taken whole
+FURTHEST = 30  # m: a typical depth beyond this is in mm
 KINDS = {1: "depth", 3: "colour", 4: "colour and depth"}  # by the number of channels
 
 
@@ -87,6 +89,8 @@ class Feed:
         if self.setup.camera:
             lockstep = getattr(self.plant, "lockstep", False)
             self.capture = _Capture(self.setup.camera, self.fitted, lockstep)
+        with suppress(InputError):  # A driver's pictures may need it, and loading takes periods.
+            _opencv()
 
     def look(self, now: float) -> bool:
         """Whether `image` is new. `now` is in s from the episode's start."""
@@ -120,6 +124,8 @@ class Feed:
         self.last, image = picture, self.fitted(picture)
         if self.shape[2] > 1 and image[..., :3].max() > 1.01:
             raise InputError("The driver's `image` has colours over 1. Give them from 0 to 1.")
+        if self.shape[2] != 3 and np.median(image[..., -1]) > FURTHEST:
+            raise InputError(f"The driver's `image` has depths over {FURTHEST}. Give them in m.")
         return image
 
 
