@@ -19,7 +19,7 @@ from realgap.tasks.gripper import Gap, Gripper
 from realgap.tasks.kinematics import chain
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import ASSUMED, VARIED, State, joint_state, limits, with_history
-from realgap.tasks.tool import Tool
+from realgap.tasks.tool import BRAKING, Tool
 from realgap.tasks.workspace import Workspace
 
 ROBOT = {"control": "position", "rate": 25.0}  # what `init` uses, unless told otherwise
@@ -58,6 +58,7 @@ class Arm:
         point: np.ndarray,
         further: Scene | None = None,
         camera: Camera | None = None,
+        braking: float = BRAKING,
     ) -> None:
         def scene(spec: mujoco.MjSpec) -> None:
             gripper.add_to(spec, gap, point)
@@ -66,6 +67,7 @@ class Arm:
                 further(spec)
 
         robot, self.gripper, self.settings = gripper.robot, gripper, settings
+        self.braking = braking
         self.rig = Rig(robot, timestep, scene, camera=camera)
         self.site = self.rig.model.site("realgap/tip").id
         self.joints = chain(self.rig, self.site)
@@ -76,7 +78,7 @@ class Arm:
                 'by position. In realgap.toml, set control = "position" and check `passive`.'
             )
         beyond = max(float((point - gripper.tip) @ gripper.axes[:, 2]), 0)
-        self.space = Workspace(self.rig, self.site, beyond)
+        self.space = Workspace(self.rig, self.site, beyond, braking)
         turns, slides = (between(-CALIBRATED[unit], CALIBRATED[unit]) for unit in ("rad", "m"))
         zeros = {
             f"sensor/{escape(j.name)}.position/zero": slides for j in robot.joints if j.unit == "m"
@@ -137,18 +139,21 @@ class Arm:
         speed: float,
         aim: Callable[[str], str],
         funnel: Funnel,
-        squeezing: bool = False,
+        by_touch: bool = False,
     ) -> Interface:
         """`aim` is given the joints' positions, and returns where the tool should go. `speed` is
         the tool's at a full action, in m/s.
 
-        The last action works the gripper, unless it is always `squeezing`. The first three move
+        The last action works the gripper, which stays shut in work `by_touch`. The first three move
         the tool in the world, or with joint commands, one action moves each joint.
         """
         robot, joints, period = self.rig.robot, self.joints, self.rig.robot.period
         position, velocity = joint_state(wires, robot)
         position = wires.held(position)
-        tool, own = Tool(wires, self.rig, self.site, position), wires.select(position, joints)
+        tool, own = (
+            Tool(wires, self.rig, self.site, position, self.braking),
+            wires.select(position, joints),
+        )
         straight = wires.apply("add", aim(position), wires.scale(tool.point, -1))
         away = funnel.wired(wires, straight)
 
@@ -163,7 +168,10 @@ class Arm:
         observed += [wires.apply("tanh", wires.scale(away, gain)) for gain in (30, 120)]
         moved = wires.apply("add", tool.point, wires.scale(wires.past(tool.point), -1))
         observed += [wires.apply("multiply", wires.select(started, range(3)), moved)]
-        observed += [wires.select(straight, [2]), *([wires.clock(DITHER)] if squeezing else [])]
+        observed += [wires.select(straight, [2])]
+        if by_touch:  # A lead that has just grown means contact, and a wiggle frees what is stuck.
+            grown = wires.apply("add", lead, wires.scale(wires.low_pass(lead, 0.6), -1))
+            observed += [grown, wires.low_pass("applied", 0.4), wires.clock(DITHER)]
         observed += [wires.past("applied"), tool.pointing, tool.across]
         action = funnel.slowed(wires, straight, "applied")
         if self.settings.commands == "tool":
@@ -185,7 +193,7 @@ class Arm:
         bias[: len(robot.joints)] = [joint.home for joint in robot.joints]
         bias *= self.rig.mode("position")  # Any other servo stays home.
         weight[range(len(joints)), joints], bias[joints] = 1, 0
-        weight[-1, gripper.motors] = 0 if squeezing else (gripper.closed - gripper.open) / 2
+        weight[-1, gripper.motors] = 0 if by_touch else (gripper.closed - gripper.open) / 2
         bias[gripper.motors] = gripper.closed - weight[-1, gripper.motors]
         driven = [not actuator.passive for actuator in robot.actuators]
         parts = wires.concat(targets, wires.select("applied", [sum(driven) - 1]))

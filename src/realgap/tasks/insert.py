@@ -20,10 +20,11 @@ from realgap.tasks.workspace import along
 
 ROBOT, guess = arms.ROBOT, grippers.guess
 GOALS = ("position_x", "position_y", "position_z")  # m: the hole's mouth, as it is believed to be
-WIDTH, LENGTH, OUT = 0.016, 0.065, 0.033  # m: the peg, and how much of it is past the fingers
-DEPTH, DEEP = 0.025, 0.018  # m: the hole, and how far in the peg's round nose must go
+WIDTH, LENGTH, OUT = 0.016, 0.068, 0.036  # m: the peg, and how much of it is past the fingers
+DEPTH, DEEP = 0.03, 0.018  # m: the hole, and how far in the peg's round nose must go
 UNSURE = 0.003  # m, along x and along y
 SPEED = 0.12  # m/s at a full action
+BRAKING = 0.02  # Joints work nearly up to their stops, since a tilt of 4° wedges the peg.
 WAY = Funnel(throat=0.008, slope=2.0, height=0.02, creep=0.4)
 PEGS = {
     "object/shape": Spread(value=objects.CAPSULE),
@@ -34,7 +35,12 @@ PEGS = {
     "hole/clearance": between(0.0003, 0.00065),  # across its flats; its corners add 0.33 mm
     "hole/friction": between(0.15, 0.5),
 }
-LEARNING: dict[str, Any] = arms.LEARNING | {"steps": 1_200_000, "episode": 4.0, "discount": 0.975}
+LEARNING: dict[str, Any] = arms.LEARNING | {
+    "steps": 1_200_000,
+    "robots": 256,
+    "episode": 4.0,
+    "discount": 0.97,
+}
 
 
 def insert(
@@ -49,7 +55,8 @@ def insert(
         raise InputError("insert works by touch. Remove `camera` under [task] in realgap.toml.")
     if gripper.opening < 1.1 * WIDTH:
         raise InputError(f"The fingers open by {gripper.opening:.3f} m, too little for the peg.")
-    arm = arms.Arm(gripper, settings, timestep, WIDTH, gripper.between(WIDTH, OUT), hole)
+    point = gripper.between(WIDTH, OUT)
+    arm = arms.Arm(gripper, settings, timestep, WIDTH, point, hole, braking=BRAKING)
     rig, space, collar = arm.rig, arm.space, arm.rig.model.body(objects.HOLE).id
 
     def start(state: State, ids: np.ndarray) -> None:
@@ -94,21 +101,20 @@ def insert(
         return np.column_stack([near, depth(state), state.notes["force"] / limit, slipped(state)])
 
     wires = wiring(rig, settings, GOALS)
-    interface = arm.interface(wires, SPEED, lambda _: "goal", WAY, squeezing=True)
+    interface = arm.interface(wires, SPEED, lambda _: "goal", WAY, by_touch=True)
     return Task(
         rig,
         interface,
         start,
         terms={
             "approach": (1.0, approach),
-            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.002), 0, 1) ** 0.7),
-            "too_deep": (-400.0, lambda state: np.maximum(depth(state) - DEEP - 0.003, 0)),
+            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.005), 0, 1) ** 0.7),
+            "too_deep": (-200.0, lambda state: np.maximum(depth(state) - DEPTH + 0.005, 0)),
             "seated": (0.5, lambda state: 1.0 * (depth(state) > DEEP + 0.001)),
-            "force": (-2.0, lambda state: np.clip(state.notes["force"] / limit, 0, 1) ** 3),
-            "haste": (-0.35, haste),
+            "force": (-2.0, lambda state: np.clip(state.notes["force"] / limit, 0, 1) ** 2),
+            "haste": (-0.3, haste),
             "tilt": (-2.0, arm.tilt),
             "action_rate": (-0.05, terms.action_rate),
-            "joint_limits": (-1.0, terms.joint_limits),
         },
         good=lambda state: depth(state) > DEEP,
         hold=1.0,

@@ -60,8 +60,10 @@ def carry(wires: Wiring, rig: Rig, body: int, position: str) -> tuple[str, list[
 class Tool:
     """A site's `point` and the direction of its z axis, `pointing`, from the joints' positions."""
 
-    def __init__(self, wires: Wiring, rig: Rig, site: int, position: str) -> None:
-        data, self.wires = at_zero(rig), wires
+    def __init__(
+        self, wires: Wiring, rig: Rig, site: int, position: str, braking: float = BRAKING
+    ) -> None:
+        data, self.wires, self.braking = at_zero(rig), wires, braking
         motion, twists = carry(wires, rig, rig.model.site_bodyid[site], position)
         point, axes = np.append(data.site_xpos[site], 1), data.site_xmat[site].reshape(3, 3)
         self.point = linear(wires, lambda m: m.reshape(3, 4) @ point, motion)
@@ -103,7 +105,7 @@ class Tool:
     def _damping(self) -> str:
         """Squared. It grows toward a joint's stops, so that the tool tilts and keeps its course."""
         wires, (low, high) = self.wires, self._ranges
-        zone = np.minimum(BRAKING * (high - low), 0.3)
+        zone = np.minimum(self.braking * (high - low), 0.3)
         sides = [
             wires.apply("clip", wires.scale(self._position, slope, 1 - slope * end), low=0, high=1)
             for slope, end in ((-1 / zone, low), (1 / zone, high))

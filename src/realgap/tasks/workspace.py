@@ -29,14 +29,14 @@ def along(poses: np.ndarray, axis: int, far: np.ndarray | float) -> np.ndarray:
 class Workspace:
     """A patch of the table, which is the plane z = 0. `beyond` is the site's m past the fingers."""
 
-    def __init__(self, rig: Rig, site: int, beyond: float = 0.0) -> None:
+    def __init__(self, rig: Rig, site: int, beyond: float, braking: float) -> None:
         self.joints, self.beyond = chain(rig, site), beyond
         data, joints = at_zero(rig), [rig.robot.joints[k] for k in self.joints]
         anchors = np.vstack([data.xanchor[rig.joint_ids[self.joints]], data.site_xpos[site]])
         slides = sum(np.ptp(joint.range) for joint in joints if joint.unit == "m")
         length = np.linalg.norm(np.diff(anchors, axis=0), axis=1).sum() - beyond
         length += np.nan_to_num(slides, posinf=0.5)
-        self.hover = max(0.08, 0.19 * length)  # m from the table to the hand at the start
+        self.hover = max(0.08, 0.19 * length) + beyond / 3  # m up to the hand, at the start
         low, high = np.clip([joint.range for joint in joints], -np.pi, np.pi).T
         self._limits = low + 0.02 * (high - low), high - 0.02 * (high - low)
         self._home = rig.home[rig.qpos]
@@ -44,7 +44,7 @@ class Workspace:
         names = [joint.name for joint in rig.robot.joints]
         wires = Wiring(names, "xyz", ["none"], 1)
         position = wires.read(names)
-        tool = Tool(wires, rig, site, position)
+        tool = Tool(wires, rig, site, position, braking)
         miss = wires.apply("add", "goal", wires.scale(tool.point, -1))
         shift = wires.apply("clip", miss, low=-0.1 * length, high=0.1 * length)
         homeward = wires.select(wires.scale(position, -0.2, 0.2 * self._home), self.joints)
