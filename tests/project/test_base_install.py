@@ -42,9 +42,11 @@ def loaded_with(tree):
 
 def test_no_base_dependency_pulls_in_an_extra():
     extras = PROJECT["optional-dependencies"]
-    optional = names(line for name in extras if name != "benchmarks" for line in extras[name])
+    optional = names(
+        line for name in extras.keys() - {"dev", "benchmarks"} for line in extras[name]
+    )
     base = pulled_in(PROJECT["dependencies"])
-    assert "jaxlib" in base and not base & (optional | {"torch"})
+    assert "jaxlib" in base and not base & (optional | {"torch", "pytest"})
 
 
 def test_no_module_of_the_base_install_imports_an_extra():
