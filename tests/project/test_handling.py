@@ -32,6 +32,7 @@ from realgap.sim import objects
 from realgap.sim.camera import opengl
 from realgap.sim.rig import OBJECT, Rig
 from realgap.tasks.environment import World
+from realgap.tasks.insert import LENGTH
 from realgap.tasks.trials import record_vectors, run_trials
 from realgap.validate import conditions, flags
 from realgap.validate.axes import Axes
@@ -166,11 +167,13 @@ def test_a_peg_stays_gripped_from_the_approach_into_the_run(tmp_path):
     project = made(tmp_path / "p", "insert")
     robot = ServedRobot(project, 1)
     setup = setup_of(project, stop_time=0, approach_speed=2)
-    policy, heights = idle(robot.task.interface), []
+    policy, slips = idle(robot.task.interface), []
     for own in (setup, replace(setup, grip={})):
         assert not run_episode(robot, own, policy, 0.6, robot.goal).fault
-        heights.append(robot.sim.qpos[0, robot.sim.rig.object_qpos[2]])
-    assert heights[0] > 0.06 > heights[1]
+        sim = robot.sim
+        nose = sim.batch.site_xpos[0, sim.rig.model.site("realgap/tip").id]  # where it should be
+        slips.append(abs(sim.qpos[0, sim.rig.object_qpos[2]] - nose[2] - LENGTH / 2))
+    assert slips[0] < 0.003 and slips[1] > 0.01
 
 
 @pytest.mark.parametrize("soft", [False, True])
