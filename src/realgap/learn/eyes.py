@@ -10,9 +10,17 @@ LAYERS = ((3, 32, 2), (3, 32, 1), (1, 8, 1))  # the others: each one's side, cha
 FEATURES = 3 * LAYERS[-1][1]
 
 
-def eyes(shape: Shape, rng: np.random.Generator) -> tuple[Op, ...]:
-    """Untrained operations from "image" to "features": the keypoints of the last "maps"."""
+def eyes(shape: Shape, rng: np.random.Generator, distance: float = 0.5) -> tuple[Op, ...]:
+    """Untrained operations from "image" to "features": the keypoints of the last "maps".
+
+    `distance` is the usual one of what matters, in m, if the picture has depth.
+    """
     ops = [op("affine", ["image"], "eyes/centred", scale=4, offset=-2)]
+    if shape[2] != 3:  # Depth is last. An object stands out by a small share of it.
+        deep = np.arange(np.prod(shape)) % shape[2] == shape[2] - 1
+        scale, offset = np.where(deep, 4 / distance, 4), np.where(deep, -4, -2)
+        ops = [op("affine", ["image"], "eyes/scaled", scale=scale, offset=offset)]
+        ops.append(op("clip", ["eyes/scaled"], "eyes/centred", low=-4, high=4))
     patch = max(min(shape[:2]) // PATCHES, 1)
     for k, (side, channels, stride) in enumerate([(patch, 16, patch), *LAYERS]):
         if k:

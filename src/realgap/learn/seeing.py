@@ -99,7 +99,7 @@ def _estimator(camera: Camera, data: Data, rng: np.random.Generator) -> tuple[Op
     scale = 1 / (np.nanstd(view, axis=0) + 0.01)
     weights = layers(rng, [FEATURES + view.shape[1], *HIDDEN, 3])
     return (
-        *eyes(camera.shape, rng),
+        *eyes(camera.shape, rng, np.nanmean(np.linalg.norm(truth, axis=1))),
         op("affine", ["view"], "seen/view", scale=scale, offset=-scale * np.nanmean(view, axis=0)),
         op("concat", ["features", "seen/view"], "seen/known"),
         *network(weights, "seen/known", "seen/usual"),
