@@ -101,6 +101,14 @@ def with_actor(learner: Learner, other: Learner) -> Learner:
     return learner._replace(weights=weights, rate=other.rate)
 
 
+def with_normaliser(learner: Learner, other: Learner) -> Learner:
+    """With the other's scaling of what the actor sees, and its own of what only the critic sees."""
+    size = len(learner.weights["actor"][0][0])
+    mean, variance = np.array(learner.mean), np.array(learner.variance)
+    mean[:size], variance[:size] = other.mean[:size], other.variance[:size]
+    return learner._replace(mean=mean, variance=variance)
+
+
 def critic_inputs(env: Environment) -> np.ndarray:
     parts = [env.observation, env.task.privileged(env.state)]
     return np.concatenate(parts, axis=1, dtype=np.float32)
@@ -196,6 +204,7 @@ def update(
     trace: float,
     entropy: float,
     exploration: float,
+    tether: tuple[Layers, float] | None = None,  # an actor to stay near, and how firmly
 ) -> tuple[Learner, dict[str, jax.Array]]:
     size = len(learner.weights["actor"][0][0])
     normalise = partial(_normalise, mean=learner.mean, variance=learner.variance)
@@ -234,6 +243,9 @@ def update(
         # Past the limit an action has no slope, so it is nudged back inside.
         total = policy + 0.01 * jnp.mean(jnp.maximum(jnp.abs(mean) - 1.1, 0) ** 2)
         total += error / (4 * spread) - entropy * weights["log_std"].sum()
+        if tether is not None:
+            away = (mean - _forward(tether[0], inputs[rows, :size])) / exploration
+            total += tether[1] * jnp.mean(jnp.sum(away**2, -1)) / 2
         if mirror is not None:
             some = rows[: len(rows) // 4]
             seen = _normalise(

@@ -27,6 +27,8 @@ TEST_VECTOR_STEPS = 100
 TRAINING, TESTING = 0, 1  # streams of random numbers; validation uses others
 WARM_UP = 50_000  # steps in which only the critic learns, when the actor is not new
 CLONE_WARM_UP = 16_000  # An actor that has only imitated has less to lose.
+# A young critic leads a clone astray, so it is pulled toward where it began.
+TETHER, SLACKENING = 0.05, 100_000  # the first weight of that, and the steps in which it halves
 Tally = dict[str, list]
 
 
@@ -48,6 +50,7 @@ def train(
     `watch` is given the steps and the learner after each update.
     """
     state = _begin(world, settings, start, hard)
+    clone = state.learner if _is_clone(start) else None
     if folder and (folder / "checkpoint.npz").exists():
         state = checkpoint.load(folder / "checkpoint.npz", state)
     learner, best, adversary, hard, record, interface = state
@@ -73,9 +76,9 @@ def train(
             for _ in range(min(max(ROUND // size, 1), (last - record.steps) // size)):
                 before = learner
                 learner, adversary, tally = _improve(
-                    learner, adversary, arenas, pool, record.steps, last
+                    learner, adversary, arenas, pool, record.steps, last, clone
                 )
-                if start and record.steps < min(_warm_up(start), last / 4):
+                if start and record.steps < min(CLONE_WARM_UP if clone else WARM_UP, last / 4):
                     learner = ppo.with_actor(learner, before)
                 record.steps += size
                 ended += tally["success"]
@@ -120,6 +123,8 @@ def _begin(
     learner, adversary = ppo.begin(env, settings), None
     if isinstance(start, Policy):
         learner = ppo.adopt(learner, start.network)
+        if _is_clone(start):  # The critic's own inputs have yet to be measured.
+            learner = learner._replace(seen=np.float32(1))
     elif start:
         like = Checkpoint(learner, learner, None, hard, Record(), None)
         learner = checkpoint.load(start, like).best
@@ -129,9 +134,9 @@ def _begin(
     return Checkpoint(learner, learner, adversary, hard, Record(), world.task.interface)
 
 
-def _warm_up(start: Policy | Path) -> int:
+def _is_clone(start: Policy | Path | None) -> bool:
     made = start.provenance if isinstance(start, Policy) else {}
-    return CLONE_WARM_UP if "imitated" in made and "steps" not in made else WARM_UP
+    return "imitated" in made and "steps" not in made
 
 
 def _arena(
@@ -162,6 +167,7 @@ def _improve(
     pool: Executor,
     steps: int,
     last: int,
+    clone: ppo.Learner | None = None,
 ) -> tuple[ppo.Learner, ppo.Learner | None, Tally]:
     """One batch of steps, and one update from it."""
     settings, rng = arenas[0].settings, arenas[0].state.rng
@@ -179,7 +185,10 @@ def _improve(
     for name, values in (item for own in tallies for item in own.items()):
         tally[name] += values
     done, mirror = steps / last, arenas[0].task.mirror
-    learner, measures = _update(learner, ppo.joined(batches), settings, rng, done, mirror)
+    tether = clone and (clone.weights["actor"], TETHER * 0.5 ** (steps / SLACKENING))
+    learner, measures = _update(learner, ppo.joined(batches), settings, rng, done, mirror, tether)
+    if clone:
+        learner = ppo.with_normaliser(learner, clone)
     if adversary:
         batch = ppo.joined([a.reversed(b) for a, b in zip(arenas, batches, strict=True)])
         adversary, _ = _update(adversary, batch, settings.model_copy(update=ADVERSARY), rng, done)
@@ -194,6 +203,7 @@ def _update(
     rng: np.random.Generator,
     done: float,
     mirror: Any = None,
+    tether: Any = None,
 ) -> tuple[ppo.Learner, dict[str, Any]]:
     size = batch.reward.size
     rows = size - size % settings.minibatches
@@ -201,7 +211,7 @@ def _update(
     order = order.reshape(settings.epochs * settings.minibatches, -1)
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - done))  # smaller steps, to settle
     constants = settings.discount, settings.trace, settings.entropy, settings.exploration
-    return ppo.update(learner, batch, order, mirror, target_kl, *constants)
+    return ppo.update(learner, batch, order, mirror, target_kl, *constants, tether)
 
 
 def _test(
