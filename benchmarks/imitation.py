@@ -1,9 +1,12 @@
 """What demonstrations are worth on `lift`, with the SO-101's fit. All of them are simulated.
 
-python benchmarks/imitation.py [start] [mixed] [pictures]
+python benchmarks/imitation.py [start] [mixed] [pictures] [lerobot]
+
+The last clones three real episodes of a humanoid's arms, with no task.
 """
 
 import argparse
+import json
 import shutil
 import time
 from contextlib import suppress
@@ -18,6 +21,7 @@ from common import DATA, WORK, kept, show
 
 import realgap
 from realgap.core import frames
+from realgap.core.files import write_atomic
 from realgap.core.interface import Wiring
 from realgap.core.log import Log
 from realgap.core.policy import Policy
@@ -204,7 +208,7 @@ def sighted(seed: int) -> list[Any]:
     it = project(f"pictures_{seed}", task={"camera": "colour"})
     demonstrate(it, it.path / "shown", 100, seed + 300)
     started = time.process_time()
-    policy = it.imitate(it.path / "shown", seed=seed)
+    policy = it.imitate(it.path / "shown", updates=3000, seed=seed)
     return [seed, f"{success(world(it), policy):.1%}", round(time.process_time() - started)]
 
 
@@ -213,8 +217,26 @@ def pictures(seeds: list[int]) -> None:
     show(["seed", "success", "CPU s"], rows)
 
 
+def lerobot(seeds: list[int]) -> None:
+    """With no task, only the model's names and ranges matter, so a plain one stands in."""
+    folder, source = HOME / "lerobot", DATA / "logs/g1-lerobot/original"
+    (names,) = json.loads((source / "meta/info.json").read_text())["features"]["action"]["names"]
+    links = (f'<body><joint name="{n}" range="-180 180"/><geom size="0.1"/></body>' for n in names)
+    write_atomic(
+        model := HOME / "arms.xml", f"<mujoco><worldbody>{''.join(links)}</worldbody></mujoco>"
+    )
+    if not folder.exists():
+        realgap.init(model, folder, control="position", kp=50, rate=30)
+    clones = [realgap.Project(folder).imitate(source, seed=seed) for seed in seeds]
+    errors = [clone.provenance["imitated"]["errors"] for clone in clones]
+    show(
+        ["seed", *errors[0]],
+        [[seed, *own.values()] for seed, own in zip(seeds, errors, strict=True)],
+    )
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (start, mixed, pictures)}
+    parts = {part.__name__: part for part in (start, mixed, pictures, lerobot)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import mujoco
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,9 +11,11 @@ from realgap.core.errors import InputError
 from realgap.core.interface import Wiring
 from realgap.core.log import Log
 from realgap.core.program import run
+from realgap.core.robot import Actuator, Joint, Robot
 from realgap.learn.imitate.actions import recover, replay
-from realgap.learn.imitate.demonstrations import demonstrations
+from realgap.learn.imitate.demonstrations import at_home, demonstrations, spans
 from realgap.learn.imitate.joint_space import joint_space
+from realgap.logs import read_logs
 from realgap.tasks.environment import Environment
 
 JOINTS = ("waist", "shoulder", "elbow", "wrist")
@@ -148,3 +151,38 @@ def test_what_a_log_lacks_is_worked_out_or_named():
         replayed("lift", replace(log, channels=untracked))
     with pytest.raises(InputError, match="under two control steps"):
         stepped(arm_log(time[:1], time[:1], time[:1]))
+
+
+def test_where_the_hand_turns_as_no_action_does_the_tip_is_still_followed():
+    world, robot = example_world("lift"), example("lift")
+    interface, rig, log = world.task.interface, world.task.rig, driven("lift", 8)[0]
+    name = interface.commands[2]
+    turning = log.channels[name] + 0.01 * np.arange(8)
+    shown = demonstrations(
+        [replace(log, channels=log.channels | {name: turning})], robot, interface
+    )
+    data = mujoco.MjData(rig.model)
+
+    def tip(positions):
+        data.qpos[rig.qpos] = positions
+        mujoco.mj_kinematics(rig.model, data)
+        return data.site("realgap/tip").xpos.copy()
+
+    def error(found):
+        wanted = shown[0].commands[4]
+        return np.linalg.norm(tip(wanted) - tip(wanted - found.missed[4] * spans(robot)))
+
+    plain, weighted = (replay(interface, robot, shown, rig=own) for own in (None, rig))
+    assert error(weighted) < error(plain) / 5 and error(plain) > 1e-4
+
+
+def test_a_real_lerobot_data_set_is_reproduced_through_the_joints(data):
+    folder = data / "logs/g1-lerobot/original"
+    names = [c.removesuffix(".command") for c in read_logs([folder])[0].channels if "command" in c]
+    joints = [Joint(name, "rad") for name in (*names, "unlogged")]
+    robot = Robot("", joints, [Actuator(j.name, "position", (-3, 3)) for j in joints], period=0.1)
+    logs, absent = zip(*(at_home(log, robot) for log in read_logs([folder], robot)), strict=True)
+    shown = demonstrations(logs, robot, joint_space(robot))
+    found = replay(joint_space(robot, shown=shown), robot, shown)
+    assert absent == (["unlogged"],) * 3 and not found.action[:, -1].any()
+    assert abs(found.missed).max() < 1e-3 and abs(found.action).max() > 0.5

@@ -207,6 +207,8 @@ def test_reinforcement_goes_on_from_a_clone_and_can_then_demonstrate(tmp_path):
     seen = clone.interface.look(*(clone.test_vectors[name] for name in clone.interface.inputs))
     before, after = (run(p.network, dict(seen))["action"] for p in (clone, policy))
     assert 0 < abs(after - before).mean() < abs(before).mean() / 3
+    scales = [p.network[0].constants["scale"] for p in (clone, policy)]
+    np.testing.assert_allclose(*scales, rtol=1e-3)  # The actor's inputs keep their meaning.
     assert it.train().provenance == policy.provenance  # It is not trained away.
 
     mixed = it.imitate(**options, simulate=16)

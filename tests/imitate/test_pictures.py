@@ -107,6 +107,9 @@ def test_a_data_set_that_is_not_whole_says_what_is_wrong(tmp_path):
     shutil.rmtree(tmp_path / "meta/episodes")
     with pytest.raises(InputError, match="does not say where"):
         film_of(log, KEY)
+    (tmp_path / "meta/info.json").write_text("{")
+    with pytest.raises(InputError, match=r"info.json is damaged"):
+        read_logs([tmp_path])
 
 
 def test_pictures_beside_a_tidy_log(tmp_path):

@@ -116,7 +116,8 @@ class Projector:
 
         def frames_of(video: Any) -> tuple[float, int, int]:
             rate = max(video.get(cv2.CAP_PROP_FPS), 1e-3)
-            return rate, *np.round((film.start + log.time[[0, -1]]) * rate).astype(int)
+            first, last = np.round((film.start + log.time[[0, -1]]) * rate)
+            return rate, int(first), int(last)
 
         if film.path != self._path or frames_of(self._video)[1] < self._next:
             self._video, self._path = cv2.VideoCapture(str(film.path.absolute())), film.path

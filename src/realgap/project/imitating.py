@@ -53,7 +53,8 @@ def imitate(
             f"--simulate needs a trained policy to demonstrate. Run `realgap train {project.path}` "
             "first, or give --simulated-log."
         )
-    planned = options | {"goal": goal and list(goal), "video": video, "reinforce": reinforce}
+    planned = options | {"video": video, "reinforce": reinforce}
+    planned["goal"] = None if goal is None else [float(number) for number in goal]
     planned["simulated_logs"] = sorted(str(path.resolve()) for path in others)
     planned["demonstrator"] = hashlib.sha256(demonstrator).hexdigest() if simulate else ""
     plan = (settings.model_dump() if reinforce else {"seed": settings.seed}) | {"imitate": planned}
@@ -62,14 +63,15 @@ def imitate(
         project.say("The policy is up to date with these logs and settings.")
         project.say(account(policy.provenance["imitated"]))
         return policy
+    shown.read(goal)  # Bad logs must not displace a training that was cut short.
     with project.producing("train", plan, shown.files) as folder:
         if demonstrator:  # It would otherwise be lost to the next --simulate.
             write_atomic(folder / "demonstrator.json", demonstrator)
         file = folder / ("clone.json" if reinforce else "policy.json")
         if not file.exists():
-            tasked = shown.world and not shown.image
-            hidden = settings.actor if tasked or _states_layers(project) else HIDDEN
-            _cloned(project, shown, folder, goal, hidden, settings.seed, **options).save(file)
+            stated = shown.through_task or "actor" in project.settings.train.model_fields_set
+            hidden = settings.actor if stated else HIDDEN
+            _cloned(project, shown, folder, hidden, settings.seed, **options).save(file)
         policy = Policy.load(file)
         project.say(account(policy.provenance["imitated"]))
         if reinforce:
@@ -103,6 +105,8 @@ def account(figures: Mapping[str, Any]) -> str:
         f"An action, which runs from -1 to 1, is off by {unseen}{errors['learned']:.3f} on those "
         f"learned from. A constant action would be off by {errors['constant']:.3f}."
     )
+    if errors.get("held_out", 0) > errors["constant"]:
+        lines.append("So it does not predict a demonstration that it has not seen. Record more.")
     if "success" in figures:
         lines.append(
             f"The clone succeeds on {figures['success']:.0%} of {TRIALS} simulated robots."
@@ -147,13 +151,11 @@ def _compare(project: Folder, policy: Policy) -> None:
     """Exploration first makes a good clone worse, and a short training can end there."""
     record = read_json(project.result("train", "curves.json"), training.CURVES_VERSION)
     after = dict(record["curves"]["test/success"])[record["best_steps"]]
-    worse = after < policy.provenance["imitated"]["success"]
-    advice = " The clone did better: give more --steps, or leave out --reinforce." * worse
-    project.say(f"After reinforcement, {after:.0%} of simulated robots succeed.{advice}")
-
-
-def _states_layers(project: Folder) -> bool:
-    return "actor" in project.settings.train.model_fields_set
+    if after < policy.provenance["imitated"]["success"]:
+        project.say(
+            f"After reinforcement only {after:.0%} succeed, fewer than with the clone. Give more "
+            "--steps, or leave out --reinforce."
+        )
 
 
 def _demonstrator(project: Folder) -> bytes:
@@ -170,7 +172,6 @@ def _cloned(
     project: Folder,
     shown: "Shown",
     folder: Path,
-    goal: Sequence[float] | None,
     hidden: Sequence[int],
     seed: int,
     simulate: int,
@@ -181,20 +182,22 @@ def _cloned(
     from realgap.learn.imitate.simulated import simulated
     from realgap.tasks.trials import run_trials
 
-    interface, given, others = shown.read(goal)
+    others = shown.others
     if simulate and shown.world:
         demonstrator = Policy.load(folder / "demonstrator.json")
-        made = simulated(shown.world, demonstrator, interface, simulate, seed, project.progress)
+        made = simulated(
+            shown.world, demonstrator, shown.interface, simulate, seed, project.progress
+        )
         if not made:
             raise InputError(
                 f"The trained policy failed all {simulate} simulated demonstrations. Train it for "
                 "longer, or leave out --simulate."
             )
-        others += made
-    interface = shown.suited(interface, [*given, *others])
+        others = others + made
+    interface = shown.suited(others)
     course = share or 0.5, updates or cloning.UPDATES, seed, project.progress
     rig = shown.world.task.rig if shown.world else None
-    policy = cloning.clone(interface, project.robot, given, hidden, others, *course, rig)
+    policy = cloning.clone(interface, project.robot, shown.given, hidden, others, *course, rig)
     figures = dict(policy.provenance["imitated"])
     if shown.world:
         trials = run_trials(shown.world.through(interface), policy.network, TRIALS, [seed, TESTING])

@@ -12,6 +12,7 @@ from realgap.core.interface import Interface
 from realgap.learn.imitate.actions import ASIDE
 from realgap.learn.imitate.demonstrations import (
     Demonstration,
+    at_home,
     demonstrations,
     servo_arm,
     spans,
@@ -61,17 +62,21 @@ class Shown:
         self.count, self.logs = len(given), given + (load_logs(project, others) if others else [])
         self.films = [film_of(log, video) for log in self.logs if self.image]
         self.files += dict.fromkeys([*other_files, *(film.path for film in self.films)])
-
-    def read(
-        self, goal: Sequence[float] | None
-    ) -> tuple[Interface, list[Demonstration], list[Demonstration]]:
-        """The interface whose columns they have, the given demonstrations, and the others."""
-        project, robot = self.project, self.project.robot
-        if self.world and not self.image:
-            interface = self.world.task.interface
+        self.through_task = bool(self.world and not self.image)
+        if self.world and self.through_task:
+            self.interface = self.world.task.interface
         else:
-            interface = joint_space(robot, self._goals(), self.image)
-        shown = demonstrations(self.logs, robot, interface, goal, project.say)
+            self.interface = joint_space(project.robot, self._goals(), self.image)
+
+    def read(self, goal: Sequence[float] | None) -> None:
+        """Make the demonstrations `given` and `others`, which have the columns of `interface`."""
+        project, robot, interface = self.project, self.project.robot, self.interface
+        logs, absent = zip(*(at_home(log, robot) for log in self.logs), strict=True)
+        if self.world:  # A task needs every joint that it reads.
+            logs = tuple(self.logs)
+        elif names := dict.fromkeys(name for own in absent for name in own):
+            project.say(f"Where a log lacks them, these are held at home: {', '.join(names)}.")
+        shown = demonstrations(logs, robot, interface, goal, project.say)
         if not self.world and servo_arm(robot):
             _check_start(project, shown[: self.count])
         if self.image:
@@ -86,13 +91,14 @@ class Shown:
                     )
                 shown[k] = with_pictures(shown[k], times, pictures)
             project.progress("pictures", 1.0, f"{len(shown)} logs")
-        return interface, shown[: self.count], shown[self.count :]
+        self.given, self.others = shown[: self.count], shown[self.count :]
 
-    def suited(self, interface: Interface, shown: Sequence[Demonstration]) -> Interface:
-        """The same readings and commands, with strides that suit these demonstrations."""
-        if self.world and not self.image:
-            return interface
-        return joint_space(self.project.robot, interface.goals, self.image, shown)
+    def suited(self, others: Sequence[Demonstration]) -> Interface:
+        """The same readings and commands, with strides that suit all the demonstrations."""
+        if self.through_task:
+            return self.interface
+        shown = [*self.given, *others]
+        return joint_space(self.project.robot, self.interface.goals, self.image, shown)
 
     def _goals(self) -> Sequence[str]:
         """The task's, or with none, whichever the logs hold."""

@@ -23,7 +23,7 @@ IDLE = 1e-4  # a slope that is only rounding, of an action that does nothing
 ROUNDS = 5  # of Gauss-Newton. One is exact unless something clips.
 TIP = 0.05  # m of error at the tip that count as much as a command's whole range
 ASIDE = 0.03  # of a joint's range: the largest deviation of a shaken path
-RETURN = 0.4  # s in which a target that adds up is led back. Much less, and the arm overshoots.
+RETURN = 0.25  # s in which a target that adds up is led back. Much less, and the arm overshoots.
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +151,9 @@ class _Shake:
         self.width = ASIDE * np.outer(shares, spans(robot))
         self.aside = self.width * rng.standard_normal(self.width.shape)
         self.lasting = np.exp(-interface.period / RETURN)
+        # How much of the shake a command keeps. A picture shows the true path, so with one, the
+        # joints' shake is only noise that no action should answer.
+        self.kept = np.where(self.targets.any(axis=1), self.lasting, bool(interface.image))
 
     def __call__(
         self, rows: np.ndarray, step: int, read: np.ndarray, memory: np.ndarray, wanted: np.ndarray
@@ -165,7 +168,7 @@ class _Shake:
         if step:  # Memory starts as zeros.
             memory = memory + (aside + lead) @ self.targets
             memory += 2 * other(self.changes) @ self.positions
-        return read, memory, wanted + (self.lasting * aside + lead) * self.targets.any(axis=1)
+        return read, memory, wanted + self.kept * (aside + lead)
 
 
 def _levers(rig: Rig, interface: Interface, readings: np.ndarray) -> np.ndarray:

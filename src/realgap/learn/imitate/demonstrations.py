@@ -10,9 +10,9 @@ from realgap.core.interface import Interface
 from realgap.core.log import Log
 from realgap.core.robot import Robot
 from realgap.learn.eyes import packed
+from realgap.runtime.loop import RUN
 from realgap.sim.rig import TRACKED
 
-RUNNING = 1  # the `run.phase` in which a controller is in charge
 LONGEST_GAP = 0.25  # s without a sample, past which a reading is not guessed
 LEAD = 0.1  # s by which a servo's target runs ahead of it, where no log says
 MOVED = 0.01  # of a command's range
@@ -108,6 +108,18 @@ def with_pictures(shown: Demonstration, times: np.ndarray, pictures: np.ndarray)
     return replace(shown, usable=usable, pictures=rows, shown=newest.clip(0))
 
 
+def at_home(log: Log, robot: Robot) -> tuple[Log, list[str]]:
+    """The log with the joints that it says nothing of held at home, and their names."""
+    found, servos = {}, [a.name for a in robot.actuators if a.mode == "position"]
+    logged = {name.rpartition(".")[0] for name in log.channels if log.has(name)}
+    for joint in (absent := [joint for joint in robot.joints if joint.name not in logged]):
+        found[f"{joint.name}.position"] = home = np.full(len(log.time), joint.home)
+        found[f"{joint.name}.command"] = home * (joint.name in servos)
+    if len(absent) == len(robot.joints):
+        return log, []
+    return replace(log, channels={**log.channels, **found}), [joint.name for joint in absent]
+
+
 def goal_columns(interface: Interface) -> list[str]:
     return [f"goal.{name}" for name in interface.goals]
 
@@ -116,7 +128,7 @@ def _controlled(log: Log) -> Log:
     """Without the approach and the stop that `deploy` and `record` log too."""
     if not log.has("run.phase"):
         return log
-    times = log.time[log.channels["run.phase"] == RUNNING]
+    times = log.time[log.channels["run.phase"] == RUN]
     if not len(times):
         raise InputError(f"{log.name} ends before its controller took over. Leave it out.")
     return log.between(times[0], np.nextafter(times[-1], np.inf))
@@ -165,7 +177,7 @@ def _fix(channel: str) -> str:
         )
     if channel.startswith("goal."):
         return f"If all demonstrations have one goal, give it with --goal. {line}"
-    return f"{line} With no `name` under [task], only the joints are cloned."
+    return line
 
 
 def _resampled(log: Log, interface: Interface) -> Demonstration:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from realgap.core.errors import InputError
 from realgap.logs.formats.rows import Rows
 from realgap.logs.settings import LogSettings
 from realgap.logs.table import MAX_VECTOR, Table, check_size
@@ -73,7 +74,10 @@ def _element_names(path: Path) -> dict[str, list[str]]:
     from pydantic_core import from_json
 
     info = lerobot_info(path)
-    features = from_json(info.read_text("utf-8-sig")).get("features", {}) if info else {}
+    try:
+        features = from_json(info.read_text("utf-8-sig")).get("features", {}) if info else {}
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"{info} is damaged ({error}). Copy the data set again.") from None
     found = {}
     for feature, about in features.items():
         names = about.get("names") or []
