@@ -117,7 +117,10 @@ def lift(
         return arm.interface(wires, SPEED, aim, WAY)
 
     tracked = settings.model_copy(update={"channels": [*(settings.channels or "*"), *TRACKED]})
-    looks = dict(LOOKS) if camera else {}
+    seeing, looks = None, dict(LOOKS) if camera else {}
+    if camera:
+        sighted = interface(wiring(rig, settings, image=camera.shape))
+        seeing = Sight(sighted, lambda state: sight.seen(state, place(state)))
     if settings.camera == "depth":  # Only its colour tells the object from them.
         del looks["look/distractors"]
     sized = {"object/width": between(0.29 * opening, 0.5 * opening)}
@@ -150,11 +153,7 @@ def lift(
         varied=arm.varied | OBJECTS | sized | shapes | looks,
         learning=LEARNING,
         harder={"shapes never trained on": partial(lift, robot, settings, timestep, UNSEEN)},
-        sight=camera
-        and Sight(
-            interface(wiring(rig, settings, image=camera.shape)),
-            lambda state: sight.seen(state, place(state)),
-        ),
+        sight=seeing,
         grip=arm.grip(gripper.open),
         ready=arm.ready(opening),
         criterion="both fingers hold the object 5 cm above where it lay for the last 1 s of 5",

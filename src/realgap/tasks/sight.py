@@ -1,5 +1,7 @@
 """Where a task's camera is, and how what it sees becomes a place in the world."""
 
+from typing import Any
+
 import numpy as np
 
 from realgap.core import rotation
@@ -20,7 +22,7 @@ def camera(gripper: Gripper, settings: TaskSettings, middle: np.ndarray) -> Came
     if not settings.camera:
         return None
     hand, (_, side, along) = gripper.model.body(gripper.hand).name, gripper.axes.T
-    place = [settings.camera_position, settings.camera_target, settings.camera_up]
+    place: list[Any] = [settings.camera_position, settings.camera_target, settings.camera_up]
     if (body := settings.camera_body or hand) == hand:
         lens, target = middle - 0.09 * along + 0.045 * side, middle + 0.04 * along
         usual = [*map(gripper.in_hand, (lens, target, lens + side))]
@@ -31,9 +33,9 @@ def camera(gripper: Gripper, settings: TaskSettings, middle: np.ndarray) -> Came
             f"A camera on {body} needs `camera_position` and `camera_target`, under [task] in "
             "realgap.toml."
         )
-    position, target, up = (tuple(point) if point is not None else (0, 0, 1) for point in place)
+    position, target, up = ((0.0, 0.0, 1.0) if point is None else point for point in place)
     field, size = settings.camera_field, settings.camera_size
-    return Camera(settings.camera, body, position, target, up, field, size)  # type: ignore[arg-type]
+    return Camera(settings.camera, body, position, target, up, field, size)
 
 
 def found(wires: Wiring, rig: Rig, position: str) -> str:

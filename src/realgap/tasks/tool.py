@@ -1,6 +1,7 @@
 """Tool-space motion as operations of the interface, so that it is exported with the policy."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -48,12 +49,8 @@ def carry(wires: Wiring, rig: Rig, body: int, position: str) -> tuple[str, list[
             screw[:3] = np.column_stack([np.cross(np.eye(3), axis), np.cross(anchor, axis)])
             amount, steps = wires.circle(amount), [np.eye(4) + screw @ screw, screw, -screw @ screw]
         twists.append(_twist(wires, motion, screw))
-        motion = bilinear(
-            wires,
-            lambda m, x, steps=steps: m.reshape(3, 4) @ np.tensordot(x, steps, 1),  # type: ignore[misc]
-            motion,
-            wires.concat(wires.constant([1.0]), amount),
-        )
+        amounts = wires.concat(wires.constant([1.0]), amount)
+        motion = bilinear(wires, partial(_moved, steps), motion, amounts)
     return motion, twists
 
 
@@ -67,10 +64,8 @@ class Tool:
         motion, twists = carry(wires, rig, rig.model.site_bodyid[site], position)
         point, axes = np.append(data.site_xpos[site], 1), data.site_xmat[site].reshape(3, 3)
         self.point = linear(wires, lambda m: m.reshape(3, 4) @ point, motion)
-        self.across, self.pointing = (
-            linear(wires, lambda m, k=k: m.reshape(3, 4)[:, :3] @ axes[:, k], motion)  # type: ignore[misc]
-            for k in (0, 2)
-        )
+        self.across = linear(wires, lambda m: m.reshape(3, 4)[:, :3] @ axes[:, 0], motion)
+        self.pointing = linear(wires, lambda m: m.reshape(3, 4)[:, :3] @ axes[:, 2], motion)
 
         def speeds(twist: Vector, tool: Vector) -> Vector:
             spin = twist[:3]
@@ -112,6 +107,10 @@ class Tool:
         ]
         into = wires.apply("add", *sides)
         return wires.scale(wires.apply("multiply", into, into), (3 * UPRIGHT) ** 2, DAMPING**2)
+
+
+def _moved(steps: list[np.ndarray], motion: Vector, amounts: Vector) -> Vector:
+    return motion.reshape(3, 4) @ np.tensordot(amounts, steps, 1)
 
 
 def _twist(wires: Wiring, motion: str, screw: np.ndarray) -> str:

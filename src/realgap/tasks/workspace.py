@@ -1,6 +1,5 @@
 """Where on the table an arm can work with its tool pointing down."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import mujoco
@@ -86,7 +85,7 @@ class Workspace:
         """Poses near `ready`."""
         return self.poses(0.3, (0.85 * self.hover, 1.1 * self.hover))
 
-    def poses(self, share: float, heights: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    def poses(self, share: float, heights: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
         """Joint positions with the hand over the patch, and the place and quaternion of each
         one's tool. Its x axis is the way the fingers open, and its z axis points up the hand."""
         rng = np.random.default_rng(0)
@@ -112,7 +111,7 @@ class Workspace:
 
     def _look(self, positions: np.ndarray, goal: np.ndarray) -> np.ndarray:
         given = {"readings": positions, "goal": goal, "memory": 0 * goal}
-        return run(self._ops, {name: np.float32(x) for name, x in given.items()})["observation"]  # type: ignore[misc]
+        return run(self._ops, {k: x.astype(np.float32) for k, x in given.items()})["observation"]
 
     def _clear(self, rig: Rig, positions: np.ndarray) -> np.ndarray:
         """Whether the elbow and the wrist are above the table."""
