@@ -272,3 +272,13 @@ def limp():
 def test_what_cannot_lift_is_told_why(robot, settings, said):
     with pytest.raises(InputError, match=said):
         make_task(robot(), TaskSettings(name="lift", **settings))
+
+
+def test_servos_too_stiff_for_the_force_limit_are_doubted():
+    soft = example_world("insert")
+    stiff = world_of(
+        make_task(
+            from_text(MACHINES[next(iter(MACHINES))]), TaskSettings(name="insert", force_limit=2)
+        )
+    )
+    assert not soft.task.doubt(soft) and "j1 is so stiff" in stiff.task.doubt(stiff)

@@ -97,6 +97,8 @@ def reinforce(
     if (folder / "checkpoint.npz").exists():
         project.say("Resuming from the last checkpoint.")
     arena = _arena(project, settings)
+    if doubt := arena.task.doubt(arena):
+        project.say(f"Warning: {doubt}")
     school = students.informed(_arena(project, settings, history=0)) if told else arena
     student = "camera" if arena.task.sight else "history" if told else None
     hard = _failures(project, arena) if settings.worst < 1 else None

@@ -13,6 +13,7 @@ from realgap.sim.variation import Spread, between, shifted
 from realgap.tasks import arm as arms
 from realgap.tasks import gripper as grippers
 from realgap.tasks import terms
+from realgap.tasks.environment import World
 from realgap.tasks.funnel import Funnel
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import State, Task, wiring
@@ -100,6 +101,19 @@ def insert(
         near = np.tanh(nose(state) / 0.01)
         return np.column_stack([near, depth(state), state.notes["force"] / limit, slipped(state)])
 
+    def doubt(world: World) -> str:
+        """Whether a servo is so stiff that its encoder's noise alone nears the force limit."""
+        motor, stated = robot.actuators[arm.joints[1]], world.population.stated
+        name, turns = f"motor/{motor.name}/gain", robot.joints[arm.joints[1]].unit == "rad"
+        kp = motor.kp * (stated[name] if name in stated.names else 1)
+        if (force := 0.001 * kp / (np.hypot(*space.centre) if turns else 1)) < limit / 5:
+            return ""
+        return (
+            f"{motor.name} is so stiff that an error of 0.001 presses with {force:.0f} N, so the "
+            f"peg will hardly stay under {limit:g} N. Run `realgap identify`, since real servos "
+            "are often far softer than drawn, or lower `kp`, or raise `force_limit`."
+        )
+
     wires = wiring(rig, settings, GOALS)
     interface = arm.interface(wires, SPEED, lambda _: "goal", WAY, by_touch=True)
     return Task(
@@ -129,6 +143,7 @@ def insert(
         harder={
             "a hole twice as uncertain": partial(insert, robot, settings, timestep, 2 * unsure)
         },
+        doubt=doubt,
         grip=arm.grip(gripper.closed),
         ready=arm.ready(1.1 * WIDTH),
         criterion=f"the peg is 18 mm into its hole for the last 1 s of 7, and never presses with "

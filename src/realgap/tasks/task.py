@@ -100,6 +100,7 @@ class Task:
     harder: Mapping[str, Callable[[], "Task"]] = field(default_factory=dict)
     # The interface of checkpoints that do not hold their own, if it is not today's.
     formerly: Callable[[], Interface] | None = None
+    doubt: Callable[[Any], str] = lambda world: ""  # why training in a `World` may be in vain
     sight: Sight | None = None  # if the project has a camera
     ready: Mapping[str, float] = field(default_factory=dict)  # joints that start away from home
     grip: Mapping[str, float] = field(default_factory=dict)  # a gripper's motors' first commands
