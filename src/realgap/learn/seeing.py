@@ -24,6 +24,7 @@ from realgap.learn.eyes import FEATURES, eyes, packed
 from realgap.learn.settings import TrainSettings
 from realgap.learn.students import Passenger, episodes, samples
 from realgap.sim.camera import Camera
+from realgap.sim.camera.stage import Stage
 from realgap.sim.catalog import VISUAL
 from realgap.tasks.environment import Environment, World
 
@@ -88,7 +89,7 @@ def _in_another_light(env: Environment) -> np.ndarray:
     visual = [k for k, name in enumerate(names) if name.startswith(VISUAL)]
     env.parameters[:, visual] = env.draw(sim.everyone)[:, visual]
     sim.values.write(env.parameters, sim.everyone)
-    assert sim.stage
+    assert isinstance(sim.stage, Stage)
     sim.stage.redress(sim.everyone)
     return sim.image()
 
