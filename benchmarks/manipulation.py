@@ -1,7 +1,7 @@
 """`lift` and `insert` from state, at their default settings, on simulated robots and objects
 that training never met.
 
-The SO-101 is fitted to its real logs, unless its name says "drawn". Finished runs are kept in
+The SO-101 is fitted to its real logs, unless its name says "drawn" or "urdf". Finished runs are kept in
 benchmarks/work. All of it takes about half an hour on one core.
 """
 
@@ -24,6 +24,7 @@ from realgap.tasks.trials import run_trials
 
 SO101 = DATA / "logs/so101-arm/model.xml"
 MODELS = {"so101": SO101, "so101-joint": SO101, "so101-drawn": SO101}
+MODELS["so101-urdf"] = SO101.with_suffix(".urdf")
 MODELS["example"] = EXAMPLES / "gripper_arm.xml"
 TRIALS, HELD_OUT = 500, 77  # a stream of random numbers that nothing else uses
 FINE = 0.001  # s, where training's time step is 0.005

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from robots import example, example_world, from_text
 
+import realgap
 from realgap.core.errors import InputError
 from realgap.core.interface import Wiring
 from realgap.core.program import run
@@ -15,7 +16,7 @@ from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import OBJECT
 from realgap.sim.variation import Spread
-from realgap.tasks import insert, tool
+from realgap.tasks import arm, insert, tool
 from realgap.tasks.catalog import make_task
 from realgap.tasks.environment import Environment, World
 from realgap.tasks.settings import TaskSettings
@@ -282,3 +283,22 @@ def test_servos_too_stiff_for_the_force_limit_are_doubted():
         )
     )
     assert not soft.task.doubt(soft) and "j1 is so stiff" in stiff.task.doubt(stiff)
+
+
+def test_a_urdf_gets_gains_that_can_grip(data, tmp_path):
+    project = realgap.init(data / "logs/so101-arm/model.urdf", tmp_path, task="lift", say=len)
+    assert "gripper" in project.settings.robot.kp
+    success, env = lifted(world_of(make_task(project.robot, project.settings.task)))
+    assert success.all() and objects.touches(env.sim.batch)[:, :2].min() > 10
+
+
+def test_fingers_that_could_snap_or_crush_are_held_back():
+    strong = MACHINES["a gantry, fingers with opposite signs"].replace('kp="800"', 'kp="9000"')
+    world = world_of(make_task(from_text(strong), TaskSettings(name="lift")))
+    success, env = lifted(world, 4)
+    squeeze = objects.touches(env.sim.batch)[:, :2]
+    assert success.all() and squeeze.max() < 1.3 * arm.FIRMEST  # It could give over 90 N.
+    env = Environment(world, 1, 0)
+    for _ in range(3):
+        env.step(np.float32([[0, 0, 0, 0, 1]]))
+    assert env.sim.position[0, 3] > 0.02

@@ -12,7 +12,9 @@ from realgap.core.files import write_atomic
 from realgap.core.robot import Robot
 from realgap.project.settings import checked, render
 from realgap.sim.model import import_model, load_robot
+from realgap.tasks.arm import firm_gains
 from realgap.tasks.catalog import guess, make_task, robot_defaults
+from realgap.tasks.settings import TaskSettings
 
 
 def create(
@@ -41,11 +43,17 @@ def create(
         except InputError as error:
             raise InputError(str(error).replace(str(draft / "robot.xml"), str(model))) from None
         try:
+            if task in ("lift", "insert") and not imported.actuated and "kp" not in options:
+                gains = firm_gains(robot, TaskSettings(**guess(task, robot)))
+                suited |= {key: gains[key] for key in gains if gains[key] and key not in options}
+                content["robot"] |= suited
+                robot, notes = load_robot(draft / "robot.xml", checked(content, "Gains").robot)
             learning = _try_task(task, robot, content) if task else {}
         except InputError as error:
             if "realgap.toml" not in str(error) and "[robot]" not in str(error):
                 raise
-            flags = " ".join(f"--{key} {value}" for key, value in suited.items())
+            plain = {key: value for key, value in suited.items() if not isinstance(value, dict)}
+            flags = " ".join(f"--{key} {value}" for key, value in plain.items())
             how = f"with `{flags}` in place of" if flags else "without"
             raise InputError(
                 f"{error}\nThere is no realgap.toml yet. To get one, run init {how} --task, and "

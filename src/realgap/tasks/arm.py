@@ -1,6 +1,5 @@
-"""What `lift` and `insert` share: an arm with a gripper at a table, and how it is commanded."""
+"""What `lift` and `insert` share: an arm with a gripper, at a table."""
 
-from collections.abc import Callable
 from glob import escape
 from typing import Any
 
@@ -8,26 +7,23 @@ import mujoco
 import numpy as np
 
 from realgap.core.errors import InputError
-from realgap.core.interface import Interface, Wiring
 from realgap.core.robot import Robot
 from realgap.sim.camera import Camera
 from realgap.sim.objects import add_table, touches
-from realgap.sim.rig import Rig, Scene
+from realgap.sim.rig import LONGEST_STEP, Rig, Scene
 from realgap.sim.variation import between
-from realgap.tasks.funnel import Funnel
 from realgap.tasks.gripper import Gap, Gripper
 from realgap.tasks.kinematics import chain
 from realgap.tasks.settings import TaskSettings
-from realgap.tasks.task import ASSUMED, VARIED, State, joint_state, limits, with_history
-from realgap.tasks.tool import BRAKING, Tool
+from realgap.tasks.task import ASSUMED, VARIED, State
+from realgap.tasks.tool import BRAKING
 from realgap.tasks.workspace import Workspace
 
 ROBOT = {"control": "position", "rate": 25.0}  # what `init` uses, unless told otherwise
 # No policy can sense an encoder's zero, so the arm must be calibrated this well.
 CALIBRATED = {"rad": 0.005, "m": 0.0005}
-LEASH = {"rad": 0.25, "m": 0.05}  # the furthest that a servo's target may run ahead of it
-SETTLING = 0.3  # s in which the tool turns back to pointing down
-DITHER = 2.0  # Hz
+LIMPEST = {"rad": 8.0, "m": 500.0}  # N m/rad and N/m, about a hobby servo's
+FIRMEST = 60.0  # N between the fingers
 LEARNING: dict[str, Any] = {
     "robots": 128,
     "horizon": 16,
@@ -44,6 +40,22 @@ def gripper_of(robot: Robot, settings: TaskSettings) -> Gripper:
     if robot.floating:
         raise InputError('This task needs a fixed base. Set base = "fixed" in realgap.toml.')
     return Gripper(robot, settings)
+
+
+def firm_gains(robot: Robot, settings: TaskSettings) -> dict[str, dict[str, float]]:
+    """`kp` and `kd` for the servos that could not grip, or hold against a touch.
+
+    Gains that are guessed from a link's own inertia leave a light wrist or finger limp.
+    """
+    gripper, least = Gripper(robot, settings), [LIMPEST[joint.unit] for joint in robot.joints]
+    strokes = dict(zip(gripper.motors, np.abs(gripper.open - gripper.closed), strict=True))
+    kp = {}
+    for k, (motor, floor) in enumerate(zip(robot.actuators, least, strict=False)):
+        if k in strokes:  # FIRMEST at the full opening
+            floor = FIRMEST * gripper.opening / strokes[k] ** 2 / len(strokes)
+        if motor.mode == "position" and motor.kp < floor:
+            kp[motor.name] = float(f"{floor:.2g}")
+    return {"kp": kp, "kd": {name: float(f"{0.04 * gain:.2g}") for name, gain in kp.items()}}
 
 
 class Arm:
@@ -63,6 +75,11 @@ class Arm:
         def scene(spec: mujoco.MjSpec) -> None:
             gripper.add_to(spec, gap, point)
             add_table(spec)
+            for motor in gripper.robot.actuators[: len(gripper.robot.joints)]:
+                joint = spec.joint(motor.name)  # With no rotor at all, a servo rattles in contact.
+                joint.armature = joint.armature or LONGEST_STEP * (
+                    motor.kd + LONGEST_STEP * motor.kp
+                )
             if further:
                 further(spec)
 
@@ -132,75 +149,6 @@ class Arm:
         command[:, : len(rig.qpos)] = qpos[:, rig.qpos] * rig.mode("position")[: len(rig.qpos)]
         command[:, self.gripper.motors] = grip
         state.sim.start(ids, qpos, qvel, command[:, state.sim.driven])
-
-    def interface(
-        self,
-        wires: Wiring,
-        speed: float,
-        aim: Callable[[str], str],
-        funnel: Funnel,
-        by_touch: bool = False,
-    ) -> Interface:
-        """`aim` is given the joints' positions, and returns where the tool should go. `speed` is
-        the tool's at a full action, in m/s.
-
-        The last action works the gripper, which stays shut in work `by_touch`. The first three move
-        the tool in the world, or with joint commands, one action moves each joint.
-        """
-        robot, joints, period = self.rig.robot, self.joints, self.rig.robot.period
-        position, velocity = joint_state(wires, robot)
-        position = wires.held(position)
-        tool, own = (
-            Tool(wires, self.rig, self.site, position, self.braking),
-            wires.select(position, joints),
-        )
-        straight = wires.apply("add", aim(position), wires.scale(tool.point, -1))
-        away = funnel.wired(wires, straight)
-
-        # Targets add up, so that a soft or sticky servo is pushed until it moves. How far its
-        # target leads it is also all that the policy can feel of a force.
-        last, started = wires.recall(len(joints)), wires.past(wires.constant([1.0] * len(joints)))
-        lead = wires.apply("multiply", started, wires.apply("add", last, wires.scale(own, -1)))
-        share = period / SETTLING
-        back = wires.scale(own, -share, share * self.space.ready[joints])
-        sensed = wires.concat(position, velocity, lead)
-        observed = [*with_history(wires, sensed, self.settings.history or 0), tool.point, away]
-        observed += [wires.apply("tanh", wires.scale(away, gain)) for gain in (30, 120)]
-        moved = wires.apply("add", tool.point, wires.scale(wires.past(tool.point), -1))
-        observed += [wires.apply("multiply", wires.select(started, range(3)), moved)]
-        observed += [wires.select(straight, [2])]
-        if by_touch:  # A lead that has just grown means contact, and a wiggle frees what is stuck.
-            grown = wires.apply("add", lead, wires.scale(wires.low_pass(lead, 0.6), -1))
-            observed += [grown, wires.low_pass("applied", 0.4), wires.clock(DITHER)]
-        observed += [wires.past("applied"), tool.pointing, tool.across]
-        action = funnel.slowed(wires, straight, "applied")
-        if self.settings.commands == "tool":
-            shift = wires.scale(wires.select(action, range(3)), speed * period)
-            step = tool.joint_steps(shift, share, back)
-        else:
-            stride = [speed * period / (1 if robot.joints[k].unit == "m" else 0.2) for k in joints]
-            step = wires.scale(wires.select(action, range(len(joints))), stride)
-            hint = tool.joint_steps(away, 1, back)
-            observed += [hint, wires.apply("tanh", wires.scale(hint, 15))]
-        leash = np.array([LEASH[robot.joints[k].unit] for k in joints])
-        ahead = wires.apply("clip", wires.apply("add", lead, step), low=-leash, high=leash)
-        low, high = np.array([robot.actuators[k].limits for k in joints]).T
-        targets = wires.apply("clip", wires.apply("add", own, ahead), low=low, high=high)
-        wires.keep(last, targets)
-
-        gripper, count = self.gripper, len(robot.actuators)
-        weight, bias = np.zeros((len(joints) + 1, count)), np.zeros(count)
-        bias[: len(robot.joints)] = [joint.home for joint in robot.joints]
-        bias *= self.rig.mode("position")  # Any other servo stays home.
-        weight[range(len(joints)), joints], bias[joints] = 1, 0
-        weight[-1, gripper.motors] = 0 if by_touch else (gripper.closed - gripper.open) / 2
-        bias[gripper.motors] = gripper.closed - weight[-1, gripper.motors]
-        driven = [not actuator.passive for actuator in robot.actuators]
-        parts = wires.concat(targets, wires.select("applied", [sum(driven) - 1]))
-        command = wires.apply(
-            "dense", parts, size=sum(driven), weight=weight[:, driven], bias=bias[driven]
-        )
-        return wires.finish(observed, command, *limits(robot))
 
     def _with_fingers(self, positions: np.ndarray, gap: Gap) -> np.ndarray:
         whole = self.gripper.positions(np.broadcast_to(gap, len(positions)))

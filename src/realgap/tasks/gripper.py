@@ -31,7 +31,9 @@ def guess(robot: Robot) -> dict[str, Any]:
     hand = (forks or links[1:])[0]
     fingers = _fingers(model, hand)
     root, middle = data.xpos[fingers].mean(axis=0), data.subtree_com[fingers].mean(axis=0)
-    along = _snapped(middle - data.xpos[hand], data.xmat[hand])
+    along = _snapped(middle - data.xpos[hand], data.xmat[hand], 15 if len(fingers) > 1 else 45)
+    if len(fingers) == 1:  # A lone jaw is off to one side, and shuts on the hand's own axis.
+        middle = data.xpos[hand] + along * ((middle - data.xpos[hand]) @ along)
     solid = np.concatenate([anatomy.solid_geoms(model, finger) for finger in fingers])
     axes, (centre, half) = data.geom_xmat.reshape(-1, 3, 3), np.hsplit(model.geom_aabb, 2)
     ends = (data.geom_xpos - root) @ along
@@ -93,6 +95,24 @@ class Gripper:
         self._shifts = (tips[:, 1] - self.tip) @ across  # of the second finger
         self.opening = min(self._gaps[-1], WIDEST)  # m
         self.open = self.closed + self._level(self.opening) * (wide - self.closed)
+
+    def shutting_time(self) -> float:
+        """s in which the empty fingers shut by three quarters, at a sudden command."""
+        data = self._settled(self.motors, self.open)
+        data.ctrl[self.motors], data.time = self.closed, 0
+        start, stroke = data.qpos.copy(), self._pose(0) - data.qpos
+        while (data.qpos - start) @ stroke < 0.75 * stroke @ stroke and data.time < 1:
+            mujoco.mj_step(self.model, data)
+        return data.time
+
+    def overrun(self, force: float) -> float | None:
+        """The share of their stroke by which servos' targets must pass an object to squeeze it
+        with `force`. None if they are no servos, or are too weak to need a limit."""
+        motor, stroke = self.robot.actuators[self.motors[0]], abs(self.open - self.closed)[0]
+        effort = force * self.opening / stroke / len(self.motors)
+        servos = all(self.robot.actuators[k].mode == "position" for k in self.motors)
+        strong = servos and effort < min(motor.max_effort, motor.kp * stroke / 2)
+        return effort / motor.kp / stroke if strong else None
 
     def between(self, gap: float, depth: float) -> np.ndarray:
         """The point midway between pads that are `gap` apart, `depth` beyond their tips."""
@@ -178,6 +198,9 @@ class Gripper:
         model.opt.disableflags |= off.mjDSBL_CONTACT | off.mjDSBL_GRAVITY | off.mjDSBL_FRICTIONLOSS
         model.opt.integrator, model.opt.timestep = mujoco.mjtIntegrator.mjINT_IMPLICITFAST, 0.001
         model.dof_armature[[not self._is_finger(body) for body in model.dof_bodyid]] = 1e9
+        for k, motor in enumerate(self.robot.actuators[: len(self.robot.joints)]):
+            most = min(motor.max_effort, 1e9)
+            model.actuator_forcelimited[k], model.actuator_forcerange[k] = True, [-most, most]
         data.qpos, data.ctrl = model.key("home").qpos, self._home
         data.ctrl[motors] = command
         mujoco.mj_step(model, data, 1000)
@@ -204,8 +227,9 @@ def _fingers(model: mujoco.MjModel, hand: int) -> np.ndarray:
     return np.array([b for b in ends if model.body_weldid[hand] in _lineage(model, b)[1:]], int)
 
 
-def _snapped(direction: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    """The unit vector, or the frame's own axis if one is within 15° of it."""
+def _snapped(direction: np.ndarray, frame: np.ndarray, degrees: float = 15) -> np.ndarray:
+    """The unit vector, or the frame's own axis if one is that near to it."""
     unit, axes = direction / max(float(np.linalg.norm(direction)), 1e-12), frame.reshape(3, 3)
     nearest = np.argmax(np.abs(cosines := unit @ axes))
-    return axes[:, nearest] * np.sign(cosines[nearest]) if abs(cosines[nearest]) > 0.966 else unit
+    near = abs(cosines[nearest]) > np.cos(np.radians(degrees))
+    return axes[:, nearest] * np.sign(cosines[nearest]) if near else unit

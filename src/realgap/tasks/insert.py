@@ -16,6 +16,7 @@ from realgap.tasks import terms
 from realgap.tasks.environment import World
 from realgap.tasks.funnel import Funnel
 from realgap.tasks.settings import TaskSettings
+from realgap.tasks.steering import steered
 from realgap.tasks.task import State, Task, wiring
 from realgap.tasks.workspace import along
 
@@ -40,7 +41,8 @@ LEARNING: dict[str, Any] = arms.LEARNING | {
     "steps": 1_200_000,
     "robots": 256,
     "episode": 4.0,
-    "discount": 0.97,
+    "critic": [128, 128],
+    "discount": 0.975,
 }
 
 
@@ -115,16 +117,16 @@ def insert(
         )
 
     wires = wiring(rig, settings, GOALS)
-    interface = arm.interface(wires, SPEED, lambda _: "goal", WAY, by_touch=True)
+    interface = steered(arm, wires, SPEED, lambda _: "goal", WAY, by_touch=True)
     return Task(
         rig,
         interface,
         start,
         terms={
             "approach": (1.0, approach),
-            "depth": (2.0, lambda state: np.clip(depth(state) / (DEEP + 0.005), 0, 1) ** 0.7),
+            "depth": (1.5, lambda state: np.clip(depth(state) / (DEEP + 0.005), 0, 1) ** 0.7),
             "too_deep": (-200.0, lambda state: np.maximum(depth(state) - DEPTH + 0.005, 0)),
-            "seated": (0.5, lambda state: 1.0 * (depth(state) > DEEP + 0.001)),
+            "seated": (1.0, lambda state: 1.0 * (depth(state) > DEEP + 0.001)),
             "force": (-2.0, lambda state: np.clip(state.notes["force"] / limit, 0, 1) ** 2),
             "haste": (-0.3, haste),
             "tilt": (-2.0, arm.tilt),

@@ -16,6 +16,7 @@ from realgap.tasks import gripper as grippers
 from realgap.tasks import sight, terms
 from realgap.tasks.funnel import Funnel
 from realgap.tasks.settings import TaskSettings
+from realgap.tasks.steering import steered
 from realgap.tasks.task import Sight, State, Task, wiring
 from realgap.tasks.workspace import along
 
@@ -114,7 +115,7 @@ def lift(
             found = sight.found(wires, rig, position) if wires.image else wires.read(TRACKED)
             return wires.held(found)
 
-        return arm.interface(wires, SPEED, aim, WAY)
+        return steered(arm, wires, SPEED, aim, WAY)
 
     tracked = settings.model_copy(update={"channels": [*(settings.channels or "*"), *TRACKED]})
     seeing, looks = None, dict(LOOKS) if camera else {}
