@@ -1,8 +1,8 @@
 """`lift` and `insert` from state, at their default settings, on simulated robots and objects
 that training never met.
 
-The SO-101 is fitted to its real logs, unless its name says "drawn" or "urdf". Finished runs are kept in
-benchmarks/work. All of it takes about half an hour on one core.
+The SO-101 is fitted to its real logs, unless its name says "drawn" or "urdf". Finished runs are
+kept in benchmarks/work. All of it takes about 45 minutes on one core.
 """
 
 import argparse
