@@ -68,6 +68,7 @@ def main() -> None:
         kept(f"manipulation/{task}_{name}_{seed}", partial(measure, task, name, seed))
         for task in given.tasks
         for name in given.only
+        if (task, name) != ("insert", "so101-urdf")
         for seed in given.seeds or range(2 if name == "so101" else 1)
     ]
     show(["task", "robot", "seed", "success", "at 1 ms", "harder", "M steps", "CPU s"], rows)
