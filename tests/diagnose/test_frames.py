@@ -48,6 +48,8 @@ def test_a_joint_stuck_in_friction_is_not_masked(stuck, size, rate, jitter):
     assert masked(encoded(swing + noise)) == []
 
 
+@example(0.00645)  # It settles by four ticks and then two.
+@example(0.00898)  # Each change is a third of the last.
 @given(st.floats(0.005, 0.2))
 def test_a_servo_that_rests_between_steps_is_not_masked(lag):
     assert masked(encoded(TIME // 1 - np.exp(-(TIME % 1) / lag))) == []

@@ -78,7 +78,9 @@ def frozen(time: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Whether the two frames on that side show steady motion."""
         first, second = near(jump, side), near(jump, 2 * side)
         fresh_frames = (near(repeats, side) == 0) & (near(repeats, 2 * side) == 0)
-        alike = (np.abs(first - second) < 0.5 * np.abs(first + second)) & (np.abs(first) > step)
+        # Neither a servo's quick decay nor its last tick or two is steady.
+        alike = np.abs(first - second) < 0.47 * np.abs(first + second)
+        alike &= np.abs(first) > (2.5 if side < 0 else 1) * step
         return fresh_frames & alike
 
     catches_up = size > np.maximum(3 * np.maximum(near(size, -1), near(size, 1)), 8 * step)
