@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from realgap.cli import main
 
@@ -11,6 +12,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+# Hypothesis also draws the numbers that it finds in whichever modules are loaded, so its examples
+# would depend on which tests a worker had run before.
+if hasattr(providers, "Constants"):
+    providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture(scope="session")
