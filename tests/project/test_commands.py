@@ -183,7 +183,7 @@ def test_a_project_file_edited_by_hand_reads_the_same(here):
     file = Path("p/realgap.toml")
     clean, text = read_settings(file), file.read_text()
     text = (
-        text.replace("[task]", "\n\n  [Task]")
+        text.replace("\n[task]", "\n\n  [Task]")
         .replace("tip_body", "Tip-Body")
         .replace('"swing-up"', "'Swing-Up'")
     )

@@ -96,15 +96,6 @@ class Gripper:
         self.opening = min(self._gaps[-1], WIDEST)  # m
         self.open = self.closed + self._level(self.opening) * (wide - self.closed)
 
-    def shutting_time(self) -> float:
-        """s in which the empty fingers shut by three quarters, at a sudden command."""
-        data = self._settled(self.motors, self.open)
-        data.ctrl[self.motors], data.time = self.closed, 0
-        start, stroke = data.qpos.copy(), self._pose(0) - data.qpos
-        while (data.qpos - start) @ stroke < 0.75 * stroke @ stroke and data.time < 1:
-            mujoco.mj_step(self.model, data)
-        return data.time
-
     def overrun(self, force: float) -> float | None:
         """The share of their stroke by which servos' targets must pass an object to squeeze it
         with `force`. None if they are no servos, or are too weak to need a limit."""

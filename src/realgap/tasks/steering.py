@@ -12,7 +12,6 @@ from realgap.tasks.tool import Tool, linear
 
 LEASH = {"rad": 0.25, "m": 0.05}  # the furthest that a servo's target may run ahead of it
 SETTLING = 0.3  # s in which the tool turns back to pointing down
-SNAPPING, SHUTTING = 0.1, 0.3  # s: fingers that would shut in under the first take the second
 DITHER = 2.0  # Hz
 
 
@@ -81,16 +80,11 @@ def steered(
 
 
 def _gripping(arm: Arm, wires: Wiring, position: str, shut: bool) -> str:
-    """The gripper's commands. One that would snap shut or crush is held back."""
+    """The gripper's commands. One that could crush is held back."""
     gripper, motors = arm.gripper, arm.gripper.motors
     wanted = wires.scale(wires.select("applied", [wires.sizes["applied"] - 1]), 0.5, 0.5)
     if shut:
         wanted = wires.scale(wanted, 0, 1)
-    elif gripper.shutting_time() < SNAPPING:
-        last, most = wires.recall(1), wires.period / SHUTTING
-        change = wires.apply("add", wanted, wires.scale(last, -1))
-        wanted = wires.apply("add", last, wires.apply("clip", change, low=-most, high=most))
-        wires.keep(last, wanted)
     stroke = gripper.closed - gripper.open
     if overrun := gripper.overrun(FIRMEST):  # One limit for all fingers, or they would drift aside.
         at = linear(wires, lambda x: np.mean((x[motors] - gripper.open) / stroke), position)
