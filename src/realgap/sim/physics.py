@@ -111,7 +111,9 @@ class Physics:
         self.qpos[ids], self.qvel[ids], self.force[ids] = qpos, qvel, 0
         self.drive.reset(ids, command)
         with contextlib.suppress(SimulationError):
-            self.batch.forward(ids, stage=mujoco.mjtStage.mjSTAGE_VEL)
+            stages = mujoco.mjtStage  # Touches need forces, or they would be another copy's.
+            last = stages.mjSTAGE_ACC if self.rig.object >= 0 else stages.mjSTAGE_VEL
+            self.batch.forward(ids, stage=last)
 
     def advance(self, commands: Sequence[np.ndarray]) -> None:
         """One substep for each (simulations, actuators) array of commands."""
