@@ -23,9 +23,7 @@ def guess(robot: Robot) -> dict[str, Any]:
     model, data = anatomy.compiled(robot)
     if (named := anatomy.named_tip(model)) and len(_fingers(model, model.body(named[0]).id)):
         return {"tip_body": named[0], "tip": named[1]}
-    links = [model.body(anatomy.last_link(robot)[0]).id]
-    while links[-1]:
-        links.append(model.body_weldid[model.body_parentid[links[-1]]])
+    links = [*_lineage(model, model.body(anatomy.last_link(robot)[0]).id), 0]
     # The hand is where two fingers part, or else what carries the last joint.
     forks = [link for link in links[1:4] if link and len(_fingers(model, link)) > 1]
     hand = (forks or links[1:])[0]
@@ -63,9 +61,10 @@ class Gripper:
         fingers = fingers[np.argsort(-data.subtree_com[fingers] @ along, kind="stable")]
         self.fingers = [*fingers, hand, hand][:2]
 
-        self._home = np.zeros(len(robot.actuators))
+        self._isolate()
+        self.resting = np.zeros(len(robot.actuators))  # the commands that keep servos at home
         for k, joint in enumerate(robot.joints):
-            self._home[k] = joint.home * (robot.actuators[k].mode == "position")
+            self.resting[k] = joint.home * (robot.actuators[k].mode == "position")
         ends = {k: found for k in range(len(robot.actuators)) if (found := self._ends(k))}
         if not ends:
             raise InputError(
@@ -182,9 +181,9 @@ class Gripper:
         low, high = motor.limits
         return None if abs(wider) < 1e-4 else (low, high) if wider > 0 else (high, low)
 
-    def _settled(self, motors: list[int], command: np.ndarray | float) -> mujoco.MjData:
-        """Where the fingers come to rest, free of weight and friction, on a still arm."""
-        model, data = self.model, mujoco.MjData(self.model)
+    def _isolate(self) -> None:
+        """Free the model's fingers of weight and friction, and hold its arm still."""
+        model = self.model
         off = mujoco.mjtDisableBit
         model.opt.disableflags |= off.mjDSBL_CONTACT | off.mjDSBL_GRAVITY | off.mjDSBL_FRICTIONLOSS
         model.opt.integrator, model.opt.timestep = mujoco.mjtIntegrator.mjINT_IMPLICITFAST, 0.001
@@ -192,7 +191,11 @@ class Gripper:
         for k, motor in enumerate(self.robot.actuators[: len(self.robot.joints)]):
             most = min(motor.max_effort, 1e9)
             model.actuator_forcelimited[k], model.actuator_forcerange[k] = True, [-most, most]
-        data.qpos, data.ctrl = model.key("home").qpos, self._home
+
+    def _settled(self, motors: list[int], command: np.ndarray | float) -> mujoco.MjData:
+        """Where the fingers come to rest."""
+        model, data = self.model, mujoco.MjData(self.model)
+        data.qpos, data.ctrl = model.key("home").qpos, self.resting
         data.ctrl[motors] = command
         mujoco.mj_step(model, data, 1000)
         mujoco.mj_forward(model, data)

@@ -78,11 +78,9 @@ def insert(
         pose = state.sim.qpos[:, state.sim.rig.object_qpos]
         return along(pose, 2, -LENGTH / 2)[:, :3] - state.notes["mouth"]
 
-    def aside(state: State) -> np.ndarray:
-        return np.hypot(*nose(state)[:, :2].T)
-
     def depth(state: State) -> np.ndarray:
-        return -nose(state)[:, 2] * (aside(state) < WIDTH / 2)
+        x, y, z = nose(state).T
+        return -z * (np.hypot(x, y) < WIDTH / 2)
 
     def approach(state: State) -> np.ndarray:
         far = WAY(-np.maximum(nose(state), [-1, -1, 0]))

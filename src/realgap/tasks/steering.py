@@ -69,9 +69,7 @@ def steered(
     wires.keep(last, targets)
 
     count, own_motors = len(robot.actuators), [*joints, *arm.gripper.motors]
-    rest = np.zeros(count)  # Any other servo stays home.
-    rest[: len(robot.joints)] = [joint.home for joint in robot.joints]
-    rest *= arm.rig.mode("position") & ~np.isin(range(count), own_motors)
+    rest = arm.gripper.resting * ~np.isin(range(count), own_motors)  # Any other servo stays home.
     driven = [not actuator.passive for actuator in robot.actuators]
     parts = wires.concat(targets, _gripping(arm, wires, position, by_touch))
     placing = np.eye(count)[own_motors][:, driven]
