@@ -144,6 +144,24 @@ def test_the_model_says_which_command_counts(write, make_robot, mode, chosen):
 
 
 @pytest.mark.parametrize(
+    "header",
+    [
+        "time a.position a.command a.velocity_command a.effort_command",
+        "time a.position a.command a_dq_des a_tau_ff",
+        "time a_q a_q_des a_dq_des a_tau_ff",
+        "t pos pos_des vel_des torque_feedforward",
+        "t q[0] q_cmd[0] qd_cmd[0] tau_cmd[0]",
+    ],
+)
+def test_feedforward_beside_a_position_target(write, make_robot, header):
+    values = [[0, 0.01], [0.9, 1], [1, 1], [2, 2], [3, 3]]
+    path = write("run.csv", dict(zip(header.split(), values, strict=True)))
+    (log,) = read_logs([path], make_robot("a"), LogSettings(signs={"a": -1}))
+    sent = log.table(["a.command", "a.velocity_command", "a.effort_command"])
+    assert sent[0].tolist() == [-1, -2, -3]
+
+
+@pytest.mark.parametrize(
     ("header", "message"),
     [
         ("t hip_pos_a hip_pos_b", "could each be hip.position"),

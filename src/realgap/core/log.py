@@ -12,6 +12,11 @@ GYRO = ("imu.gyro_x", "imu.gyro_y", "imu.gyro_z")  # rad/s, IMU frame
 ACCEL = ("imu.accel_x", "imu.accel_y", "imu.accel_z")  # m/s², IMU frame, +g at rest
 IMU_QUAT = ("imu.quat_w", "imu.quat_x", "imu.quat_y", "imu.quat_z")  # IMU in the world
 VOLTAGE = "battery.voltage"  # V
+# What a drive is sent, each held until its next sample. A position drive applies
+# kp (command - position) + kd (velocity_command - velocity) + effort_command.
+FEEDFORWARD = ("velocity_command", "effort_command")
+SENT = ("command", *FEEDFORWARD, "kp", "kd", "enabled")
+MEASURED = ("position", "velocity", "effort")
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from realgap.core.errors import InputError
+from realgap.core.log import SENT
 from realgap.logs.links import Link, ask, winners
 from realgap.logs.names import split_unit, time_rank
 from realgap.logs.settings import LogSettings
 from realgap.logs.table import Table, check_size
 from realgap.logs.units import TIME_UNITS, Target
 
-HELD = (".command", ".kp", ".kd", ".enabled")
+HELD = tuple(f".{quantity}" for quantity in SENT)
 
 
 def time_link(

@@ -7,12 +7,22 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from realgap.core.errors import InputError, unknown
-from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT, VOLTAGE, Log
+from realgap.core.log import (
+    ACCEL,
+    BASE_POSITION,
+    BASE_QUAT,
+    GYRO,
+    IMU_QUAT,
+    MEASURED,
+    SENT,
+    VOLTAGE,
+    Log,
+)
 from realgap.core.robot import Robot
 from realgap.logs.settings import LogSettings
 from realgap.logs.units import conversion
 
-JOINT_QUANTITIES = ("position", "velocity", "effort", "command", "kp", "kd", "enabled")
+JOINT_QUANTITIES = (*MEASURED, *SENT)
 OBJECT_POSITION = tuple(f"object.position_{axis}" for axis in "xyz")  # m, from a tracker
 BODY_CHANNELS = (*BASE_POSITION, *BASE_QUAT, *GYRO, *ACCEL, *IMU_QUAT, VOLTAGE, *OBJECT_POSITION)
 # What a line that names a whole joint acts on. A command counts as the quantity that it sets.
@@ -48,6 +58,7 @@ def line_for(channel: str, table: str, settings: LogSettings, robot: Robot | Non
     thing, _, quantity = channel.rpartition(".")
     if quantity == "command":
         quantity = commanded(thing, robot) or "position"
+    quantity = quantity.removesuffix("_command")
     wanted = [channel, thing] if quantity in _REACH[table] else [channel]
     own = (keys[name.casefold()] for name in wanted if name.casefold() in keys)
     patterns = (key for low, key in keys.items() if "*" in low and thing and _covers(low, wanted))

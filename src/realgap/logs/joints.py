@@ -17,6 +17,7 @@ from realgap.logs.table import Table
 from realgap.logs.units import Target
 
 SENT = ("command", "wish")
+FEEDS = {"position": ("velocity", "effort"), "velocity": ("effort",)}  # beside a servo's target
 _AXES = (["x"], ["y"], ["z"])  # ee_pos_x is a point's position, not a joint's
 
 
@@ -207,12 +208,14 @@ def _link(column: Column, mode: str) -> Link | None:
         return replace(link, target=replace(link.target, channel=channel))
     quantity, rank = means.quantity, 10.0 * means.extra + (means.role != "measured")
     if means.role in SENT and quantity not in ("kp", "kd", "enabled"):
-        if mode and quantity != mode and (quantity or (mode, means.role) == ("effort", "wish")):
+        beside = quantity in FEEDS.get(mode, ())
+        other = quantity or (mode, means.role) == ("effort", "wish")
+        if mode and quantity != mode and other and not beside:
             return None
         idle = not np.nan_to_num(link.table.columns[link.column]).any()
         rank += (means.role == "wish") + 2 * (not quantity) + 4 * idle
         rank += 0.5 * (not mode and quantity == "velocity")
-        quantity = "command"
+        quantity = f"{quantity}_command" if beside else "command"
     return Link(link.table, link.column, Target(f"{column.joint}.{quantity}", means.unit), rank)
 
 

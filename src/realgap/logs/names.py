@@ -26,7 +26,7 @@ QUANTITIES = _index(
 ROLES = _index(
     {
         "command": "command commands commanded cmd cmds con control controls ctrl action actions u "
-        "input inputs",
+        "input inputs ff feedforward",
         "wish": "desired des reference ref target targets goal setpoint setpoints sp set demand",
         "measured": "measured meas measurement measurements actual present feedback fb state "
         "states observation observations obs sensor sensors",
@@ -35,7 +35,7 @@ ROLES = _index(
 FILLER = {"joint", "joints", "j", "motor", "motors", "servo", "axis", "data", "value", "values"}
 FILLER |= {"robot", "field", "angular", "of", "in"}
 _VERSIONS = {"filt", "filtered", "raw", "smooth", "smoothed", "est", "estimate", "estimated"}
-_DERIVED = {"err", "error", "errors", "fric", "friction", "ff", "feedforward", "grav", "gravity"}
+_DERIVED = {"err", "error", "errors", "fric", "friction", "grav", "gravity"}
 _DERIVED |= {"ext", "external", "limit", "max", "min", "offset", "diff", "std", "sim", "pred"}
 _DERIVED |= {"acc", "accel", "acceleration", "accelerations", "mode", "temp", "temperature"}
 _UNIT_QUANTITIES = _index(

@@ -13,7 +13,8 @@ from realgap.core.files import write_atomic
 from realgap.core.log import Log
 from realgap.core.robot import Robot
 from realgap.logs.clock import check_time
-from realgap.logs.corrections import BODY_CHANNELS, JOINT_QUANTITIES, correct, names_of
+from realgap.logs.corrections import BODY_CHANNELS, JOINT_QUANTITIES, commanded, correct, names_of
+from realgap.logs.joints import FEEDS
 from realgap.logs.links import stated_links
 from realgap.logs.names import ROLES, meaning, spellings
 from realgap.logs.runs import Run
@@ -52,6 +53,10 @@ def is_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> bool:
         if means.derived or quantity not in JOINT_QUANTITIES:
             continue
         if means.joint and not means.extra:
+            if quantity == "command" and means.quantity in FEEDS.get(
+                commanded(means.joint, robot), ()
+            ):
+                quantity = f"{means.quantity}_command"
             if f"{means.joint}.{quantity}".casefold() not in channels:
                 return False
         elif "." not in column and not any(c.endswith(f".{quantity}") for c in channels):
