@@ -17,13 +17,13 @@ from common import CONTINUOUS, DATA, PENDULUM, WORK, show
 from swing_up import machine as pendulum
 
 import realgap
+from realgap.demo.hidden_pendulum import record, sines, swing_up_successes
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.jobs import Job, run_jobs
 from realgap.learn.settings import TrainSettings
 from realgap.logs import write_log
 from realgap.project.fitting import stored_fit
-from realgap.project.hidden_pendulum import record, sines, swing_up_successes
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.sim.population import Population
 from realgap.sim.variation import Spread, between, scaled, shifted
 from realgap.tasks.environment import World

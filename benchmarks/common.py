@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from realgap.core.files import write_atomic
-from realgap.project.hidden_pendulum import Machine
+from realgap.demo.hidden_pendulum import Machine
 
 # A job is sent its data, since its worker may share no disk with us.
 DATA = Path("data" if Path("data").is_dir() else os.environ.get("REALGAP_DATA", "../shared"))

@@ -12,7 +12,7 @@ import realgap
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.export.onnx_step import onnx_step, to_onnx
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.sim.ground import add_floor
 from realgap.sim.model import open_model
 from realgap.sim.population import Population

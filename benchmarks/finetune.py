@@ -14,9 +14,9 @@ import swing_up
 from common import WORK, kept, show
 
 import realgap
-from realgap.project.demo import TRIALS, hidden_successes
-from realgap.project.finetuning import finetune
-from realgap.project.hidden_pendulum import HiddenPendulum
+from realgap.demo.hidden_pendulum import HiddenPendulum
+from realgap.demo.run import TRIALS, hidden_successes
+from realgap.project.stages.finetune import finetune
 
 ROUTES: dict[str, dict[str, Any]] = {
     "refit": {"route": "refit"},

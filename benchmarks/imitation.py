@@ -28,7 +28,8 @@ from realgap.core.policy import Policy
 from realgap.learn import ppo
 from realgap.learn.train import train
 from realgap.logs import write_log
-from realgap.project.training import train_settings, world
+from realgap.project.stages.train import train_settings
+from realgap.project.world import world
 from realgap.tasks.environment import Environment, World
 from realgap.tasks.gripper import Gripper
 from realgap.tasks.task import limits

@@ -8,10 +8,10 @@ from common import CONTINUOUS, PENDULUM, hidden_machine, kept, show
 from scipy.signal import chirp
 
 from realgap.core.parameters import Parameters
+from realgap.demo.hidden_pendulum import Machine, record, sines
 from realgap.identify.excite import excite
 from realgap.identify.identify import identify
 from realgap.identify.settings import IdentifySettings
-from realgap.project.hidden_pendulum import Machine, record, sines
 from realgap.sim.model import open_model
 
 PERIOD = 0.005  # s between rows

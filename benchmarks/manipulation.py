@@ -17,8 +17,8 @@ from tasks import project as reaching
 
 import realgap
 from realgap.core.files import read_json
-from realgap.project.demo import EXAMPLES
-from realgap.project.training import world
+from realgap.demo import EXAMPLES
+from realgap.project.world import world
 from realgap.tasks.catalog import make_task
 from realgap.tasks.trials import run_trials
 

@@ -9,8 +9,9 @@ import numpy as np
 from common import show
 
 import realgap
-from realgap.project.training import usable_policy, world
-from realgap.project.validating import stored_study
+from realgap.project.policy import usable_policy
+from realgap.project.stages.validate import stored_study
+from realgap.project.world import world
 from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench
 

@@ -14,12 +14,12 @@ from common import WORK, kept, show
 from swing_up import machine
 
 import realgap
+from realgap.demo.hidden_pendulum import swing_up_successes
 from realgap.export.compiler import HostStep
 from realgap.export.cost import Cost, measure
 from realgap.export.settings import ExportSettings
 from realgap.export.shrinking import quantised, with_network
-from realgap.project.distilling import distill
-from realgap.project.hidden_pendulum import swing_up_successes
+from realgap.project.stages.distill import distill
 
 CLOCK, FLASH = 168, 32  # MHz, KB
 HIDDEN_TRIALS = 500

@@ -13,7 +13,7 @@ import mujoco
 import numpy as np
 from common import show
 
-from realgap.project.demo import EXAMPLES, ROBOTS
+from realgap.demo import EXAMPLES, ROBOTS
 from realgap.sim.camera import LOOKS, opengl
 from realgap.sim.camera.mount import NAME
 from realgap.sim.model import open_model

@@ -19,7 +19,8 @@ from realgap.core.program import run
 from realgap.learn import ppo
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
-from realgap.project.training import usable_policy, world
+from realgap.project.policy import usable_policy
+from realgap.project.world import world
 from realgap.sim.physics import THREADS
 from realgap.tasks.environment import Environment
 

@@ -19,11 +19,12 @@ from common import WORK, kept, show
 
 import realgap
 from realgap.core.policy import Policy
+from realgap.demo import EXAMPLES
 from realgap.learn.seeing import with_camera
 from realgap.learn.students import informed
-from realgap.project import training
-from realgap.project.demo import EXAMPLES
+from realgap.project import world as worlds
 from realgap.project.fitting import stored_fit
+from realgap.project.stages.train import train_settings
 from realgap.sim.camera import LOOKS
 from realgap.sim.camera.opengl import OpenGLSimulator
 from realgap.tasks.environment import World
@@ -71,9 +72,9 @@ def flyer(kind: str, seed: int) -> dict[str, Any]:
     result = {"seconds": time.process_time() - clock["start"]}
     if kind == "student":
         teacher = Policy.load(project.path / "train" / "teacher.json")
-        result["teacher"] = flown(informed(training.world(project, history=0)), teacher)
+        result["teacher"] = flown(informed(worlds.world(project, history=0)), teacher)
         result["teacher seconds"] = clock["train"] - clock["start"]
-    return result | {"own": flown(training.world(project), policy)}
+    return result | {"own": flown(worlds.world(project), policy)}
 
 
 def history() -> None:
@@ -119,14 +120,14 @@ def watcher(looks: str, seed: int) -> dict[str, Any]:
     """What `realgap train` does once [task] has a camera, but from a teacher that is kept."""
     project = manipulation.project("lift", "so101", seed)
     teacher = Policy.load(project.result("train", "policy.json"))
-    world = school = training.world(project, camera="colour")
+    world = school = worlds.world(project, camera="colour")
     if looks == "plain":
         varied = {name: spread for name, spread in world.task.varied.items() if name not in LOOKS}
-        school = training.world_of(project, replace(world.task, varied=varied), stored_fit(project))
+        school = worlds.world_of(project, replace(world.task, varied=varied), stored_fit(project))
     file = WORK / "students" / f"{looks}_{seed}" / "policy.json"
 
     def trained() -> float:
-        began, settings = time.process_time(), training.train_settings(project, world, seed)
+        began, settings = time.process_time(), train_settings(project, world, seed)
         with_camera(school, teacher, settings).save(file)
         return time.process_time() - began
 

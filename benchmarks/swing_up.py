@@ -14,9 +14,9 @@ from common import CONTINUOUS, PENDULUM, WORK, hidden_machine, kept, show
 
 import realgap
 from realgap.core.files import read_json
+from realgap.demo.hidden_pendulum import Machine, record, sines
+from realgap.demo.run import TRIALS, hidden_successes
 from realgap.logs import write_log
-from realgap.project.demo import TRIALS, hidden_successes
-from realgap.project.hidden_pendulum import Machine, record, sines
 
 
 def project(name: str) -> realgap.Project:

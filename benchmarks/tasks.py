@@ -12,8 +12,8 @@ from common import DATA, WORK, kept, show
 
 import realgap
 from realgap.core.files import read_json
-from realgap.project.demo import EXAMPLES
-from realgap.project.training import world
+from realgap.demo import EXAMPLES
+from realgap.project.world import world
 from realgap.validate.settings import ValidateSettings
 from realgap.validate.verdict import validate
 

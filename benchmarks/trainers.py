@@ -20,7 +20,7 @@ from common import kept, show
 from tasks import project
 
 from realgap.learn.settings import TrainSettings
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.tasks.environment import Environment, World
 
 AIM = 0.25  # m/s

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from realgap.core.log import Log
-from realgap.project.demo import EXAMPLES, ROBOTS
+from realgap.demo import EXAMPLES, ROBOTS
 from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.tasks.catalog import make_task, robot_defaults

@@ -10,7 +10,7 @@ from realgap.core.files import write_json
 from realgap.core.log import Log
 from realgap.core.policy import Policy
 from realgap.core.program import op
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.tasks import Task, terms

@@ -7,7 +7,7 @@ from realgap.core.lazy import lazy
 if TYPE_CHECKING:
     from realgap.core.errors import FaultyLogs, InputError
     from realgap.core.policy import Policy
-    from realgap.project.loop import Project, init
+    from realgap.project.api import Project, init
 
 __all__ = ["FaultyLogs", "InputError", "Policy", "Project", "init"]
 
@@ -15,6 +15,6 @@ __all__ = ["FaultyLogs", "InputError", "Policy", "Project", "init"]
 _HOMES = {
     "core.errors": ["FaultyLogs", "InputError"],
     "core.policy": ["Policy"],
-    "project.loop": ["Project", "init"],
+    "project.api": ["Project", "init"],
 }
 __getattr__ = lazy(__name__, _HOMES)

@@ -15,7 +15,7 @@ import realgap
 from realgap.core.policy import Policy
 from realgap.core.program import network, op
 from realgap.learn import distill as learner
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.tasks.environment import Environment
 
 
@@ -122,7 +122,7 @@ def test_a_student_that_does_worse_or_is_outdated_is_not_used(cli, monkeypatch):
         )
 
     monkeypatch.setattr(learner, "distill", unteachable)
-    monkeypatch.setattr("realgap.project.distilling._widest", lambda *_: (4, 4))
+    monkeypatch.setattr("realgap.project.stages.distill._widest", lambda *_: (4, 4))
     code, said = cli("distill", "--flash", 5)
     assert code == 1 and "nothing was changed" in said and not Path("p/distill.partial").exists()
     assert stored("distill/policy.json")["provenance"] == exported.provenance

@@ -10,11 +10,11 @@ import pytest
 
 import realgap
 from realgap.core.policy import Policy
-from realgap.project import finetuning_model
-from realgap.project.demo import EXAMPLES
-from realgap.project.finetuning import finetune
+from realgap.demo import EXAMPLES
+from realgap.project import refit
 from realgap.project.fitting import stored_fit
-from realgap.project.training import world
+from realgap.project.stages.finetune import finetune
+from realgap.project.world import world
 
 MODEL = """<mujoco><compiler angle="radian"/><worldbody><body name="rod">
   <joint name="pivot" axis="0 1 0" range="-0.9 0.9" damping="0.4"/>
@@ -208,10 +208,10 @@ def test_bad_options_are_named_before_the_robot_moves(project, cli, arguments, n
 def test_a_refit_makes_the_same_world_as_training_would(tmp_path, monkeypatch):
     """For a walking robot, that leaves out the backlash."""
     walker = realgap.init(EXAMPLES / "quadruped.xml", tmp_path / "q", task="walk")
-    model = finetuning_model.Model(walker, world(walker), 0, None, reach=1.0)
+    model = refit.Model(walker, world(walker), 0, None, reach=1.0)
     names = [f"joint/front_left_knee/{kind}" for kind in ("backlash", "armature")]
     found = model.world.task.rig.catalog.parameters(names)
     fit = SimpleNamespace(plausible=found, residual=(), errors={"fit": 0.001})
-    monkeypatch.setattr(finetuning_model, "fit_logs", lambda *_: fit)
+    monkeypatch.setattr(refit, "fit_logs", lambda *_: fit)
     model.files = [tmp_path / "stand.csv"]
     assert model.refit()[0].population.fitted.names == (names[1],)

@@ -10,9 +10,9 @@ from realgap.core.errors import InputError
 from realgap.core.log import BASE_POSITION, Log
 from realgap.core.policy import Policy
 from realgap.core.program import op, run
+from realgap.demo import EXAMPLES
 from realgap.finetune.judge import Judge
 from realgap.finetune.routes import REAL_STARTS, with_real_starts
-from realgap.project.demo import EXAMPLES
 from realgap.runtime.guard import Fault
 from realgap.sim.population import Population
 from realgap.tasks.environment import Environment, World

@@ -10,13 +10,13 @@ from realgap.core import inertia
 from realgap.core.errors import InputError
 from realgap.core.log import Log
 from realgap.core.program import run
+from realgap.demo.hidden_pendulum import Machine, record, sines
 from realgap.export.mjcf import write_robot
 from realgap.identify import ruler
 from realgap.identify.excite import excite
 from realgap.identify.identify import identify
 from realgap.identify.predict import predict
 from realgap.identify.settings import IdentifySettings
-from realgap.project.hidden_pendulum import Machine, record, sines
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 

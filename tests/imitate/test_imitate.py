@@ -11,8 +11,8 @@ from realgap.core.errors import InputError
 from realgap.core.log import Log
 from realgap.core.policy import Policy
 from realgap.core.program import run
+from realgap.demo import EXAMPLES
 from realgap.logs import write_log
-from realgap.project.demo import EXAMPLES
 
 JOINTS, PERIOD = ("waist", "shoulder", "elbow", "wrist"), 0.04
 # Going home through `reach`'s interface, which a few updates learn.

@@ -16,7 +16,7 @@ from realgap import InputError, Project
 from realgap.jobs import Job, JobsFailed, run_jobs
 from realgap.jobs.job import Parcel, pack, parcels, unpack
 from realgap.jobs.process import work
-from realgap.project.sweeping import sweep
+from realgap.project.stages.sweep import sweep
 
 STORED = Path(__file__).parent.parent / "project" / "stored" / "format_1"
 SCRIPT = """

@@ -11,8 +11,8 @@ import realgap
 from realgap.jobs import Done
 from realgap.logs import write_log
 from realgap.project.settings import checked
-from realgap.project.sweeping import sweep
-from realgap.project.sweeping_table import Run, summary, write_table
+from realgap.project.stages.sweep import sweep
+from realgap.project.sweep_table import Run, summary, write_table
 
 STORED = Path(__file__).parent.parent / "project" / "stored" / "format_1"
 TINY = {"train.steps": [256], "train.horizon": [8], "validate.trials": [4]}
@@ -44,7 +44,7 @@ def test_the_command_sets_what_it_says(project, cli, monkeypatch):
         return {name: Done({"success": 1}, folder / name / "out", True) for name in jobs}
 
     given = {}
-    monkeypatch.setattr("realgap.project.sweeping.run_jobs", at_once)
+    monkeypatch.setattr("realgap.project.stages.sweep.run_jobs", at_once)
     status, shown, _ = cli(
         *["--seeds", "2", "--workers", "3", "--set", "Train.Actor = [8,8],[4]"],
         *["--set", "vary.sensor/*.position/noise=0.5,{uniform=[0,1]}"],

@@ -9,13 +9,13 @@ import realgap
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import network, op, run
+from realgap.demo import EXAMPLES
 from realgap.learn import seeing, students
 from realgap.learn.dagger import ROUNDS, dagger
 from realgap.learn.descent import Descent, evaluate, layers, settling
 from realgap.learn.distill import action_error
 from realgap.learn.eyes import eyes, packed
 from realgap.learn.settings import TrainSettings
-from realgap.project.demo import EXAMPLES
 from realgap.sim.camera import Camera
 from realgap.sim.population import Population
 from realgap.sim.variation import between

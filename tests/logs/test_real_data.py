@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from realgap.core.errors import InputError
-from realgap.project import real_data
+from realgap.demo import real_data
 
 
 @pytest.fixture

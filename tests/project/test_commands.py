@@ -12,10 +12,10 @@ import pytest
 from robots import ROD, rod_log
 
 import realgap
+from realgap.demo import EXAMPLES
 from realgap.logs import write_log
-from realgap.project.demo import EXAMPLES
 from realgap.project.settings import read_settings
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.tasks.environment import Environment
 
 STORED = Path(__file__).parent / "stored"

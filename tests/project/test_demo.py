@@ -1,8 +1,8 @@
 import numpy as np
 
 from realgap import init
-from realgap.project.demo import demo
-from realgap.project.hidden_pendulum import HiddenPendulum, Machine
+from realgap.demo.hidden_pendulum import HiddenPendulum, Machine
+from realgap.demo.run import demo
 
 
 def test_the_hidden_pendulum_keeps_its_energy_without_friction():
@@ -26,7 +26,7 @@ def test_the_demo_runs_the_whole_loop_and_compares_two_policies(tmp_path, monkey
         text = file.read_text().replace("# gate_only = false", "gate_only = true")
         file.write_text(text.replace("# effects = ...", "effects = []"))
 
-    monkeypatch.setattr("realgap.project.demo.init", quick_init)
+    monkeypatch.setattr("realgap.demo.run.init", quick_init)
     said = []
     demo(out=tmp_path / "demo", steps=8192, say=said.append)
     assert sum("success (95% interval" in line for line in said) == 2

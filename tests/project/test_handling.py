@@ -20,13 +20,13 @@ from realgap.core import frames
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import op, run
+from realgap.demo import EXAMPLES, ROBOTS
 from realgap.gym.policies import starter
-from realgap.project.demo import EXAMPLES, ROBOTS
 from realgap.project.deploying import setup_of
 from realgap.project.recordings import load_logs
 from realgap.project.serving import Firmware
 from realgap.project.serving_robot import ServedRobot
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.runtime import read_frames, run_episode
 from realgap.sim import objects
 from realgap.sim.camera import opengl

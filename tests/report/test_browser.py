@@ -8,7 +8,7 @@ from toys import POLE, pole_log, pole_project, servo
 import realgap
 from realgap.finetune.summary import Summary
 from realgap.logs import write_log
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.validate import engines
 
 HOSTILE = "<img src=x>`$a$"

@@ -7,7 +7,7 @@ from PIL import Image
 from toys import edit
 
 import realgap
-from realgap.project.demo import EXAMPLES, ROBOTS
+from realgap.demo import EXAMPLES, ROBOTS
 
 
 def tiles(html):

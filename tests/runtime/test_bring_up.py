@@ -6,8 +6,8 @@ import pytest
 from robots import ROD
 
 import realgap
+from realgap.demo import EXAMPLES, ROBOTS
 from realgap.project import deploying_check
-from realgap.project.demo import EXAMPLES, ROBOTS
 from realgap.project.deploying import setup_of
 from realgap.project.serving_robot import ServedRobot
 from realgap.runtime.console import Console

@@ -16,9 +16,9 @@ import realgap
 from realgap.core.interface import Wiring
 from realgap.core.policy import Policy
 from realgap.core.program import network
+from realgap.demo import EXAMPLES, ROBOTS
 from realgap.logs import read_logs
 from realgap.logs.settings import LogSettings
-from realgap.project.demo import EXAMPLES, ROBOTS
 from realgap.project.deploying import setup_of, write_setup
 from realgap.project.serving_robot import ServedRobot
 from realgap.runtime import open_driver, run_episode

@@ -6,7 +6,7 @@ import pytest
 from robots import ROD, example, example_world, from_text
 
 from realgap.core.program import network
-from realgap.project.hidden_pendulum import HiddenPendulum, Machine
+from realgap.demo.hidden_pendulum import HiddenPendulum, Machine
 from realgap.sim.catalog import KINDS, VISUAL
 from realgap.sim.ground import add_floor
 from realgap.sim.physics import Physics

@@ -14,8 +14,7 @@ from toys import POLE, edit, pole_log, pole_project, pole_world, servo
 from realgap import Policy
 from realgap.core.program import op
 from realgap.logs import write_log
-from realgap.project import watching
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.sim.variation import between
 from realgap.validate import engines
 from realgap.validate.bench import Bench
@@ -150,7 +149,7 @@ def test_the_verdict_stands_without_drake(tmp_path, cli, monkeypatch):
 
 def test_play_writes_mp4_given_ffmpeg(tmp_path):
     reader = pytest.importorskip("imageio_ffmpeg")
-    film = watching.play(pole_project(tmp_path), tmp_path / "film.mp4")
+    film = pole_project(tmp_path).play(tmp_path / "film.mp4")
     assert reader.count_frames_and_secs(film)[1] == pytest.approx(2.8, abs=0.1)
 
 

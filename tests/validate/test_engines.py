@@ -16,8 +16,8 @@ from realgap.core import inertia
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import op
+from realgap.demo import EXAMPLES, ROBOTS
 from realgap.export.onnx_step import onnx_step, to_onnx
-from realgap.project.demo import EXAMPLES, ROBOTS
 from realgap.sim import objects
 from realgap.sim.ground import add_floor
 from realgap.sim.model import open_model

@@ -10,7 +10,7 @@ from toys import CART, edit, hold, pole_world, project, servo
 
 from realgap.core.policy import Policy
 from realgap.core.program import op
-from realgap.project.validating import stored_study
+from realgap.project.stages.validate import stored_study
 from realgap.sim.ground import add_floor
 from realgap.sim.population import Population
 from realgap.sim.variation import Spread, between

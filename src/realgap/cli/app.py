@@ -46,7 +46,7 @@ def init(
     passive: Joints = None,
 ) -> None:
     """Make a project from a robot file, and say what was repaired or assumed."""
-    from realgap.project.loop import init as make
+    from realgap.project.api import init as make
 
     make(
         model,
@@ -72,8 +72,8 @@ def check(
     as_json: Annotated[bool, Option("--json", help="Print only the findings, as JSON.")] = False,
 ) -> None:
     """Say what is wrong with the logs and the model. Exits 1 on a fault."""
+    from realgap.project.api import Project
     from realgap.project.fitting import describe
-    from realgap.project.loop import Project
 
     with screen():
         findings = Project(project).check(logs or ())
@@ -188,7 +188,7 @@ def demo(
     steps: Steps = None,
 ) -> None:
     """Run the whole loop on an example robot."""
-    from realgap.project.demo import demo as show
+    from realgap.demo.run import demo as show
 
     with screen() as shown:
         verdict = show(task, out, real, seed, steps, shown.say, shown.progress)

@@ -45,9 +45,7 @@ def distill(
     undo: Annotated[bool, Option("--undo", help="Go back to the trained policy.")] = False,
 ) -> None:
     """Shrink the policy to a budget, or to int8. Exits 1 if it then does too much worse."""
-    from realgap.project.distilling import distill as shrink
-
     budget = {"flash": flash, "ram": ram, "clock": clock, "latency": latency}
     with opened(project) as it:
-        comparison = shrink(it, **budget, int8=int8, seed=seed, steps=steps, undo=undo)
+        comparison = it.distill(**budget, int8=int8, seed=seed, steps=steps, undo=undo)
     raise typer.Exit(int(comparison is not None and not comparison.passed))

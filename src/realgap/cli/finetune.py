@@ -46,15 +46,13 @@ def finetune(
     yes: Yes = False,
 ) -> None:
     """Improve the policy from episodes on the robot. Exits 1 if the work is stopped early."""
-    from realgap.project import finetuning
     from realgap.runtime.console import Console, finite_numbers
 
     for text in goal or ():
         if not finite_numbers(text):
             raise InputError(f"--goal cannot be {text!r}. Give numbers with commas between them.")
     with opened(project) as it:
-        summary = finetuning.finetune(
-            it,
+        summary = it.finetune(
             logs or (),
             route=route.strip().lower(),
             seconds=seconds,

@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 from realgap.cli.screen import screen
 
 if TYPE_CHECKING:
-    from realgap.project.loop import Project
+    from realgap.project.api import Project
 
 ORDER = """demo lesson init convert check identify predict excite train imitate validate compare
 play distill export report run serve record deploy finetune sweep status parameters""".split()  # noqa: SIM905
@@ -44,7 +44,7 @@ Joints = Annotated[list[str] | None, Option(metavar="JOINT", help="May be given 
 
 @contextmanager
 def opened(path: Path) -> Iterator["Project"]:
-    from realgap.project.loop import Project
+    from realgap.project.api import Project
 
     with screen() as shown:
         yield Project(path, shown.say, shown.progress)

@@ -25,15 +25,13 @@ def sweep(
     threads: Annotated[int, Option(help="For each run; 0 for all cores.")] = 1,
 ) -> None:
     """Refit, train or validate over seeds and settings, here or on a cluster."""
-    from realgap.project import sweeping
-
     settings: dict[str, list[Any]] = {}
     for line in lines or ():
         key, values = _parse(line)
         settings.setdefault(key, []).extend(values)
     options: dict[str, Any] = {"workers": workers, "cluster": cluster, "threads": threads}
     with opened(project) as it:
-        sweeping.sweep(it, settings, logs or (), stage=stage, seeds=seeds, **options)
+        it.sweep(settings, logs or (), stage=stage, seeds=seeds, **options)
 
 
 def _parse(line: str) -> tuple[str, list[Any]]:

@@ -38,10 +38,8 @@ def compare(
     seed: Seed = 0,
 ) -> None:
     """Test two policies on the same robots, starts, goals and pushes."""
-    from realgap.project import watching
-
     with opened(project) as it:
-        watching.compare(it, other, second, trials, seed)
+        it.compare(other, second, trials, seed)
 
 
 @app.command()
@@ -53,7 +51,5 @@ def play(
     policy: Annotated[Path | None, Option("--policy", metavar="POLICY", help=POLICY)] = None,
 ) -> None:
     """Show the policy in a window. With --out, or with no display, write a video."""
-    from realgap.project import watching
-
     with opened(project) as it:
-        watching.play(it, out, episodes, seed, policy)
+        it.play(out, episodes, seed, policy)

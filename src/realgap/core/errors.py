@@ -1,7 +1,11 @@
 """The errors that users are meant to see."""
 
 import difflib
+import os
+import shlex
+import subprocess
 from collections.abc import Iterable
+from pathlib import PurePath
 
 
 class InputError(Exception):
@@ -20,3 +24,12 @@ def unknown(what: str, name: str, known: Iterable[str], where: str = "") -> Inpu
     choices = ", ".join(known[:40]) + (", ..." if len(known) > 40 else "") or "(there are none)"
     prefix = f"{where}: " if where else ""
     return InputError(f"{prefix}unknown {what} {name!r}.{hint} Choose from: {choices}.")
+
+
+def command(*words: object) -> str:
+    """`realgap` with these arguments, between backticks, quoted so that it can be pasted."""
+    typed = [
+        f"./{word}" if isinstance(word, PurePath) and str(word).startswith("-") else str(word)
+        for word in ("realgap", *words)
+    ]
+    return f"`{subprocess.list2cmdline(typed) if os.name == 'nt' else shlex.join(typed)}`"

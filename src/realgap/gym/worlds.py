@@ -10,9 +10,9 @@ from typing import Any
 from realgap.core.errors import InputError, unknown
 from realgap.core.interface import Interface, Wiring
 from realgap.core.program import op
-from realgap.project import training
 from realgap.project.folder import Folder
 from realgap.project.settings import checked
+from realgap.project.world import world
 from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.tasks.catalog import make_task, robot_defaults
@@ -50,12 +50,12 @@ def _of(project: Source) -> World:
     folder = project.reload() if isinstance(project, Folder) else Folder(str(project))
     if changed := folder.stale("fit"):
         folder.say(f"The fit is stale: {', '.join(changed)} changed. Run `realgap identify` again.")
-    return training.world(folder).tailored()
+    return world(folder).tailored()
 
 
 @cache
 def _example(name: str, camera: str | None) -> World:
-    from realgap.project.demo import EXAMPLES, ROBOTS
+    from realgap.demo import EXAMPLES, ROBOTS
 
     if name not in ROBOTS:
         raise unknown("task", name, ROBOTS)

@@ -1,1 +1,1 @@
-"""The project folder, and one function a stage."""
+"""The project folder, its settings, and the stages that fill it."""

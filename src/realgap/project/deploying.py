@@ -13,8 +13,8 @@ from realgap.core.policy import Policy
 from realgap.core.robot import Robot
 from realgap.project.fitting import stored_fit
 from realgap.project.folder import Folder
+from realgap.project.policy import usable_policy
 from realgap.project.settings import checked
-from realgap.project.training import usable_policy
 from realgap.runtime.console import Console
 from realgap.runtime.controller import from_policy
 from realgap.runtime.drivers import open_driver

@@ -10,7 +10,7 @@ from realgap.core.parameters import NOTHING
 from realgap.core.robot import Robot
 from realgap.project.fitting import stored_fit
 from realgap.project.folder import Folder
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.sim.model import load_robot
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig

@@ -13,7 +13,7 @@ from realgap.finetune.summary import FORMAT_VERSION as TUNING_VERSION
 from realgap.identify.fit import Fit
 from realgap.project.fitting import stored_fit
 from realgap.project.folder import STAGES, Folder
-from realgap.project.training import CURVES_VERSION
+from realgap.project.stages.train import CURVES_VERSION
 from realgap.report import plots
 from realgap.report.validation import validation
 from realgap.report.views import views
@@ -33,7 +33,7 @@ def render(project: Folder) -> str:
         policy = Policy.load(project.result(project.policy_stage, "policy.json"))
         page["provenance"] = policy.provenance
         if "imitated" in policy.provenance:
-            from realgap.project.imitating import account
+            from realgap.project.stages.imitate import account
 
             page["cloning"] = account(policy.provenance["imitated"])
     if summaries := sorted(project.path.glob("finetune/*/summary.json")):

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from realgap.core.files import intact, read_json
 from realgap.project.folder import Folder
-from realgap.project.validating import ENGINES_VERSION, stored_study
+from realgap.project.stages.validate import ENGINES_VERSION, stored_study
 from realgap.report import plots
 from realgap.validate.conditions import WIDER
 from realgap.validate.engines import available

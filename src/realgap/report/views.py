@@ -10,7 +10,7 @@ from PIL import Image
 
 from realgap.core.errors import InputError
 from realgap.project.folder import Folder
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.sim.catalog import VISUAL
 from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import Environment, World

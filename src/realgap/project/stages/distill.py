@@ -16,9 +16,10 @@ from realgap.core.program import Op
 from realgap.core.robot import Robot
 from realgap.export.settings import ExportSettings
 from realgap.export.shrinking import described, quantised, widths, with_network
-from realgap.project.exporting import FEWER_PIXELS, budget_of
 from realgap.project.folder import Folder
-from realgap.project.training import usable_policy, world
+from realgap.project.policy import usable_policy
+from realgap.project.stages.export import FEWER_PIXELS, budget_of
+from realgap.project.world import world
 
 if TYPE_CHECKING:
     from realgap.tasks.environment import Environment, World

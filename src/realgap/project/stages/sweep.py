@@ -13,11 +13,15 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.files import read_json, write_atomic
 from realgap.jobs import Job, JobsFailed, run_jobs
 from realgap.jobs.job import pack, unpack
-from realgap.project import fitting, training, validating
+from realgap.project import fitting
 from realgap.project.fitting import Paths
 from realgap.project.folder import Folder
+from realgap.project.policy import usable_policy
 from realgap.project.settings import TABLES, Settings, checked
-from realgap.project.sweeping_table import Run, summary, write_table
+from realgap.project.stages.train import CURVES_VERSION, train
+from realgap.project.stages.validate import validate
+from realgap.project.sweep_table import Run, summary, write_table
+from realgap.project.world import world
 
 FITTING = ("robot", "simulator", "identify", "logs")
 # The tables of realgap.toml that bear on each kind of sweep.
@@ -49,7 +53,7 @@ def sweep(
     base = project.reload().settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
     base.setdefault("validate", {})["gate_only"] = True
     if stage == "validate":
-        training.usable_policy(project)  # It says if the policy is stale.
+        usable_policy(project)  # It says if the policy is stale.
     sent = {f"logs/{k}/{path.resolve().name}": path for k, path in enumerate(paths)}
     jobs, plans = {}, {}
     for values in itertools.product(*settings.values()):
@@ -162,7 +166,7 @@ def _rehearse(project: Folder, content: dict, files: dict, stage: str, label: st
             trial = _open(content, Path(scratch, "out"))
             if stage == "train" and (changed := trial.stale("fit")):
                 raise InputError(f"The fit is stale: {', '.join(changed)} changed. Give the logs.")
-            _ = trial.robot if stage == "identify" else training.world(trial)
+            _ = trial.robot if stage == "identify" else world(trial)
         except InputError as error:
             message = str(error).replace(str(Path(scratch, "out")), str(project.path))
             raise InputError(f"{label.strip()}: {message}".removeprefix(": ")) from None
@@ -181,9 +185,9 @@ def _run(content: dict[str, Any], stage: str, logs: list[str]) -> dict[str, floa
         if stage == "identify":
             return results | {name: fit.parameters[name] for name in fit.parameters.names}
     if stage == "train":
-        training.train(project)
-        curves = read_json(project.result("train", "curves.json"), training.CURVES_VERSION)
+        train(project)
+        curves = read_json(project.result("train", "curves.json"), CURVES_VERSION)
         results["steps"] = curves["steps"]
-    verdict = validating.validate(project)
+    verdict = validate(project)
     metrics = {name: mean for name, (mean, _) in verdict.metrics.items()}
     return {"success": verdict.rate, "passed": verdict.passed} | metrics | results

@@ -7,8 +7,8 @@ from realgap.core.errors import InputError
 from realgap.export.settings import ExportSettings
 from realgap.project.deploying import setup_of, write_setup
 from realgap.project.folder import Folder
+from realgap.project.policy import usable_policy
 from realgap.project.settings import checked
-from realgap.project.training import usable_policy
 
 FILES = ("policy.onnx", "policy.json", "policy.c", "policy.h", "cost.json")
 FEWER_PIXELS = "Train with a lower `camera_size` under [task]"

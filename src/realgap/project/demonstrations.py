@@ -24,7 +24,7 @@ from realgap.logs.runs import log_files
 from realgap.project.deploying import setup_of
 from realgap.project.folder import Folder
 from realgap.project.recordings import load_logs
-from realgap.project.training import world
+from realgap.project.world import world
 from realgap.runtime.camera import KINDS, fitted
 
 CHANNELS = {"depth": 1, "colour": 3, "both": 4}

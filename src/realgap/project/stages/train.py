@@ -11,49 +11,18 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.interface import Interface
-from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
 from realgap.learn.settings import TrainSettings
 from realgap.project.fitting import stored_fit
-from realgap.project.folder import ROBOT, TASK, Folder
+from realgap.project.folder import ROBOT, Folder
+from realgap.project.policy import maker
 from realgap.project.settings import checked
+from realgap.project.world import world
 
 if TYPE_CHECKING:
-    from realgap.identify.fit import Fit
     from realgap.tasks.environment import World
-    from realgap.tasks.task import Task
 
 CURVES_VERSION = FAILURES_VERSION = 1
-GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder")
-
-
-def world(project: Folder, **changes: Any) -> "World":
-    """The project's task, on robots drawn from its fit or else from assumed ranges.
-
-    `changes` replace settings of [task].
-    """
-    from realgap.tasks.catalog import make_task
-
-    robot, fit, settings = project.robot, stored_fit(project), project.settings
-    options, timestep = settings.task.model_copy(update=changes), settings.simulator.timestep
-    if fit and not options.channels:  # A velocity that no log holds may not be measurable.
-        seen = {channel.rpartition(".")[2] for channel in fit.channels}
-        if "position" in seen and "velocity" not in seen:
-            measured = ["*.position", "imu.*", "base.*", "odometry.*", "lidar*"]
-            options = options.model_copy(update={"channels": measured})
-    return world_of(project, make_task(robot, options, timestep, project.path), fit)
-
-
-def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
-    """A task on robots drawn from a fit, which vary as the task and the project's [vary] say."""
-    from realgap.sim.population import Population
-    from realgap.tasks.environment import World
-
-    fitted = fit.plausible if fit else NOTHING
-    if task.feet:  # Backlash costs a third more time, and a gait learned without it copes with it.
-        fitted = fitted.only([name for name in fitted.names if not name.endswith(GEARBOX)])
-    spreads = task.assumed, task.varied, project.settings.vary
-    return World(task, Population(task.rig.catalog, fitted, *spreads), fit.residual if fit else ())
 
 
 def train(project: Folder, seed: int | None = None, steps: int | None = None) -> Policy:
@@ -64,7 +33,7 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
             f"Run `realgap identify {project.path} LOG...` again."
         )
     settings = train_settings(project, world(project), seed, steps)
-    if _maker(project) == "imitate" and seed is None and not steps and not project.stale("train"):
+    if maker(project) == "imitate" and seed is None and not steps and not project.stale("train"):
         project.say("The policy came from `realgap imitate`. Give --seed to train afresh.")
         return Policy.load(project.result("train", "policy.json"))
     if project.is_current("train", settings.model_dump()):
@@ -141,36 +110,6 @@ def train_settings(
         **given,
     }
     return checked({"train": chosen}, "The options").train
-
-
-def usable_policy(project: Folder, distilled: bool = True) -> Policy:
-    """The project's policy, or with `distilled` off the trained one even if it has a student."""
-    file, changed = project.result("train", "policy.json"), project.stale("train")
-    message = f"The policy is stale: {', '.join(changed)} changed since it was trained."
-    maker = _maker(project)
-    if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.
-        command = "run" if maker == "train" else maker
-        raise InputError(
-            f"{message} Undo that, or run `realgap {command} {project.path}` with the logs."
-        )
-    if changed:
-        project.say(f"{message} Run `realgap {maker}` to bring it up to date.")
-    if distilled and project.policy_stage == "distill":
-        undo = f"`realgap distill {project.path} --undo` returns to the trained one"
-        project.say(f"Using the distilled policy. {undo}.")
-        return Policy.load(project.result("distill", "policy.json"))
-    if distilled and project.record("distill"):
-        project.say(
-            "The distilled policy came from an earlier training, so the trained one is used. "
-            "Run `realgap distill` again."
-        )
-    return Policy.load(file)
-
-
-def _maker(project: Folder) -> str:
-    """The command that made the policy."""
-    record = project.record("train")
-    return "imitate" if record and "imitate" in record["settings"] else "train"
 
 
 def _arena(project: Folder, settings: TrainSettings, **changes: Any) -> "World":

@@ -6,21 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from realgap.core.files import write_atomic
-from realgap.project import (
-    deploying,
-    distilling,
-    exporting,
-    finetuning,
-    fitting,
-    imitating,
-    serving,
-    sweeping,
-    training,
-    validating,
-    watching,
-)
+from realgap.project import deploying, fitting, serving
 from realgap.project.fitting import Paths
 from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
+from realgap.project.stages import (
+    compare,
+    distill,
+    export,
+    finetune,
+    imitate,
+    play,
+    sweep,
+    train,
+    validate,
+)
 
 if TYPE_CHECKING:
     from realgap.validate.verdict import Verdict
@@ -33,18 +32,18 @@ class Project(Folder):
     identify = fitting.identify
     predict = fitting.predict
     excite = fitting.excite
-    train = training.train
-    imitate = imitating.imitate
-    validate = validating.validate
-    compare = watching.compare
-    play = watching.play
-    distill = distilling.distill
-    export = exporting.export
+    train = train.train
+    imitate = imitate.imitate
+    validate = validate.validate
+    compare = compare.compare
+    play = play.play
+    distill = distill.distill
+    export = export.export
     record_log = deploying.record
     deploy = deploying.deploy
     serve = serving.serve
-    finetune = finetuning.finetune
-    sweep = sweeping.sweep
+    finetune = finetune.finetune
+    sweep = sweep.sweep
 
     def convert(self, logs: Paths, out: str | PathLike) -> list[Path]:
         """Write each run to the folder `out` as a tidy log."""

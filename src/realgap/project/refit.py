@@ -12,7 +12,8 @@ from realgap.logs.runs import log_files
 from realgap.project.fitting import findings_for_fit, fit_logs, replayable, save_fit, stored_fit
 from realgap.project.folder import Folder
 from realgap.project.recordings import load_logs
-from realgap.project.training import train_settings, world_of
+from realgap.project.stages.train import train_settings
+from realgap.project.world import world_of
 from realgap.tasks.environment import World
 
 WINDOWS = 40  # Half of a first fit's: no effects are chosen, and the start is close.

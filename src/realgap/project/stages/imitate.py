@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from realgap.core.errors import InputError
 from realgap.core.files import read_json, write_atomic, write_json
 from realgap.core.policy import Policy
-from realgap.project import training
 from realgap.project.fitting import Paths, as_paths
 from realgap.project.folder import ROBOT, TASK, Folder
+from realgap.project.stages import train
 
 if TYPE_CHECKING:
-    from realgap.project.imitating_logs import Shown
+    from realgap.project.demonstrations import Shown
 
 HIDDEN = (128, 128)  # where no task has layers of its own
 TRIALS, TESTING = 128, 32  # robots, and their stream of random numbers
@@ -37,14 +37,14 @@ def imitate(
 ) -> Policy:
     """Clone the demonstrations in `logs` as the project's policy. See docs/imitate.md."""
     from realgap.learn.checkpoint import Record
-    from realgap.project.imitating_logs import Shown
+    from realgap.project.demonstrations import Shown
 
     paths, others = as_paths(logs), as_paths(simulated_logs)
     options: dict[str, Any] = {"simulate": simulate, "share": share, "updates": updates}
     _check(project.reload(), bool(paths), bool(others), reinforce, seed, steps, **options)
     shown = Shown(project, paths, others, reinforce, video)
     if shown.world:
-        settings = training.train_settings(project, shown.world, seed, steps)
+        settings = train.train_settings(project, shown.world, seed, steps)
     else:
         settings = project.settings.train.model_copy(update={} if seed is None else {"seed": seed})
     demonstrator = _demonstrator(project)
@@ -75,9 +75,9 @@ def imitate(
         policy = Policy.load(file)
         project.say(account(policy.provenance["imitated"]))
         if reinforce:
-            policy = training.reinforce(project, settings, folder, policy)
+            policy = train.reinforce(project, settings, folder, policy)
         else:
-            write_json(folder / "curves.json", vars(Record()), training.CURVES_VERSION)
+            write_json(folder / "curves.json", vars(Record()), train.CURVES_VERSION)
     if reinforce:
         _compare(project, policy)
     return policy
@@ -149,7 +149,7 @@ def _check(
 
 def _compare(project: Folder, policy: Policy) -> None:
     """Exploration first makes a good clone worse, and a short training can end there."""
-    record = read_json(project.result("train", "curves.json"), training.CURVES_VERSION)
+    record = read_json(project.result("train", "curves.json"), train.CURVES_VERSION)
     after = dict(record["curves"]["test/success"])[record["best_steps"]]
     if after < policy.provenance["imitated"]["success"]:
         project.say(

@@ -13,11 +13,13 @@ from realgap.core.plant import Plant
 from realgap.core.policy import Policy
 from realgap.project.fitting import Paths, as_paths
 from realgap.project.folder import Folder
-from realgap.project.training import CURVES_VERSION, train_settings, usable_policy, world
+from realgap.project.policy import usable_policy
+from realgap.project.stages.train import CURVES_VERSION, train_settings
+from realgap.project.world import world
 
 if TYPE_CHECKING:
     from realgap.finetune.summary import Summary
-    from realgap.project.finetuning_model import Model
+    from realgap.project.refit import Model
     from realgap.runtime.console import Console
     from realgap.tasks.environment import World
 
@@ -49,8 +51,8 @@ def finetune(
     from realgap.finetune.correction import Correction
     from realgap.finetune.routes import refit_route, residual_route, simulated
     from realgap.finetune.summary import Summary
-    from realgap.project.finetuning_model import Model
-    from realgap.project.finetuning_robot import open_bench
+    from realgap.project.bench import open_bench
+    from realgap.project.refit import Model
 
     paths, refit = as_paths(logs), route == "refit"
     _check_options(route, seconds, bound, bool(paths), controller, rehearse)

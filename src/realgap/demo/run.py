@@ -7,24 +7,15 @@ from pathlib import Path
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.progress import Progress, silent
+from realgap.demo import EXAMPLES, ROBOTS
+from realgap.demo.hidden_pendulum import Machine, record, sines, swing_up_successes
+from realgap.demo.real_data import real_pendulum
 from realgap.export.onnx_step import onnx_step
 from realgap.logs import write_log
+from realgap.project.api import Project, init
 from realgap.project.folder import to_stderr
-from realgap.project.hidden_pendulum import Machine, record, sines, swing_up_successes
-from realgap.project.loop import Project, init
-from realgap.project.real_data import real_pendulum
 from realgap.validate.verdict import Verdict, success_interval
 
-EXAMPLES = Path(__file__).parent / "examples"
-ROBOTS: dict[str, tuple[str, dict]] = {
-    "swing-up": ("pendulum.urdf", {"control": "torque", "passive": ["elbow"]}),
-    "reach": ("arm.xml", {}),
-    "walk": ("quadruped.xml", {}),
-    "fly": ("drone.xml", {}),
-    "navigate": ("rover.xml", {}),
-    "lift": ("gripper_arm.xml", {}),
-    "insert": ("gripper_arm.xml", {}),
-}
 REAL_PENDULUM = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
 TRIALS = 100
 

@@ -9,7 +9,9 @@ from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
 from realgap.project.fitting import Paths, as_paths, stored_fit
 from realgap.project.folder import Folder
-from realgap.project.training import FAILURES_VERSION, usable_policy, world
+from realgap.project.policy import usable_policy
+from realgap.project.stages.train import FAILURES_VERSION
+from realgap.project.world import world
 from realgap.validate.settings import ValidateSettings
 
 if TYPE_CHECKING:

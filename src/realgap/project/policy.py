@@ -1,0 +1,72 @@
+"""Which policy a stage works on: the project's own, or one that the user names."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from realgap.core.errors import InputError
+from realgap.core.policy import Policy
+from realgap.project.folder import ROBOT, TASK, Folder
+
+if TYPE_CHECKING:
+    from realgap.tasks.environment import World
+
+Place = str | PathLike  # a project, a folder that holds a policy.json, or that file
+
+
+def usable_policy(project: Folder, distilled: bool = True) -> Policy:
+    """The project's policy, or with `distilled` off the trained one even if it has a student."""
+    file, changed = project.result("train", "policy.json"), project.stale("train")
+    message = f"The policy is stale: {', '.join(changed)} changed since it was trained."
+    made_by = maker(project)
+    if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.
+        command = "run" if made_by == "train" else made_by
+        raise InputError(
+            f"{message} Undo that, or run `realgap {command} {project.path}` with the logs."
+        )
+    if changed:
+        project.say(f"{message} Run `realgap {made_by}` to bring it up to date.")
+    if distilled and project.policy_stage == "distill":
+        undo = f"`realgap distill {project.path} --undo` returns to the trained one"
+        project.say(f"Using the distilled policy. {undo}.")
+        return Policy.load(project.result("distill", "policy.json"))
+    if distilled and project.record("distill"):
+        project.say(
+            "The distilled policy came from an earlier training, so the trained one is used. "
+            "Run `realgap distill` again."
+        )
+    return Policy.load(file)
+
+
+def maker(project: Folder) -> str:
+    """The command that made the policy."""
+    record = project.record("train")
+    return "imitate" if record and "imitate" in record["settings"] else "train"
+
+
+def policy_at(project: Folder, arena: "World", place: Place) -> Policy:
+    path = Path(place)
+    if (path / "realgap.toml").is_file():
+        policy = usable_policy(Folder(path, project.say))
+    elif (file := path / "policy.json" if path.is_dir() else path).is_file():
+        policy = Policy.load(file)
+    else:
+        raise InputError(
+            f"{path} holds no policy. Give a project, a policy.json, or a folder with one, such "
+            f"as {project.path / 'history' / 'train-001'}."
+        )
+    given, own = policy.interface, arena.task.interface
+    for what in ("commands", "goals", "period"):
+        if getattr(given, what) != getattr(own, what):
+            raise InputError(
+                f"{path} has the {what} {getattr(given, what)}, and {project.path} has "
+                f"{getattr(own, what)}. Give a policy for the same robot, task and rate."
+            )
+    camera = arena.task.rig.camera
+    if given.image not in (None, camera and camera.shape):
+        raise InputError(
+            f"{path} sees pictures of {given.image}, and {project.path} has "
+            f"{f'a camera of {camera.shape}' if camera else 'no camera'}. Set `camera` and "
+            "`camera_size` under [task] as they were in its training."
+        )
+    return policy

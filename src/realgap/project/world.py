@@ -1,0 +1,43 @@
+"""The project's task, on the simulated robots that its fit allows."""
+
+from typing import TYPE_CHECKING, Any
+
+from realgap.core.parameters import NOTHING
+from realgap.project.fitting import stored_fit
+from realgap.project.folder import Folder
+
+if TYPE_CHECKING:
+    from realgap.identify.fit import Fit
+    from realgap.tasks.environment import World
+    from realgap.tasks.task import Task
+
+GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder")
+
+
+def world(project: Folder, **changes: Any) -> "World":
+    """The project's task, on robots drawn from its fit or else from assumed ranges.
+
+    `changes` replace settings of [task].
+    """
+    from realgap.tasks.catalog import make_task
+
+    robot, fit, settings = project.robot, stored_fit(project), project.settings
+    options, timestep = settings.task.model_copy(update=changes), settings.simulator.timestep
+    if fit and not options.channels:  # A velocity that no log holds may not be measurable.
+        seen = {channel.rpartition(".")[2] for channel in fit.channels}
+        if "position" in seen and "velocity" not in seen:
+            measured = ["*.position", "imu.*", "base.*", "odometry.*", "lidar*"]
+            options = options.model_copy(update={"channels": measured})
+    return world_of(project, make_task(robot, options, timestep, project.path), fit)
+
+
+def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
+    """A task on robots drawn from a fit, which vary as the task and the project's [vary] say."""
+    from realgap.sim.population import Population
+    from realgap.tasks.environment import World
+
+    fitted = fit.plausible if fit else NOTHING
+    if task.feet:  # Backlash costs a third more time, and a gait learned without it copes with it.
+        fitted = fitted.only([name for name in fitted.names if not name.endswith(GEARBOX)])
+    spreads = task.assumed, task.varied, project.settings.vary
+    return World(task, Population(task.rig.catalog, fitted, *spreads), fit.residual if fit else ())
