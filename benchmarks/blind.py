@@ -22,7 +22,7 @@ from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.jobs import Job, run_jobs
 from realgap.learn.settings import TrainSettings
 from realgap.logs import write_log
-from realgap.project.fitting import stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.world import world
 from realgap.sim.population import Population
 from realgap.sim.variation import Spread, between, scaled, shifted

@@ -23,7 +23,7 @@ from realgap.demo import EXAMPLES
 from realgap.learn.seeing import with_camera
 from realgap.learn.students import informed
 from realgap.project import world as worlds
-from realgap.project.fitting import stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.stages.train import train_settings
 from realgap.sim.camera import LOOKS
 from realgap.sim.camera.opengl import OpenGLSimulator

@@ -12,7 +12,7 @@ import realgap
 from realgap.core.policy import Policy
 from realgap.demo import EXAMPLES
 from realgap.project import refit
-from realgap.project.fitting import stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.stages.finetune import finetune
 from realgap.project.world import world
 

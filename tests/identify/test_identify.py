@@ -12,7 +12,7 @@ from realgap.core.log import Log
 from realgap.core.program import run
 from realgap.demo.hidden_pendulum import Machine, record, sines
 from realgap.export.mjcf import write_robot
-from realgap.identify import ruler
+from realgap.identify import scale
 from realgap.identify.excite import excite
 from realgap.identify.identify import identify
 from realgap.identify.predict import predict
@@ -187,12 +187,12 @@ def test_the_doubt_about_the_scale_changes_no_motion_on_a_stand():
     names = [name for name in names if name.rpartition("/")[2] in inertia.QUANTITIES]
     kinds = ("/gain", "/kd_scale", "/armature", "/damping", "/friction")
     stated = rig.catalog.parameters(names + [n for n in rig.catalog.places if n.endswith(kinds)])
-    doubt = ruler.with_doubt(stated).covariance
+    doubt = scale.with_uncertainty(stated).covariance
     rows = stated.mean + np.outer([0, 2], doubt[0] / np.sqrt(doubt[0, 0]))
     sim = Simulator(rig, stated.names, 2, ())
     sim.set_parameters(rows)
     sim.reset()
     for _ in range(20):
         sim.apply(np.tile(rig.home[rig.qpos] + 0.03, (2, 1)))
-    assert rows[1, 0] == pytest.approx(rows[0, 0] * (1 + 2 * ruler.DOUBT))
+    assert rows[1, 0] == pytest.approx(rows[0, 0] * (1 + 2 * scale.UNCERTAINTY))
     np.testing.assert_allclose(*sim.position, atol=1e-6)

@@ -73,7 +73,7 @@ def check(
 ) -> None:
     """Say what is wrong with the logs and the model. Exits 1 on a fault."""
     from realgap.project.api import Project
-    from realgap.project.fitting import describe
+    from realgap.project.findings import describe
 
     with screen():
         findings = Project(project).check(logs or ())
@@ -160,7 +160,7 @@ def parameters(
     project: Folder, pattern: Annotated[str, Argument(help="Such as 'motor/*/delay'.")] = "*"
 ) -> None:
     """List the simulator's parameters, with their fitted or stated values."""
-    from realgap.project.fitting import stored_fit
+    from realgap.project.fit import stored_fit
     from realgap.sim.catalog import KINDS
     from realgap.sim.rig import Rig
 

@@ -55,7 +55,7 @@ def deploy(
     with opened(project) as it:
         if check:
             from realgap.project.deploying_check import bring_up
-            from realgap.project.fitting import describe
+            from realgap.project.findings import describe
 
             findings = bring_up(it, Console(it.say, 0, yes), **options)
             status = int(any(finding.severity == "fault" for finding in findings))

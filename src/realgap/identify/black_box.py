@@ -5,12 +5,12 @@ import numpy as np
 from realgap.identify.windows import Windows, difference
 
 
-def black_box_error(fitted: Windows, aside: Windows, floating: bool) -> float:
-    """The mean absolute error on `aside` of kernel ridge regression from lead-ins and commands.
+def black_box_error(fitted: Windows, held_out: Windows, floating: bool) -> float:
+    """The mean absolute error on `held_out` of kernel ridge regression from lead-ins and commands.
 
-    Its two settings are picked on `aside`, which flatters it as choosing effects does the fit.
+    Its two settings are picked on `held_out`, which flatters it as choosing effects does the fit.
     """
-    (seen, answers), (unseen, truth) = (_table(windows, floating) for windows in (fitted, aside))
+    (seen, answers), (unseen, truth) = (_table(windows, floating) for windows in (fitted, held_out))
     centre, width = seen.mean(axis=0), seen.std(axis=0) + 1e-6
     seen, unseen = ((x - centre) / width / np.sqrt(len(width)) for x in (seen, unseen))
 

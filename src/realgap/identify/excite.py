@@ -13,8 +13,8 @@ from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
 from realgap.identify.effects import Priors
 from realgap.identify.fit import Fit
+from realgap.identify.jacobian import Jacobian
 from realgap.identify.replay import Replay
-from realgap.identify.slopes import Slopes
 from realgap.identify.solver import SAMPLES_PER_HORIZON
 from realgap.identify.windows import HORIZON, LEAD_IN, Windows, cut_at
 from realgap.sim.physics import Physics
@@ -57,28 +57,28 @@ def excite(
     rig, rng = Rig(robot, fit.timestep if fit else None), np.random.default_rng(seed)
     bench = _Bench(rig, fit, amplitude, rng)
     rows, pieces = round(PIECE / robot.period), round(seconds / PIECE)
-    played, slopes = np.zeros((0, len(robot.actuators))), None
+    played, jacobian = np.zeros((0, len(robot.actuators))), None
     for piece in range(pieces):
         progress("excite", piece / pieces, f"{piece * PIECE:g} s")
         signals, logs = bench.safe_continuations(played, rows, last=piece == pieces - 1)
         cuts = piece * PIECE + np.arange(LEAD_IN * (piece == 0), PIECE - HORIZON + 1e-6, HORIZON)
         windows = Windows.join([cut_at(rig, log, cuts, HORIZON) for log in logs])
-        if slopes is None:
+        if jacobian is None:
             prior = fit.prior if fit else Priors(rig, windows).rigid_body()
             known = fit.parameters if fit else prior
             replay = Replay(rig, prior.names, fit.residual if fit else ())
-            slopes = Slopes.of(replay, prior, known.mean, windows.at_most(12))
+            jacobian = Jacobian.of(replay, prior, known.mean, windows.at_most(12))
             covariance = known.covariance
         errors = replay.errors(known.mean[None], windows)[0]
-        slopes.measure(known.mean, errors, windows)
+        jacobian.measure(known.mean, errors, windows)
         size = fit.errors["fit"] if fit else UNFITTED_ERROR
-        tables = slopes.table.reshape(len(logs), -1, len(slopes.probes))
+        tables = jacobian.table.reshape(len(logs), -1, len(jacobian.perturbations))
         # Errors grow where the motion is sensitive, so such a moment tells less than it seems to.
         sensitivity = np.linalg.norm(tables, axis=2, keepdims=True)
         tables = tables / np.hypot(1, sensitivity / (3 * np.median(sensitivity) + 1e-12)) / size
         gains = SAMPLES_PER_HORIZON / errors.shape[1] * tables.swapaxes(1, 2) @ tables
-        across = covariance @ slopes.coordinates.T
-        shrinking = np.eye(gains.shape[1]) + gains @ slopes.coordinates @ across
+        across = covariance @ jacobian.coordinates.T
+        shrinking = np.eye(gains.shape[1]) + gains @ jacobian.coordinates @ across
         best = int(np.argmax(np.linalg.slogdet(shrinking)[1]))
         covariance = covariance - across @ np.linalg.solve(shrinking[best], gains[best]) @ across.T
         played = signals[best]

@@ -11,15 +11,15 @@ from realgap.core.log import Log
 from realgap.core.parameters import Parameters
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
-from realgap.identify import residual, ruler, uncertainty
+from realgap.identify import residual, scale, uncertainty
 from realgap.identify.black_box import black_box_error
 from realgap.identify.effects import EFFECTS, Priors
 from realgap.identify.fit import Fit
+from realgap.identify.jacobian import Jacobian
 from realgap.identify.replay import OBSERVER, Replay
 from realgap.identify.selection import Selection, mean_error
 from realgap.identify.sensing import sensor_values
 from realgap.identify.settings import Effect, IdentifySettings
-from realgap.identify.slopes import Slopes
 from realgap.identify.solver import Solver
 from realgap.identify.windows import SPACING, Windows, pose_channels, tile
 from realgap.sim.rig import Rig
@@ -52,19 +52,19 @@ def identify(
     windows = tile(rig, logs, MOST_WINDOWS)
     priors = Priors(rig, windows)
     most = settings.windows or max(80, 180 // rig.model.nv**2)
-    fitted, aside = _split(windows, most)
+    fitted, held_out = _split(windows, most)
     everything = windows.at_most(most * 3 // 2)
     if priors.rotor.any():
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
     belief = _after_change(start, priors.rigid_body()) if start else priors.rigid_body()
     unscaled = on_stand and not priors.direct.any()
     # An earlier fit's prior is held already.
-    belief = ruler.held_to_drawing(belief) if unscaled and not start else belief
-    selection = Selection(rig, belief, fitted, aside, settings)
+    belief = scale.anchored(belief) if unscaled and not start else belief
+    selection = Selection(rig, belief, fitted, held_out, settings)
     if start:
         selection.residual, selection.trials = start.residual, list(start.trials)
     progress("identify", 0.1, "rigid bodies")
-    selection.refine(fitted.lively(30), rounds=10, enough=0.01)
+    selection.refine(fitted.most_excited(30), rounds=10, enough=0.01)
     if priors.servo.any() and not (priors.direct | priors.rotor).any() and not start:
         _keep_scale(selection)
     selection.refine(fitted, rounds=6)
@@ -80,14 +80,14 @@ def identify(
     rates, rng = list(observer.values()), np.random.default_rng(settings.seed)
 
     def errors_of(rows: np.ndarray) -> np.ndarray:
-        return replay.errors(np.column_stack([rows, np.tile(rates, (len(rows), 1))]), aside)
+        return replay.errors(np.column_stack([rows, np.tile(rates, (len(rows), 1))]), held_out)
 
     errors = errors_of(best.mean[None])[0]
-    unfitted = Replay(rig, ()).errors(np.zeros((1, 0)), aside)[0]
+    unfitted = Replay(rig, ()).errors(np.zeros((1, 0)), held_out)[0]
 
     progress("identify", 0.85, "all the data")
     solver = selection.refine(everything, rounds=3, enough=0.01)
-    final = uncertainty.posterior(solver, selection.estimate.values, selection.rivals)
+    final = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
 
     def errors_of_draws(widening: float) -> np.ndarray:
         # About the values that had not yet seen the data set aside, which keeps the test fair.
@@ -104,7 +104,7 @@ def identify(
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
     training = _training(final, solver.prior, widening) + measured
     if unscaled:
-        parameters, training = ruler.with_doubt(parameters), ruler.with_doubt(training)
+        parameters, training = scale.with_uncertainty(parameters), scale.with_doubt(training)
     if "battery/reference" in parameters.names:
         volts = rig.catalog.parameters(["battery/voltage"])
         mean, variance = np.nanmean(windows.voltage), np.nanvar(windows.voltage)
@@ -130,19 +130,19 @@ def identify(
         band_floor=band_floor,
         at_bound=uncertainty.at_bound(parameters),
         inseparable=uncertainty.inseparable(parameters, prior),
-        examples=_examples(robot, logs, aside, unfitted, errors),
+        examples=_examples(robot, logs, held_out, unfitted, errors),
     )
 
 
 def _keep_scale(selection: Selection) -> None:
     """Where a wrong gain has led the masses far astray, start again at the drawing's scale."""
-    astray = ruler.ASTRAY
+    astray = scale.DRIFTED
     for _ in range(3):
-        if 1 / astray < ruler.heaviness(selection.first, selection.estimate.values) < astray:
+        if 1 / astray < scale.mass_ratio(selection.first, selection.estimate.values) < astray:
             return
-        selection.start_at(ruler.rescaled(selection.first, selection.estimate.values))
-        selection.refine(selection.fitted.lively(30), rounds=10, enough=0.01)
-        astray = ruler.ASTRAY**0.25
+        selection.start_at(scale.rescaled(selection.first, selection.estimate.values))
+        selection.refine(selection.fitted.most_excited(30), rounds=10, enough=0.01)
+        astray = scale.DRIFTED**0.25
 
 
 def _after_change(start: Fit, plain: Parameters) -> Parameters:
@@ -162,10 +162,10 @@ def _split(windows: Windows, most: int, dense: bool = False) -> tuple[Windows, W
     _, block = np.unique(windows.block, return_inverse=True)
     if block.max() < 3:
         block = np.arange(len(windows)) * 4 // len(windows)
-    aside = block % 4 == (block // 4 * 0.618 % 1 * 4 + 2).astype(int) % 4
+    held_out = block % 4 == (block // 4 * 0.618 % 1 * 4 + 2).astype(int) % 4
     if dense:
-        return windows[~aside], windows[aside].at_most(most)
-    return windows[~aside].at_most(most), windows[aside].at_most(most)
+        return windows[~held_out], windows[held_out].at_most(most)
+    return windows[~held_out].at_most(most), windows[held_out].at_most(most)
 
 
 def _choose_effects(
@@ -201,9 +201,9 @@ def _choose_effects(
         torque = priors.torque * priors.seen
         networks = residual.learn_forces(response, torque, servo, selection.settings.seed)
         replays = [replace(selection.replay, residual=network) for network in networks]
-        scores = [mean_error(r, selection.estimate.values, selection.aside) for r in replays]
+        scores = [mean_error(r, selection.estimate.values, selection.held_out) for r in replays]
         # A network extrapolates worse than physics does, so it must buy more.
-        if selection.judge("residual_network", min(scores), doubt=3):
+        if selection.judge("residual_network", min(scores), margin=3):
             selection.adopt(networks[int(np.argmin(scores))], priors.residual_scale())
 
 
@@ -216,12 +216,14 @@ def _choose_observer(selection: Selection, priors: Priors, slow_force: bool) -> 
         return rates
     physical = _physical(found)
     frozen = replace(physical, covariance=0 * physical.covariance) + usual
-    before = mean_error(replace(selection.replay, names=frozen.names), frozen.mean, selection.aside)
+    before = mean_error(
+        replace(selection.replay, names=frozen.names), frozen.mean, selection.held_out
+    )
     prior = frozen + priors.slow_force(found)
     replay = replace(selection.replay, names=prior.names)
-    solver = Solver(Slopes.plain(replay, prior), selection.fitted, prior)
+    solver = Solver(Jacobian.plain(replay, prior), selection.fitted, prior)
     values = solver.improve(prior.mean, rounds=5)
-    if selection.judge("slow_force", mean_error(replay, values, selection.aside), before):
+    if selection.judge("slow_force", mean_error(replay, values, selection.held_out), before):
         return dict(
             zip(prior.names[len(physical) :], values[len(physical) :].tolist(), strict=True)
         )
@@ -242,13 +244,13 @@ def _training(fit: Parameters, prior: Parameters, widening: float) -> Parameters
 
 
 def _examples(
-    robot: Robot, logs: Sequence[Log], aside: Windows, before: np.ndarray, after: np.ndarray
+    robot: Robot, logs: Sequence[Log], held_out: Windows, before: np.ndarray, after: np.ndarray
 ) -> dict[str, Any]:
     """Windows with a typical, a large and the largest error, in the channels that move most."""
     joints = np.arange(len(robot.joints))
     base = np.arange(3 * robot.floating)
     poses, freedoms = (np.concatenate([base, joints + skip * robot.floating]) for skip in (7, 6))
-    measured = aside.future[..., poses]
+    measured = held_out.future[..., poses]
     motion = np.nansum(np.abs(np.diff(measured, axis=1)), axis=1)
     shown = np.sort(np.argsort(-motion.sum(axis=0))[: min(4, np.sum(motion.sum(axis=0) > 0))])
     lively = np.flatnonzero(motion.sum(axis=1) >= np.median(motion.sum(axis=1)))
@@ -260,7 +262,7 @@ def _examples(
         return np.ma.masked_invalid(curves).tolist()
 
     return {
-        "titles": [f"{logs[aside.run[w]].name}, {aside.cut[w]:.1f} s" for w in picks],
+        "titles": [f"{logs[held_out.run[w]].name}, {held_out.cut[w]:.1f} s" for w in picks],
         "channels": [pose_channels(robot)[k] for k in poses[shown]],
         "spacing": SPACING,
         "measured": listed(0 * after),

@@ -7,9 +7,9 @@ from realgap.core.program import Op
 from realgap.identify import start
 from realgap.identify.effects import tied
 from realgap.identify.fit import Trial
+from realgap.identify.jacobian import Jacobian
 from realgap.identify.replay import Replay
 from realgap.identify.settings import IdentifySettings
-from realgap.identify.slopes import Slopes
 from realgap.identify.solver import Estimate, Solver, recentred
 from realgap.identify.windows import Windows
 from realgap.sim.rig import Rig
@@ -20,39 +20,39 @@ SCALES = (0.3, 0.55, 1.0, 3.0)  # on an effect's starting values, since its slop
 
 
 class Selection:
-    """The best model so far. It sees `aside` only to score."""
+    """The best model so far. It sees `held_out` only to score."""
 
     def __init__(
         self,
         rig: Rig,
         prior: Parameters,
         fitted: Windows,
-        aside: Windows,
+        held_out: Windows,
         settings: IdentifySettings,
     ) -> None:
-        self.rig, self.fitted, self.aside, self.settings = rig, fitted, aside, settings
+        self.rig, self.fitted, self.held_out, self.settings = rig, fitted, held_out, settings
         self.trials: list[Trial] = []
-        self.rivals: list[np.ndarray] = []  # how rejected effects moved the other parameters
+        self.alternatives: list[np.ndarray] = []  # how rejected effects moved the other parameters
         self.residual: tuple[Op, ...] = ()
-        self.first, self._few = self._tied(prior), fitted.lively(14)
+        self.first, self._few = self._tied(prior), fitted.most_excited(14)
         self.start_at(start.search(Replay(rig, prior.names), self.first, self._few, settings.seed))
 
     def start_at(self, values: np.ndarray) -> None:
         """Begin with these values of the `first` prior, whose vague scales centre on them."""
         prior, scales = self.first, ("/gain", "/kd_scale", "/max_effort")
         self.estimate = recentred(Estimate(prior, values), scales, prior.std >= prior.mean / 2)
-        self.slopes = Slopes.of(self.replay, self.estimate.prior, values, self._few)
+        self.jacobian = Jacobian.of(self.replay, self.estimate.prior, values, self._few)
 
     @property
     def replay(self) -> Replay:
         return Replay(self.rig, self.estimate.prior.names, self.residual)
 
     def refine(self, windows: Windows, rounds: int, enough: float = 0.004) -> Solver:
-        self.slopes.replay = self.replay
-        solver = Solver(self.slopes, windows, self.estimate.prior)
+        self.jacobian.replay = self.replay
+        solver = Solver(self.jacobian, windows, self.estimate.prior)
         values = solver.improve(self.estimate.values, rounds, enough=enough)
         self.estimate = Estimate(self.estimate.prior, values)
-        self.error = mean_error(self.replay, values, self.aside)
+        self.error = mean_error(self.replay, values, self.held_out)
         return solver
 
     def attempt(self, name: str, effect: Parameters) -> bool:
@@ -61,33 +61,33 @@ class Selection:
             return False
         known, trial = len(self.estimate.prior), self.estimate.plus(self._tied(effect))
         replay = Replay(self.rig, trial.prior.names, self.residual)
-        slopes = self.slopes.extended(replay, trial.prior)
-        solver, values = Solver(slopes, self.fitted, trial.prior), trial.values
+        jacobian = self.jacobian.extended(replay, trial.prior)
+        solver, values = Solver(jacobian, self.fitted, trial.prior), trial.values
         if np.any(effect.mean * effect.std) and name != "cogging":
             rows = np.tile(values, (len(SCALES), 1))
             rows[:, known:] *= np.where(effect.std > 0, np.array(SCALES)[:, None], 1)
             values = solver.best(np.clip(rows, trial.prior.low, trial.prior.high))
         values = solver.improve(values, rounds=3, fresh_from=known, enough=0.01)
-        error = mean_error(replay, values, self.aside)
+        error = mean_error(replay, values, self.held_out)
         risky = name in CAPS and self.rig.mode("torque").any()
-        if not self.judge(name, error, doubt=5 if risky else 1):
+        if not self.judge(name, error, margin=5 if risky else 1):
             if error < 1.02 * self.error:
-                self.rivals.append(values[:known] - self.estimate.values)
+                self.alternatives.append(values[:known] - self.estimate.values)
             return False
-        self.estimate, self.slopes = Estimate(trial.prior, values), slopes
+        self.estimate, self.jacobian = Estimate(trial.prior, values), jacobian
         self.refine(self.fitted, rounds=4, enough=0.01)
         self.trials[-1] = Trial(name, self.trials[-1].before, self.error, True)
         return True
 
     def adopt(self, residual: tuple[Op, ...], scales: Parameters) -> None:
         self.residual, self.estimate = residual, self.estimate.plus(scales)
-        self.slopes = self.slopes.extended(self.replay, self.estimate.prior)
+        self.jacobian = self.jacobian.extended(self.replay, self.estimate.prior)
         self.refine(self.fitted, rounds=2, enough=0.02)
 
-    def judge(self, name: str, error: float, before: float = 0.0, doubt: float = 1.0) -> bool:
-        """Record a trial. `doubt` multiplies the gain that it must bring."""
+    def judge(self, name: str, error: float, before: float = 0.0, margin: float = 1.0) -> bool:
+        """Record a trial. `margin` multiplies the gain that it must bring."""
         before = before or self.error
-        kept = error < (1 - doubt * self.settings.least_gain) * before
+        kept = error < (1 - margin * self.settings.least_gain) * before
         self.trials = [trial for trial in self.trials if trial.effect != name]
         self.trials.append(Trial(name, before, error, kept))
         return kept

@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 
 from realgap.core import inertia
 from realgap.core.parameters import Parameters
-from realgap.identify.slopes import Slopes
+from realgap.identify.jacobian import Jacobian
 from realgap.identify.windows import HORIZON, Windows
 
 # Errors inside a window run together, so half a second of one joint tells about as much as this
@@ -40,8 +40,8 @@ class Solver:
     scale has to be chosen.
     """
 
-    def __init__(self, slopes: Slopes, windows: Windows, prior: Parameters) -> None:
-        self.slopes, self.windows, self.prior = slopes, windows, prior
+    def __init__(self, jacobian: Jacobian, windows: Windows, prior: Parameters) -> None:
+        self.jacobian, self.windows, self.prior = jacobian, windows, prior
         self.free = np.flatnonzero(prior.std > 0)
         self.std = prior.std[self.free]
         correlation = prior.covariance[np.ix_(self.free, self.free)] / self.std / self.std[:, None]
@@ -49,7 +49,7 @@ class Solver:
         self.overlap = len(windows) * HORIZON / windows.seconds
 
     def errors(self, rows: np.ndarray) -> np.ndarray:
-        return self.slopes.replay.errors(rows, self.windows)
+        return self.jacobian.replay.errors(rows, self.windows)
 
     def cost(self, rows: np.ndarray, errors: np.ndarray) -> np.ndarray:
         offset = (rows - self.prior.mean)[:, self.free] / self.std
@@ -63,12 +63,12 @@ class Solver:
     ) -> np.ndarray:
         """Stops once a round lowers the error by less than the share `enough`.
 
-        Slopes of the parameters before `fresh_from` are reused from an earlier search.
+        Jacobian of the parameters before `fresh_from` are reused from an earlier search.
         """
         errors = self.errors(values[None])
         cost, total = self.cost(values[None], errors)[0], self._size(errors)[1].sum()
         for _ in range(rounds):
-            self.slopes.measure(values, errors[0], self.windows, fresh_from)
+            self.jacobian.measure(values, errors[0], self.windows, fresh_from)
             rows = self._steps(values, errors[0])
             trials = self.errors(rows)
             costs = self.cost(rows, trials)
@@ -91,9 +91,9 @@ class Solver:
         small = np.broadcast_to(0.2 * size[0], errors.shape)
         return np.nan_to_num(errors).ravel(), weight.ravel(), small.ravel()
 
-    def jacobian(self) -> tuple[np.ndarray, np.ndarray]:
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
         """Two factors of d(flat errors) / d(free parameters in units of the prior's spread)."""
-        return self.slopes.table, self.slopes.coordinates[:, self.free] * self.std
+        return self.jacobian.table, self.jacobian.coordinates[:, self.free] * self.std
 
     def _size(self, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = np.isfinite(errors[0]).sum(axis=(0, 1))
@@ -102,7 +102,7 @@ class Solver:
 
     def _steps(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         flat, weight, small = self.linear(errors)
-        table, coordinates = self.jacobian()
+        table, coordinates = self.factors()
         pull = self.precision @ ((values - self.prior.mean)[self.free] / self.std)
         step = np.zeros(len(self.free))
         for _ in range(3):  # Reweighting on the linear model is cheap beside simulating.
@@ -112,10 +112,10 @@ class Solver:
             gradient = coordinates.T @ (flat @ weighted) + pull
             step = -cho_solve(cho_factor(hessian + 1e-3 * np.diag(np.diag(hessian))), gradient)
         stiffness = np.diag(np.diag(hessian - self.precision) + 1)
-        rows = [self._within_walls(values, hessian + d * stiffness, gradient) for d in DAMPINGS]
+        rows = [self._constrained_step(values, hessian + d * stiffness, gradient) for d in DAMPINGS]
         return np.array([*rows, (values + rows[0]) / 2, (3 * values + rows[2]) / 4])
 
-    def _within_walls(
+    def _constrained_step(
         self, values: np.ndarray, hessian: np.ndarray, gradient: np.ndarray
     ) -> np.ndarray:
         """The best of the quadratic model inside the bounds and among valid inertias."""

@@ -17,16 +17,16 @@ WIDENINGS = (1.0, 1.6, 2.5, 4.0, 6.0)
 HIDDEN_BIAS = 0.85
 
 
-def posterior(solver: Solver, values: np.ndarray, rivals: Sequence[np.ndarray]) -> Parameters:
+def posterior(solver: Solver, values: np.ndarray, alternatives: Sequence[np.ndarray]) -> Parameters:
     """The best values with a covariance that does not trust the model.
 
     It is a sandwich estimate: the pull of each block of time, and of each log, on the parameters
     is one observation, so errors that run together count once. To that is added how far the
-    values moved under each of the `rivals`, models with a further effect that fit about as well.
+    values moved under the `alternatives`, models with a further effect that fit about as well.
     """
     prior, windows, free = solver.prior, solver.windows, solver.free
     flat, weight, small = solver.linear(solver.errors(values[None])[0])
-    table, coordinates = solver.jacobian()
+    table, coordinates = solver.factors()
     length = np.hypot(flat, small)
     weighted = table * (weight / (5 * small))[:, None]
     information = coordinates.T @ (weighted.T @ table) @ coordinates
@@ -45,9 +45,11 @@ def posterior(solver: Solver, values: np.ndarray, rivals: Sequence[np.ndarray]) 
     hidden = strengths * (1 + HIDDEN_BIAS**2 * evidence / max(np.sum(strengths > 1), 1))
     meat = np.diag(1 + hidden) + axes.T @ scatter @ axes
     whitened = meat / np.outer(1 + strengths, 1 + strengths)
-    for rival in rivals:
-        shift = axes.T @ solver.precision @ (np.pad(rival, (0, len(values)))[free] / solver.std)
-        whitened += np.outer(shift, shift) / np.sqrt(len(rivals))
+    for alternative in alternatives:
+        shift = (
+            axes.T @ solver.precision @ (np.pad(alternative, (0, len(values)))[free] / solver.std)
+        )
+        whitened += np.outer(shift, shift) / np.sqrt(len(alternatives))
     root = solver.std[:, None] * axes
     covariance = np.zeros_like(prior.covariance)
     covariance[np.ix_(free, free)] = root @ whitened @ root.T

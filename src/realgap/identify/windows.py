@@ -65,7 +65,7 @@ class Windows:
         inputs = {n: getattr(self, n)[:, :steps] for n in ("command", "kp", "kd", "enabled")}
         return replace(self, future=self.future[:, :samples], **inputs)
 
-    def lively(self, count: int) -> "Windows":
+    def most_excited(self, count: int) -> "Windows":
         """A part in which things move: half spread evenly, half where each column moves most."""
         motion = np.nansum(np.abs(np.diff(self.future, axis=1)), axis=1)
         by_turns = np.argsort(-motion[:, motion.any(axis=0)], axis=0)[::2].ravel()

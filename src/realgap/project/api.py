@@ -6,16 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from realgap.core.files import write_atomic
-from realgap.project import deploying, fitting, serving
-from realgap.project.fitting import Paths
+from realgap.project import deploying, serving
 from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
+from realgap.project.paths import Paths, as_paths
 from realgap.project.stages import (
+    check,
     compare,
     distill,
+    excite,
     export,
     finetune,
+    identify,
     imitate,
     play,
+    predict,
     sweep,
     train,
     validate,
@@ -28,10 +32,10 @@ if TYPE_CHECKING:
 class Project(Folder):
     """The project in the folder `path`. Each method does what the command of its name does."""
 
-    check = fitting.check
-    identify = fitting.identify
-    predict = fitting.predict
-    excite = fitting.excite
+    check = check.check
+    identify = identify.identify
+    predict = predict.predict
+    excite = excite.excite
     train = train.train
     imitate = imitate.imitate
     validate = validate.validate
@@ -49,7 +53,7 @@ class Project(Folder):
         """Write each run to the folder `out` as a tidy log."""
         from realgap.project.recordings import convert
 
-        return convert(self.reload(), fitting.as_paths(logs), Path(out))
+        return convert(self.reload(), as_paths(logs), Path(out))
 
     def report(self) -> Path:
         """Write report.html from the results that there are."""
@@ -71,7 +75,7 @@ class Project(Folder):
 
         settings = self.reload().settings
         make_task(self.robot, settings.task, settings.simulator.timestep, self.path)  # Fail early.
-        if fitting.as_paths(logs):
+        if as_paths(logs):
             self.identify(logs, force)
         self.train(seed, steps)
         verdict = self.validate()

@@ -11,7 +11,7 @@ import numpy as np
 from realgap.core.plant import Plant
 from realgap.core.policy import Policy
 from realgap.core.robot import Robot
-from realgap.project.fitting import stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 from realgap.project.policy import usable_policy
 from realgap.project.settings import checked

@@ -9,7 +9,8 @@ from realgap.diagnose import Finding
 from realgap.identify.fit import Fit
 from realgap.learn.train import train
 from realgap.logs.runs import log_files
-from realgap.project.fitting import findings_for_fit, fit_logs, replayable, save_fit, stored_fit
+from realgap.project.findings import findings_for_fit
+from realgap.project.fit import fit_logs, replayable, save_fit, stored_fit
 from realgap.project.folder import Folder
 from realgap.project.recordings import load_logs
 from realgap.project.stages.train import train_settings

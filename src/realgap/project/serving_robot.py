@@ -8,7 +8,7 @@ import numpy as np
 from realgap.core.errors import InputError, unknown
 from realgap.core.parameters import NOTHING
 from realgap.core.robot import Robot
-from realgap.project.fitting import stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 from realgap.project.world import world
 from realgap.sim.model import load_robot

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from realgap.core.parameters import NOTHING
-from realgap.project.fitting import stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from realgap.core.files import intact, read_json
 from realgap.core.policy import Policy
 from realgap.finetune.summary import FORMAT_VERSION as TUNING_VERSION
 from realgap.identify.fit import Fit
-from realgap.project.fitting import stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.folder import STAGES, Folder
 from realgap.project.stages.train import CURVES_VERSION
 from realgap.report import plots

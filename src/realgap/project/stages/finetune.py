@@ -11,8 +11,8 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.files import read_json, write_json
 from realgap.core.plant import Plant
 from realgap.core.policy import Policy
-from realgap.project.fitting import Paths, as_paths
 from realgap.project.folder import Folder
+from realgap.project.paths import Paths, as_paths
 from realgap.project.policy import usable_policy
 from realgap.project.stages.train import CURVES_VERSION, train_settings
 from realgap.project.world import world

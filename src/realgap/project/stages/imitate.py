@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from realgap.core.errors import InputError
 from realgap.core.files import read_json, write_atomic, write_json
 from realgap.core.policy import Policy
-from realgap.project.fitting import Paths, as_paths
 from realgap.project.folder import ROBOT, TASK, Folder
+from realgap.project.paths import Paths, as_paths
 from realgap.project.stages import train
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.files import read_json, write_atomic
 from realgap.jobs import Job, JobsFailed, run_jobs
 from realgap.jobs.job import pack, unpack
-from realgap.project import fitting
-from realgap.project.fitting import Paths
 from realgap.project.folder import Folder
+from realgap.project.paths import Paths, as_paths
 from realgap.project.policy import usable_policy
 from realgap.project.settings import TABLES, Settings, checked
+from realgap.project.stages.identify import identify
 from realgap.project.stages.train import CURVES_VERSION, train
 from realgap.project.stages.validate import validate
 from realgap.project.sweep_table import Run, summary, write_table
@@ -48,7 +48,7 @@ def sweep(
     "identify" refits the logs. "train" does so too if given any, then trains and validates.
     "validate" tests the project's own policy. The project's own results stay as they are.
     """
-    paths, settings = fitting.as_paths(logs), dict(settings or {})
+    paths, settings = as_paths(logs), dict(settings or {})
     _check_plan(settings, stage, seeds, bool(paths))
     base = project.reload().settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
     base.setdefault("validate", {})["gate_only"] = True
@@ -180,7 +180,7 @@ def _open(content: dict[str, Any], folder: Path) -> Folder:
 def _run(content: dict[str, Any], stage: str, logs: list[str]) -> dict[str, float]:
     project, results = _open(content, Path("out")), {}
     if logs:
-        fit = fitting.identify(project, logs)
+        fit = identify(project, logs)
         results["fit error, mrad or mm"] = 1000 * fit.errors["fit"]
         if stage == "identify":
             return results | {name: fit.parameters[name] for name in fit.parameters.names}

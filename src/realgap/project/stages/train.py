@@ -13,7 +13,7 @@ from realgap.core.files import intact, read_json, write_json
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.learn.settings import TrainSettings
-from realgap.project.fitting import stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.folder import ROBOT, Folder
 from realgap.project.policy import maker
 from realgap.project.settings import checked

@@ -7,8 +7,9 @@ from realgap.core.errors import InputError
 from realgap.core.files import write_json
 from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
-from realgap.project.fitting import Paths, as_paths, stored_fit
+from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
+from realgap.project.paths import Paths, as_paths
 from realgap.project.policy import usable_policy
 from realgap.project.stages.train import FAILURES_VERSION
 from realgap.project.world import world

@@ -1,7 +1,7 @@
-"""How the errors change with the parameters, from as few simulations as possible.
+"""The Jacobian of the errors by finite differences, from as few simulations as possible.
 
-Two things save simulations. Only the combinations of inertias that move the robot are probed.
-And probes that cannot meet, because they are on separate legs or in separate logs, share one.
+Two things save simulations. Only the combinations of inertias that move the robot are perturbed.
+And perturbations that cannot meet, being on separate legs or in separate logs, share one.
 """
 
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ from realgap.sim.rig import Rig
 # Of the prior's spread. A larger step's error would pass for knowledge in directions, such as
 # all masses and gains together, that no log can show.
 STEP = 1e-5
-EVERY = -1  # a probe reaches every tree, or every run
+EVERY = -1  # a perturbation reaches every tree, or every run
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class Perturbation:
     columns: np.ndarray  # the parameters that it moves
     direction: np.ndarray  # how far, for one unit of its coordinate
     reader: np.ndarray  # its coordinate, per change of those parameters
@@ -28,29 +28,33 @@ class Probe:
     run: int = EVERY
 
 
-class Slopes:
+class Jacobian:
     """The Jacobian of the flat errors is `table @ coordinates`."""
 
-    def __init__(self, replay: Replay, prior: Parameters, probes: list[Probe]) -> None:
-        self.replay, self.prior, self.probes = replay, prior, probes
-        self.table = np.zeros((0, len(probes)))  # (errors, probes)
-        self.coordinates = np.zeros((len(probes), len(prior)))
-        for k, probe in enumerate(probes):
-            self.coordinates[k, probe.columns] = probe.reader
+    def __init__(
+        self, replay: Replay, prior: Parameters, perturbations: list[Perturbation]
+    ) -> None:
+        self.replay, self.prior, self.perturbations = replay, prior, perturbations
+        self.table = np.zeros((0, len(perturbations)))  # (errors, perturbations)
+        self.coordinates = np.zeros((len(perturbations), len(prior)))
+        for k, perturbation in enumerate(perturbations):
+            self.coordinates[k, perturbation.columns] = perturbation.reader
 
     @staticmethod
-    def of(replay: Replay, prior: Parameters, values: np.ndarray, windows: Windows) -> "Slopes":
+    def of(replay: Replay, prior: Parameters, values: np.ndarray, windows: Windows) -> "Jacobian":
         """Find out which combinations of inertias matter in these windows."""
         rig, inertial = replay.rig, prior.bodies.ravel()
         trees = np.array([_tree(rig, prior.names[k]) for k in inertial])
         blocks = [inertial[trees == tree] for tree in np.unique(trees)]
-        probes = []
+        perturbations = []
         for columns in blocks:
             root = np.linalg.cholesky(prior.covariance[np.ix_(columns, columns)])
             tree = _tree(rig, prior.names[columns[0]])
             pairs = zip(root.T, np.linalg.inv(root), strict=True)
-            probes += [Probe(columns, direction, reader, tree) for direction, reader in pairs]
-        survey = Slopes(replay, prior, probes)
+            perturbations += [
+                Perturbation(columns, direction, reader, tree) for direction, reader in pairs
+            ]
+        survey = Jacobian(replay, prior, perturbations)
         errors = replay.errors(values[None], windows)[0]
         survey.measure(values, errors, windows)
         size = np.nansum(np.abs(errors)) / np.isfinite(errors).sum() + 1e-4
@@ -62,69 +66,79 @@ class Slopes:
             # Keep what moves the robot, over the prior's range, by 2% of today's error or more.
             least = (0.02 * size) ** 2 * max(np.count_nonzero(table.any(axis=1)), 1)
             least = max(min(least, 1e-5 * strengths[-1]), 1e-8 * strengths[-1], 1e-20)
-            directions = np.array([probe.direction for probe in probes[block]])
-            readers = np.array([probe.reader for probe in probes[block]])
+            directions = np.array([perturbation.direction for perturbation in perturbations[block]])
+            readers = np.array([perturbation.reader for perturbation in perturbations[block]])
             for mix in mixes.T[strengths > least]:
-                kept.append(Probe(columns, mix @ directions, mix @ readers, probes[block][0].tree))
+                kept.append(
+                    Perturbation(
+                        columns, mix @ directions, mix @ readers, perturbations[block][0].tree
+                    )
+                )
         others = np.setdiff1d(np.arange(len(prior)), inertial)
-        return Slopes(replay, prior, kept + _plain_probes(rig, prior, others))
+        return Jacobian(replay, prior, kept + _one_each(rig, prior, others))
 
     @staticmethod
-    def plain(replay: Replay, prior: Parameters) -> "Slopes":
-        """One probe for each parameter that is not fixed."""
-        return Slopes(replay, prior, _plain_probes(replay.rig, prior, np.arange(len(prior))))
+    def plain(replay: Replay, prior: Parameters) -> "Jacobian":
+        """One perturbation for each parameter that is not fixed."""
+        return Jacobian(replay, prior, _one_each(replay.rig, prior, np.arange(len(prior))))
 
-    def extended(self, replay: Replay, prior: Parameters) -> "Slopes":
-        """For a prior with further parameters at its end. The slopes so far carry over."""
-        added = _plain_probes(replay.rig, prior, np.arange(len(self.prior), len(prior)))
-        slopes = Slopes(replay, prior, self.probes + added)
-        slopes.table = np.pad(self.table, [(0, 0), (0, len(added))])
-        return slopes
+    def extended(self, replay: Replay, prior: Parameters) -> "Jacobian":
+        """For a prior with further parameters at its end. The columns so far carry over."""
+        added = _one_each(replay.rig, prior, np.arange(len(self.prior), len(prior)))
+        jacobian = Jacobian(replay, prior, self.perturbations + added)
+        jacobian.table = np.pad(self.table, [(0, 0), (0, len(added))])
+        return jacobian
 
     def measure(
         self, values: np.ndarray, errors: np.ndarray, windows: Windows, fresh_from: int = 0
     ) -> None:
         """Fill `table` by finite differences, for the parameters from `fresh_from` on."""
         if len(self.table) != errors.size or not fresh_from:
-            self.table, fresh_from = np.zeros((errors.size, len(self.probes))), 0
+            self.table, fresh_from = np.zeros((errors.size, len(self.perturbations))), 0
         rows: list[np.ndarray] = []
-        sharers: list[list[Probe]] = []
+        sharers: list[list[Perturbation]] = []
         plan = []
-        for k, probe in enumerate(self.probes):
-            if probe.columns[0] < fresh_from:
+        for k, perturbation in enumerate(self.perturbations):
+            if perturbation.columns[0] < fresh_from:
                 continue
-            apart = (r for r, others in enumerate(sharers) if all(_apart(probe, o) for o in others))
+            apart = (
+                r
+                for r, others in enumerate(sharers)
+                if all(_apart(perturbation, o) for o in others)
+            )
             row = next(apart, len(rows))
             if row == len(rows):
                 rows.append(values.copy())
                 sharers.append([])
-            room = (self.prior.high - values)[probe.columns] > STEP * probe.direction
+            room = (self.prior.high - values)[perturbation.columns] > STEP * perturbation.direction
             step = STEP if room.all() else -STEP
-            rows[row][probe.columns] += step * probe.direction
-            sharers[row].append(probe)
-            plan.append((k, probe, row, step))
+            rows[row][perturbation.columns] += step * perturbation.direction
+            sharers[row].append(perturbation)
+            plan.append((k, perturbation, row, step))
         if not rows:
             return
         changes = np.nan_to_num(self.replay.errors(np.array(rows), windows) - errors)
         changes[np.abs(changes).max(axis=(2, 3)) > 100 * STEP] = 0  # a jump, not a slope
         rig = self.replay.rig
         trees = rig.model.dof_treeid[np.concatenate([np.arange(6 * rig.robot.floating), rig.dofs])]
-        for k, probe, row, step in plan:
-            reached = ((probe.run == EVERY) | (windows.run == probe.run))[:, None, None]
-            reached = reached & ((probe.tree == EVERY) | (trees == probe.tree))
+        for k, perturbation, row, step in plan:
+            reached = ((perturbation.run == EVERY) | (windows.run == perturbation.run))[
+                :, None, None
+            ]
+            reached = reached & ((perturbation.tree == EVERY) | (trees == perturbation.tree))
             self.table[:, k] = (changes[row] * reached).ravel() / step
 
 
-def _plain_probes(rig: Rig, prior: Parameters, columns: np.ndarray) -> list[Probe]:
-    probes = []
+def _one_each(rig: Rig, prior: Parameters, columns: np.ndarray) -> list[Perturbation]:
+    perturbations = []
     for k in columns[prior.std[columns] > 0]:
         name, run = prior.names[k], EVERY
         if name.startswith("run/"):
             _, number, name = name.split("/", 2)
             run = int(number)
         spread = prior.std[k : k + 1]
-        probes.append(Probe(np.array([k]), spread, 1 / spread, _tree(rig, name), run))
-    return probes
+        perturbations.append(Perturbation(np.array([k]), spread, 1 / spread, _tree(rig, name), run))
+    return perturbations
 
 
 def _tree(rig: Rig, name: str) -> int:
@@ -138,5 +152,5 @@ def _tree(rig: Rig, name: str) -> int:
     return int(model.dof_treeid[rig.dofs[member]]) if member < len(rig.dofs) else EVERY
 
 
-def _apart(a: Probe, b: Probe) -> bool:
+def _apart(a: Perturbation, b: Perturbation) -> bool:
     return any(x != y and EVERY not in (x, y) for x, y in ((a.tree, b.tree), (a.run, b.run)))

@@ -2,8 +2,8 @@
 
 Their logs show only ratios: twice the masses, gains and friction would move alike. Left to itself
 a fit drifts to a scale where the priors are cheapest, or to that of a gain that was only guessed.
-But legs must carry a trunk, and an arm a load, that did not shrink with them. So the drawing's
-links serve as the ruler.
+But legs must carry a trunk, and an arm a load, that did not shrink with them. So the masses in
+the model set the scale.
 """
 
 from dataclasses import replace
@@ -13,25 +13,25 @@ import numpy as np
 from realgap.core.parameters import Parameters
 
 FIRM = 0.15  # the share that is left of each link's usual freedom
-DOUBT = 0.12  # how far the ruler itself may be off, as a standard deviation
-ASTRAY = 2.0  # times too light or too heavy, at which a fit is brought back to the drawing
+UNCERTAINTY = 0.12  # how far the model's masses may be off together, as a standard deviation
+DRIFTED = 2.0  # times too light or too heavy, at which a fit is brought back to the drawing
 FORCES = {"armature", "friction", "damping", "twist_damping", "stiction", "cogging_sin"}
 FORCES |= {"cogging_cos", "residual_scale", "gain", "kd_scale", "back_emf"}
 
 
-def held_to_drawing(prior: Parameters) -> Parameters:
+def anchored(prior: Parameters) -> Parameters:
     """Holding only a sum of the limbs' moments does not do: other effects stand in for gravity."""
     firm = np.where([name.startswith("body/") for name in prior.names], FIRM, 1)
     return replace(prior, covariance=prior.covariance * np.outer(firm, firm))
 
 
-def with_doubt(fit: Parameters) -> Parameters:
+def with_uncertainty(fit: Parameters) -> Parameters:
     """The fit, unsure again of the one scale that all its forces share."""
-    ray = DOUBT * fit.mean * _powers(fit)
+    ray = UNCERTAINTY * fit.mean * _powers(fit)
     return replace(fit, covariance=fit.covariance + np.outer(ray, ray))
 
 
-def heaviness(prior: Parameters, values: np.ndarray) -> float:
+def mass_ratio(prior: Parameters, values: np.ndarray) -> float:
     """How many times as heavy as in the drawing a typical link is."""
     masses = prior.bodies[:, 0]
     return float(np.exp(np.mean(np.log(values[masses] / prior.mean[masses]))))
@@ -39,7 +39,7 @@ def heaviness(prior: Parameters, values: np.ndarray) -> float:
 
 def rescaled(prior: Parameters, values: np.ndarray) -> np.ndarray:
     """Values that move the robot alike, with links about as heavy as the drawing's."""
-    factor = 1 / heaviness(prior, values)
+    factor = 1 / mass_ratio(prior, values)
     scaled = values * factor ** _powers(prior)
     # A limit that the logs reached shrank with the rest. One that they did not is still as stated.
     limits = [name.endswith("/max_effort") for name in prior.names]

@@ -1,0 +1,73 @@
+"""A project's fit: making, storing and loading it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from realgap.core.errors import InputError
+from realgap.core.files import write_json
+from realgap.core.log import BASE_POSITION, GYRO, Log
+from realgap.core.robot import Robot
+from realgap.identify.fit import Fit
+from realgap.identify.settings import IdentifySettings
+from realgap.project.folder import Folder
+
+if TYPE_CHECKING:
+    from realgap.diagnose import Finding
+
+STILL = 0.15  # m or rad/s: the most that a base on a stand sways, as a standard deviation
+
+
+def stored_fit(project: Folder) -> Fit | None:
+    return Fit.load(project.result("fit", "fit.json")) if project.record("fit") else None
+
+
+def fit_logs(
+    project: Folder,
+    robot: Robot,
+    logs: Sequence[Log],
+    settings: IdentifySettings,
+    start: Fit | None = None,
+) -> Fit:
+    """`robot` is the project's as the logs had it, which may be on a stand."""
+    from realgap.diagnose import clean
+    from realgap.identify.identify import identify as fit
+
+    cleaned, timestep = [clean(robot, log) for log in logs], project.settings.simulator.timestep
+    on_stand = project.robot.floating and not robot.floating
+    return fit(robot, cleaned, settings, timestep, project.progress, start, on_stand)
+
+
+def save_fit(project: Folder, fit: Fit, findings: "Sequence[Finding]", folder: Path) -> None:
+    from realgap.export.mjcf import write_robot
+
+    fit.save(folder / "fit.json")
+    write_json(folder / "check.json", {"findings": [vars(finding) for finding in findings]}, 1)
+    parts = fit.parameters, fit.plausible, fit.timestep
+    write_robot(project.robot, *parts, folder, bool(fit.residual))
+
+
+def as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
+    """The robot as the logs had it, or None if it moved on the ground, which no fit simulates."""
+    from realgap.sim.model import load_robot
+
+    robot, options = project.robot, project.settings.robot
+    if not logs or not robot.floating or any(a.mode == "rotor" for a in robot.actuators):
+        return robot
+    for log in logs:
+        moves = [np.std(log.samples(c)[1]) for c in (*BASE_POSITION, *GYRO) if log.has(c)]
+        if max(moves, default=0) > STILL:
+            return None
+    project.say("The logs show no motion of the base, so the robot is taken to be held in the air.")
+    return load_robot(project.path / options.model, options.model_copy(update={"base": "fixed"}))[0]
+
+
+def replayable(project: Folder, logs: Sequence[Log]) -> Robot:
+    if not (robot := as_logged(project, logs)):
+        raise InputError(
+            "The base moves in these logs, and contact with the ground cannot be fitted or "
+            "predicted. Record the robot on a stand, with its legs or wheels in the air."
+        )
+    return robot

@@ -1,0 +1,35 @@
+"""`realgap predict`: open-loop prediction of logs."""
+
+from os import PathLike
+from pathlib import Path
+
+from realgap.core.errors import InputError
+from realgap.project.fit import replayable, stored_fit
+from realgap.project.folder import Folder
+from realgap.project.paths import Paths, as_paths
+
+
+def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = False) -> list[Path]:
+    """Write each log to the folder `out`, filled in after its last measured position."""
+    from realgap.identify.predict import predict as fill
+    from realgap.project.recordings import load_logs, write_logs
+
+    if not (paths := as_paths(logs)):
+        raise InputError("No log was given. Name the files or folders to predict.")
+    read = load_logs(project.reload(), paths)
+    if changed := project.stale("fit"):
+        project.say(
+            f"The fit is stale: {', '.join(changed)} changed. Run `realgap identify` again."
+        )
+    fit = stored_fit(project)
+    if not fit:
+        project.say("There is no fit yet, so this is the model as it is.")
+    filled = fill(replayable(project, read), read, fit, project.settings.simulator.timestep, bands)
+    if whole := [log.name for log, after in zip(read, filled, strict=True) if log is after]:
+        project.say(
+            f"Nothing to predict in {', '.join(whole[:5])}: the last row is measured. "
+            "Empty the measured cells from where the prediction should start."
+        )
+    written = write_logs(filled, paths, Path(out))
+    project.say(f"Wrote {len(written)} logs to {out}.")
+    return written
