@@ -27,8 +27,8 @@ def test_the_units_are_lerobots(low, span, ticks, reverse):
         assert motor.from_ticks(ticks, unit) == pytest.approx(value, abs=1e-9)
         assert motor.to_ticks(value, unit) == pytest.approx(ticks if unit == "degrees" else inside)
     assert motor.to_radians(degrees, "degrees") == pytest.approx(math.radians(degrees), abs=1e-9)
-    opened = motor.to_radians(100 * share, "0-100", closed=-0.17)
-    assert opened == pytest.approx(-0.17 + share * span * math.tau / 4095, abs=1e-9)
+    opened = motor.to_radians(100 * share, "0-100", (-0.17, 1.83))
+    assert opened == pytest.approx(-0.17 + 2 * share, abs=1e-9)
 
 
 @pytest.mark.parametrize(

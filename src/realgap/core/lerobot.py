@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from realgap.core.errors import InputError
 
 Unit = Literal["degrees", "±100", "0-100"]
+Stroke = tuple[float, float]
 TICK = 2 * math.pi / 4095  # rad. LeRobot divides a turn by 4095, and its data sets follow.
 GRIPPER = "gripper"  # the motor that LeRobot always gives from 0, closed, to 100
 
@@ -45,19 +46,19 @@ class MotorCalibration:
         zero, step = self._line(unit)
         return self._bounded(zero + step * np.asarray(values, float), unit)
 
-    def radians(self, closed: float | None = None) -> tuple[float, float]:
+    def radians(self, stroke: Stroke | None = None) -> tuple[float, float]:
         """The tick at which the model's joint is at 0, and the rad in a tick.
 
-        A gripper's zero is not its middle. Give as `closed` the model's angle at LeRobot's 0.
+        A gripper's 0 and 100 are the ends of its joint's range in the model, given as `stroke`.
         """
-        if closed is None:
+        if stroke is None:
             return self.middle, TICK
-        end, step = self._line("0-100")
-        tick = math.copysign(TICK, step)
+        (closed, opened), (end, step) = stroke, self._line("0-100")
+        tick = (opened - closed) / (100 * step)
         return end - closed / tick, tick
 
-    def to_radians(self, values: ArrayLike, unit: Unit, closed: float | None = None) -> np.ndarray:
-        zero, tick = self.radians(closed)
+    def to_radians(self, values: ArrayLike, unit: Unit, stroke: Stroke | None = None) -> np.ndarray:
+        zero, tick = self.radians(stroke)
         return (self.to_ticks(values, unit) - zero) * tick
 
     def _line(self, unit: Unit) -> tuple[float, float]:
