@@ -19,13 +19,6 @@ from realgap.project.world import world
 from realgap.tasks.environment import Environment
 
 STORED = Path(__file__).parent / "stored"
-QUICK = {
-    "# effects = ...": "effects = []",
-    "# windows = ...": "windows = 16",
-    "# trials = 500": "trials = 20",
-    "# gate_only = false": "gate_only = true",
-}
-QUICK |= {"# robots = 256": "robots = 16", "# steps = 4500000": "steps = 1024"}
 
 
 def edit(project, changes):
@@ -35,26 +28,6 @@ def edit(project, changes):
         assert old in text
         text = text.replace(old, new, 1)
     file.write_text(text)
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("finished")
-    (folder / "rod.xml").write_text(ROD.replace('"rod"', '"&lt;script&gt;$a$"'))
-    write_log(rod_log(seconds=5), folder / "<b>log.csv")
-    project = realgap.init(folder / "rod.xml", folder / "p", task="swing-up")
-    edit(project.path, QUICK)
-    project.run(folder / "<b>log.csv")
-    return folder
-
-
-@pytest.fixture
-def here(finished, tmp_path, monkeypatch):
-    """A moved copy of a finished project `p`, with rod.xml and log.csv beside it."""
-    shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "<b>log.csv").rename(tmp_path / "log.csv")
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
 
 
 def test_a_failed_gate_exits_1_and_still_exports_and_reports(here, cli):
@@ -98,7 +71,7 @@ def test_a_changed_log_makes_the_fit_stale(here):
     project = realgap.Project("p")
     project.identify("log.csv")
     write_log(rod_log(1, seconds=5), Path("log.csv"))
-    assert project.stale("fit") == [str(here / "log.csv")]
+    assert project.stale("fit") == ["../log.csv"]
 
 
 def test_a_faulty_log_is_named_and_refused(here, cli):

@@ -16,6 +16,9 @@ def main() -> None:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, FaultyLogs) else 2)
+    except MemoryError as error:
+        print(f"error: Memory ran out. {error}\nAsk for a smaller batch or run.", file=sys.stderr)
+        sys.exit(2)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         cause = error.strerror or error

@@ -13,7 +13,7 @@ from realgap.cli import deploy, export, finetune, imitate, lesson, sweep, valida
 from realgap.cli.convert import convert
 from realgap.cli.screen import screen
 from realgap.cli.shared import AnyLogs, Folder, Force, Joints, Logs, Seed, Steps, app, opened
-from realgap.core.errors import unknown
+from realgap.core.errors import command, unknown
 
 
 def _show_version(asked: bool) -> None:
@@ -62,7 +62,8 @@ def init(
         passive=passive or (),
         say=typer.echo,
     )
-    typer.echo(f"Next, with the robot's logs: realgap {'run' if task else 'identify'} {out} LOG...")
+    following = command("run" if task else "identify", out, "LOG...")
+    typer.echo(f"Next, with the robot's logs: {following.strip('`')}")
 
 
 @app.command()
@@ -151,8 +152,8 @@ def run(
 def status(project: Folder) -> None:
     """Say which results are current, stale or missing."""
     with opened(project) as it:
-        for command, state in it.status().items():
-            typer.echo(f"{command:9} {state}")
+        for stage, state in it.status().items():
+            typer.echo(f"{stage:9} {state}")
 
 
 @app.command()

@@ -19,11 +19,16 @@ class FaultyLogs(InputError):
 def unknown(what: str, name: str, known: Iterable[str], where: str = "") -> InputError:
     """The error for a wrong name, which lists the right ones."""
     known = list(known)
-    close = difflib.get_close_matches(name, known, n=1)
+    close = difflib.get_close_matches(brief(name), known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     choices = ", ".join(known[:40]) + (", ..." if len(known) > 40 else "") or "(there are none)"
     prefix = f"{where}: " if where else ""
-    return InputError(f"{prefix}unknown {what} {name!r}.{hint} Choose from: {choices}.")
+    return InputError(f"{prefix}unknown {what} {brief(name)!r}.{hint} Choose from: {choices}.")
+
+
+def brief(text: str, most: int = 120) -> str:
+    """The start of what may be a whole file."""
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def command(*words: object) -> str:

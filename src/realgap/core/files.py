@@ -8,7 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from realgap.core.errors import InputError
+from realgap.core.errors import InputError, brief
+
+BLOCK = 1 << 20  # bytes hashed at once
+# What a missing or misshapen part of a stored result raises when it is used.
+MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:
@@ -18,13 +22,19 @@ def write_atomic(path: Path, content: str | bytes) -> None:
     try:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
         draft.replace(path)
+    except OSError as error:  # A full disk would name no file, and others the draft.
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 
 
-def file_hash(path: Path) -> str:
+def file_hash(path: Path, newline: bytes | None = None) -> str:
+    """SHA-256. With `newline`, as if every line ended in that."""
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while part := file.read(BLOCK) + file.readline(BLOCK):
+            digest.update(part.replace(b"\r\n", b"\n").replace(b"\n", newline) if newline else part)
+    return digest.hexdigest()
 
 
 def write_json(path: Path, content: dict[str, Any], version: int) -> None:
@@ -47,11 +57,17 @@ def intact(path: Path) -> Iterator[None]:
     """While reading a stored result, a missing or misshapen part means that the file is damaged."""
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
-        raise InputError(
-            f"{path} is missing or damaged ({error!r}). Restore it, or delete its folder and run "
-            "its stage again."
-        ) from None
+    except OSError as error:
+        raise damaged(path, error.strerror or "unreadable") from None
+    except MISSHAPEN as error:
+        raise damaged(path, f"{type(error).__name__}: {error}") from None
+
+
+def damaged(path: Path | str, cause: str) -> InputError:
+    return InputError(
+        f"{path} is missing or damaged ({brief(cause)}). Restore it, or delete its folder and run "
+        "its stage again."
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from realgap.core.errors import InputError
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.interface import Interface
 from realgap.core.program import Op, run
@@ -33,6 +34,15 @@ class Policy:
     @property
     def format_version(self) -> int:
         return FORMAT_VERSION if self.interface.image else 1
+
+    @property
+    def finite(self) -> bool:
+        """Whether all its numbers are. Only a bound may be infinite."""
+        constants = [item for step in self.ops for item in step.constants.items()]
+        return all(
+            not np.isnan(x).any() if name in ("low", "high") else np.isfinite(x).all()
+            for name, x in (*constants, *self.test_vectors.items())
+        )
 
     def step(
         self,
@@ -61,18 +71,30 @@ class Policy:
         write_json(path, self.to_dict(), self.format_version)
 
     @staticmethod
-    def load(path: Path) -> "Policy":
-        content = read_json(Path(path), FORMAT_VERSION)
+    def load(path: str | Path) -> "Policy":
+        path = Path(path)
+        try:
+            content = read_json(path, FORMAT_VERSION)
+        except InputError:
+            if path.suffix.lower() == ".json" or not path.is_file():
+                raise
+            raise InputError(f"{path} is no stored policy. Give a policy.json.") from None
+        exported = {"drives": content["drives"]} if "drives" in content else {}
         with intact(path):
-            return Policy(
+            policy = Policy(
                 Interface.from_dict(content["interface"]),
                 tuple(map(Op.from_dict, content["network"])),
                 {
                     name: np.array(_unpacked(rows) if name == "image" else rows, np.float32)
                     for name, rows in content["test_vectors"].items()
                 },
-                content["provenance"],
+                {**content["provenance"], **exported},
             )
+            if vectors := policy.test_vectors:  # Its parts must fit together.
+                with np.errstate(all="ignore"):
+                    given = (vectors[name][:1] for name in policy.interface.inputs)
+                    policy.step(*given)[0].reshape(vectors["command"][:1].shape)
+        return policy
 
 
 def _packed(images: np.ndarray) -> list[str]:

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from realgap.core.drives import drives
 from realgap.core.files import write_atomic, write_json
 from realgap.core.policy import Policy
 from realgap.core.robot import Robot
 from realgap.export.c_step import to_c
-from realgap.export.matching import drives, verified
+from realgap.export.matching import verified
 from realgap.export.onnx_step import onnx_step, to_onnx
 
 

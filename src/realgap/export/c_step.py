@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from realgap.core.drives import drives
 from realgap.core.policy import Policy
 from realgap.core.program import run
 from realgap.core.robot import Robot
 from realgap.export.c_ops import Code, identifier, literal, table
-from realgap.export.matching import drives, inputs, ranges, tolerance
+from realgap.export.matching import inputs, ranges, tolerance
 
 
 def to_c(policy: Policy, robot: Robot) -> dict[str, str]:

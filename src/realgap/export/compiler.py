@@ -47,7 +47,8 @@ class HostStep:
             try:
                 self.library = ctypes.CDLL(str(folder / "policy.so"))
             except OSError as error:
-                raise CompilerError(f"The compiled policy.c would not load: {error}") from None
+                cause = str(error).replace(str(folder), ".")
+                raise CompilerError(f"The compiled policy.c would not load: {cause}") from None
         seeing = getattr(self.library, "policy_step_with_image", None)
         self.function = seeing or self.library.policy_step
         self.function.argtypes = [ctypes.c_void_p] * (5 if seeing else 4)
@@ -81,8 +82,8 @@ class HostStep:
 
 def host_compiler() -> list[str]:
     for name in ("cc", "gcc", "clang"):
-        if found := shutil.which(name):
-            return [found, "-std=c99", "-O2"]
+        if shutil.which(name):
+            return [name, "-std=c99", "-O2"]
     if importlib.util.find_spec("ziglang"):
         return [*ZIG, "cc", *BARE, "-O2"]
     raise CompilerError("This computer has no C compiler.")
@@ -112,7 +113,7 @@ def _run(command: Sequence[str], folder: Path) -> None:
             command, cwd=folder, env=os.environ | caches, capture_output=True, check=False
         )
     except OSError as error:
-        raise CompilerError(f"{command[0]} would not start: {error}") from None
+        raise CompilerError(f"{Path(command[0]).name} would not start: {error}") from None
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[:1000]
-        raise CompilerError(f"`{' '.join(command)}` failed: {said}")
+        raise CompilerError(f"`{' '.join([Path(command[0]).name, *command[1:]])}` failed: {said}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from realgap.core.errors import InputError
-from realgap.core.files import intact, read_json, write_json
+from realgap.core.files import write_json
 from realgap.core.policy import Policy
 from realgap.core.robot import Robot
 from realgap.export.c_step import to_c
@@ -18,6 +18,7 @@ from realgap.export.cortex_m4 import CortexM4
 from realgap.export.matching import inputs, verified
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.export.settings import ExportSettings
+from realgap.schema import load
 
 FORMAT_VERSION = 1
 KB = 1024
@@ -87,11 +88,7 @@ class Cost:
 
     @staticmethod
     def load(path: Path) -> "Cost":
-        content = read_json(path, FORMAT_VERSION)
-        with intact(path):
-            host = {form: Timing(**timing) for form, timing in content["host"].items()}
-            chip = content["chip"] and Chip(**content["chip"])
-            return Cost(content["allowed"], host, chip, content["note"])
+        return load(Cost, path, FORMAT_VERSION)
 
 
 def measure(policy: Policy, robot: Robot, budget: ExportSettings) -> Cost:

@@ -1,16 +1,15 @@
 """What every exported form of a step must agree on: its drives, and its numbers."""
 
-from typing import Any
-
 import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
-from realgap.core.robot import Actuator, Robot
+from realgap.core.robot import Robot
 from realgap.export.onnx_step import Step
 from realgap.export.shrinking import is_int8
 
 TOLERANCE = 1e-4  # of a command's range
+PROBED = 128  # steps, which outlast the longest history
 
 
 def inputs(policy: Policy) -> list[np.ndarray]:
@@ -66,6 +65,27 @@ def mismatch(policy: Policy, step: Step, ranges: np.ndarray) -> float:
     return float(np.max([error.max() for error in errors]))
 
 
+def responds(policy: Policy) -> bool:
+    """Whether any command changes at all with the readings or the picture, at once or later."""
+    rng, recorded = np.random.default_rng(0), dict(policy.test_vectors)
+    sizes = np.repeat([1e-3, 0.03, 0.3, 1, 10], 2)[
+        :, None
+    ]  # Saturation may hide the small or large.
+    memories = np.zeros((2, len(sizes), policy.interface.memory_size), np.float32)
+    for k in range(PROBED):
+        given = {n: rows[[k % len(rows)] * len(sizes)] for n, rows in recorded.items()}
+        given["goal"] = given["goal"] + sizes * rng.standard_normal(given["goal"].shape)
+        sensed = [given[name] for name in ("readings", "image") if name in given]
+        commands = []
+        for memory in memories:
+            readings, *image = (x + sizes * rng.standard_normal(x.shape) for x in sensed)
+            command, memory[:] = policy.step(readings, given["goal"], memory, *image)
+            commands.append(command)
+        if (np.abs(commands[0] - commands[1]) > 0).any():
+            return True
+    return False
+
+
 def passes_nan(policy: Policy) -> bool:
     """Whether one NaN or infinite reading can make a command NaN, by a path around the network."""
     size = len(policy.interface.readings)
@@ -73,21 +93,3 @@ def passes_nan(policy: Policy) -> bool:
     spoiled = (np.where(np.eye(size), x, readings) for x in (np.nan, np.inf, -np.inf))
     with np.errstate(all="ignore"):
         return any(np.isnan(policy.step(each, *others)[0]).any() for each in spoiled)
-
-
-def drives(robot: Robot) -> dict[str, dict[str, Any]]:
-    """By command: what it means, and how the drive must be set."""
-    return {f"{actuator.name}.command": _drive(robot, actuator) for actuator in robot.driven}
-
-
-def _drive(robot: Robot, actuator: Actuator) -> dict[str, Any]:
-    unit = next((joint.unit for joint in robot.joints if joint.name == actuator.name), "")
-    units = {"torque": "N m" if unit == "rad" else "N", "position": unit, "velocity": f"{unit}/s"}
-    return {
-        "mode": actuator.mode,
-        "unit": units.get(actuator.mode, "1"),
-        "limits": actuator.limits,
-        "kp": actuator.kp,
-        "kd": actuator.kd,
-        "max_effort": actuator.max_effort if np.isfinite(actuator.max_effort) else None,
-    }

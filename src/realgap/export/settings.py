@@ -1,12 +1,12 @@
 """The `[export]` table of realgap.toml."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from realgap.schema import Table
 
 
-class ExportSettings(BaseModel):
+class ExportSettings(Table):
     """What the step may cost. `export` refuses a policy that costs more, and `distill` meets it."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     flash: float | None = Field(
         default=None, gt=0, description="The most flash on a Cortex-M4, in KB of 1,024 bytes."

@@ -2,32 +2,19 @@
 
 import io
 import json
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from realgap.core.errors import InputError
-from realgap.core.files import write_atomic
+from realgap.core.errors import InputError, brief
+from realgap.core.files import intact, write_atomic
 from realgap.core.interface import Interface
+from realgap.learn.curves import Record
 from realgap.learn.ppo import Learner
 
 FORMAT_VERSION = 2  # 1 had no interface, adversary or hard robots
-
-
-@dataclass
-class Record:
-    """How training has gone."""
-
-    steps: int = 0
-    diverged: int = 0  # simulations that blew up, and were restarted
-    converged: bool = False
-    best_score: float = -1e9
-    best_steps: int = 0
-    widths: dict[str, float] = field(default_factory=dict)  # of the ranges, if automatic
-    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
 
 class Checkpoint(NamedTuple):
@@ -54,12 +41,16 @@ def load(path: Path, like: Checkpoint) -> Checkpoint:
         with np.load(path, allow_pickle=False) as stored:
             header: dict[str, Any] = json.loads(str(stored["record"]))
             arrays = [stored[f"arr_{k}"].reshape(np.shape(leaf)) for k, leaf in enumerate(leaves)]
-            hard = stored.get("hard", like.hard)
+            hard, version = stored.get("hard", like.hard), int(header.pop("format_version"))
+            wiring = header.pop("interface", None)
+            if not all(np.isfinite(array).all() for array in arrays) or np.isnan(hard).any():
+                raise ValueError("it holds numbers that are not finite")
     except Exception as error:  # A damaged zip archive raises nearly anything.
-        raise InputError(f"{path} is damaged ({error}). Delete it to train afresh.") from None
-    if header.pop("format_version") > FORMAT_VERSION:
+        cause = brief(str(error))
+        raise InputError(f"{path} is damaged ({cause}). Delete it to train afresh.") from None
+    if version > FORMAT_VERSION:
         raise InputError(f"{path} was written by a later release. Upgrade realgap.")
     learner, best, adversary = jax.tree.unflatten(structure, arrays)
-    wiring = header.pop("interface", None)
-    interface = Interface.from_dict(wiring) if wiring else None
-    return Checkpoint(learner, best, adversary, hard, Record(**header), interface)
+    with intact(path):
+        interface = Interface.from_dict(wiring) if wiring else None
+        return Checkpoint(learner, best, adversary, hard, Record(**header), interface)

@@ -16,6 +16,7 @@ from realgap.core.files import write_atomic
 from realgap.core.program import Op
 from realgap.core.progress import Progress, silent
 from realgap.learn.descent import Data, Descent, settling
+from realgap.learn.limits import require_sound
 from realgap.tasks.environment import Environment
 
 FORMAT_VERSION = 1
@@ -46,7 +47,7 @@ def dagger(
         progress(stage, done / ROUNDS, status)
         file = folder and folder / f"{stage}-{done}.npz"
         stored = _restore(file, descent) if file else None
-        new = stored or _finite(gather(descent.ops, done))
+        new = stored or gather(descent.ops, done)
         data = {name: np.concatenate([data.get(name, x[:0]), x]) for name, x in new.items()}
         if stored:
             continue
@@ -68,12 +69,8 @@ def advance(env: Environment, action: np.ndarray) -> np.ndarray:
     outcome = env.step(action)
     if len(ended := np.flatnonzero(outcome.failed | outcome.timed_out)):
         env.restart(ended)
+    require_sound(env, env.observation)
     return action
-
-
-def _finite(data: Data) -> Data:
-    whole = np.all([np.isfinite(x).all(axis=1) for x in data.values()], axis=0)
-    return {name: x[whole] for name, x in data.items()}
 
 
 def _keep(file: Path, descent: Descent, data: Data) -> None:
@@ -93,6 +90,8 @@ def _restore(file: Path, descent: Descent) -> Data | None:
             arrays = [stored[f"arr_{k}"].reshape(np.shape(leaf)) for k, leaf in enumerate(leaves)]
             data = {key[5:]: stored[key] for key in stored if key.startswith("data/")}
     except Exception:  # It is missing, or damaged: such an archive raises nearly anything.
+        return None
+    if not all(np.isfinite(x).all() for x in (*arrays, *data.values())):
         return None
     descent.state = jax.tree.unflatten(structure, arrays)
     return data

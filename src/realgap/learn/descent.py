@@ -12,6 +12,7 @@ import optax
 
 from realgap.core import program, vision
 from realgap.core.program import Op
+from realgap.learn.limits import IN_UPDATE, require_finite
 
 OPTIMISER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 Data = Mapping[str, np.ndarray]  # one row a sample. An array of uint8 stands for 0 to 1.
@@ -83,12 +84,18 @@ class Descent:
 
     @property
     def ops(self) -> tuple[Op, ...]:
-        return self._with(jax.tree.map(np.asarray, self.state[0]))
+        weights = jax.tree.map(np.asarray, self.state[0])
+        numbers = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(weights)])
+        require_finite({"an update of the network": numbers}, IN_UPDATE)
+        return self._with(weights)
 
     def step(self, samples: Data, rate: float) -> float:
         """One update from exactly these samples. Returns their loss before it."""
         self.state, loss = self._update(self.state, dict(samples), np.float32(rate))
-        return float(loss)
+        if not np.isfinite(loss := float(loss)):
+            require_finite({f"a sample's {name!r}": x for name, x in samples.items()})
+            require_finite({"the loss": loss}, IN_UPDATE)
+        return loss
 
     def learn(self, data: Data, rates: np.ndarray, batch: int, rng: np.random.Generator) -> float:
         """One update at each of `rates`, from `batch` samples. Returns the mean loss."""

@@ -11,6 +11,7 @@ from realgap.core.program import Op, network, op, run
 from realgap.core.progress import Progress, silent
 from realgap.learn.dagger import ROUNDS, STREAM, advance, dagger
 from realgap.learn.descent import Data, Descent, layers
+from realgap.learn.limits import require_finite
 from realgap.tasks.environment import Environment, World
 
 STEPS = 300_000
@@ -55,7 +56,7 @@ def distill(
 
 def normaliser(seen: np.ndarray) -> tuple[Op, ...]:
     """From "observation" to "normalised"."""
-    seen = seen[np.isfinite(seen).all(axis=1)]
+    require_finite({"the observation": seen})
     scale = 1 / np.sqrt(seen.var(axis=0, dtype=float) + 1e-4)
     offset = -seen.mean(axis=0, dtype=float) * scale
     return (

@@ -17,8 +17,9 @@ from jax.typing import ArrayLike
 
 from realgap.core.errors import InputError
 from realgap.core.program import Op, network, op, run
+from realgap.learn.limits import require_finite, require_memory, require_sound
 from realgap.learn.settings import TrainSettings
-from realgap.tasks.environment import Environment
+from realgap.tasks.environment import Environment, World
 
 CLIP = 0.2
 LARGEST_INPUT = 6.0  # standard deviations
@@ -111,7 +112,22 @@ def with_normaliser(learner: Learner, other: Learner) -> Learner:
 
 def critic_inputs(env: Environment) -> np.ndarray:
     parts = [env.observation, env.task.privileged(env.state)]
-    return np.concatenate(parts, axis=1, dtype=np.float32)
+    inputs = np.concatenate(parts, axis=1, dtype=np.float32)
+    require_sound(env, inputs)
+    return inputs
+
+
+def require_room(world: World, settings: TrainSettings) -> None:
+    inputs = critic_inputs(Environment(world, 1, 0, settings.episode)).shape[1]
+    nets = (inputs, *settings.actor), (inputs, *settings.critic)
+    weights = sum(n * m for sizes in nets for n, m in pairwise(sizes))
+    # A sample is held as it came and normalised, with its widest layer and its turn in each epoch.
+    sample = 3 * inputs + max(map(max, nets)) + 2 * settings.epochs
+    require_memory(
+        4 * (settings.robots * settings.horizon * sample + 8 * weights),
+        f"A batch of {settings.robots:,} `robots` by a `horizon` of {settings.horizon:,}",
+        "Under [train], lower those, or the widths of `actor` and `critic`.",
+    )
 
 
 def actor(learner: Learner) -> tuple[Op, ...]:
@@ -148,6 +164,10 @@ def collect(
     for step in range(settings.horizon):
         action = run(ops, {"observation": env.observation})["action"] + noise[step]
         outcome = env.step(action)
+        if not np.abs(outcome.reward).max() <= np.finfo(np.float32).max:
+            require_sound(env, env.observation)
+            terms = {f"the reward term {name}": term for name, term in outcome.terms.items()}
+            require_finite(terms | {"the reward": outcome.reward})
         ended = outcome.failed | outcome.timed_out
         if len(cut := np.flatnonzero(outcome.timed_out)):
             cut_inputs[cuts : cuts + len(cut)] = critic_inputs(env)[cut]

@@ -97,14 +97,14 @@ def _in_another_light(env: Environment) -> np.ndarray:
 def _estimator(camera: Camera, data: Data, rng: np.random.Generator) -> tuple[Op, ...]:
     """From "image" and "view" to "seen"."""
     view, truth = data["view"], data["truth"]
-    scale = 1 / (np.nanstd(view, axis=0) + 0.01)
+    scale = 1 / (np.std(view, axis=0) + 0.01)
     weights = layers(rng, [FEATURES + view.shape[1], *HIDDEN, 3])
     return (
-        *eyes(camera.shape, rng, np.nanmean(np.linalg.norm(truth, axis=1))),
-        op("affine", ["view"], "seen/view", scale=scale, offset=-scale * np.nanmean(view, axis=0)),
+        *eyes(camera.shape, rng, np.mean(np.linalg.norm(truth, axis=1))),
+        op("affine", ["view"], "seen/view", scale=scale, offset=-scale * np.mean(view, axis=0)),
         op("concat", ["features", "seen/view"], "seen/known"),
         *network(weights, "seen/known", "seen/usual"),
-        op("affine", ["seen/usual"], "seen", scale=np.nanstd(truth), offset=np.nanmean(truth, 0)),
+        op("affine", ["seen/usual"], "seen", scale=np.std(truth), offset=np.mean(truth, 0)),
     )
 
 

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import Field, PositiveInt
+
+from realgap.schema import Table
 
 
-class TrainSettings(BaseModel):
+class TrainSettings(Table):
     """A task has its own defaults, which stand wherever the project file is silent."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     seed: int = Field(default=0, ge=0, description="The same seed gives the same policy.")
     steps: int = Field(default=3_000_000, ge=1, description="The most control steps to learn from.")

@@ -14,6 +14,7 @@ from realgap.core.progress import Progress, silent
 from realgap.learn.dagger import ROUNDS, STREAM, advance, dagger
 from realgap.learn.descent import Data, Descent
 from realgap.learn.distill import BATCH, REUSE, action_error, untrained
+from realgap.learn.limits import require_memory
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import TEST_VECTOR_STEPS
 from realgap.sim.catalog import VISUAL
@@ -63,7 +64,9 @@ class Passenger:
 
 def samples(settings: TrainSettings, share: float, one: np.ndarray) -> int:
     """How many like `one` to learn from. `student_steps` overrides the share and the limit."""
-    return settings.student_steps or int(min(share * settings.steps, MOST_BYTES / one.nbytes))
+    count = settings.student_steps or int(min(share * settings.steps, MOST_BYTES / one.nbytes))
+    require_memory(count * one.nbytes, f"{count:,} samples", "Lower `student_steps` under [train].")
+    return count
 
 
 def episodes(steps: int, longest: float) -> tuple[int, int]:

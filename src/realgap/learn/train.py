@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
-from tensorboardX import SummaryWriter
 from threadpoolctl import threadpool_limits
 
 from realgap.core.interface import Interface
@@ -16,7 +16,9 @@ from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
 from realgap.learn import checkpoint, ppo, ranges
 from realgap.learn.arena import ADVERSARY, Arena, hardest
-from realgap.learn.checkpoint import Checkpoint, Record
+from realgap.learn.checkpoint import Checkpoint
+from realgap.learn.curves import Record, tensorboard
+from realgap.learn.limits import IN_UPDATE, require_finite
 from realgap.learn.settings import TrainSettings
 from realgap.tasks.environment import World
 from realgap.tasks.trials import record_vectors, run_trials
@@ -49,6 +51,7 @@ def train(
     is a policy or a checkpoint to go on from, and `hard` holds robots on which a policy failed.
     `watch` is given the steps and the learner after each update.
     """
+    ppo.require_room(world, settings)
     state = _begin(world, settings, start, hard)
     clone = state.learner if _is_clone(start) else None
     if folder and (folder / "checkpoint.npz").exists():
@@ -58,17 +61,15 @@ def train(
     world = world.through(interface or (former() if former else world.task.interface))
     size = settings.robots // settings.groups * settings.groups * settings.horizon
     last = max(settings.steps // size, 1) * size
-    writer = SummaryWriter(str(folder / "curves"), purge_step=record.steps + 1) if folder else None
+    events = tensorboard(folder / "curves", record.steps + 1) if folder else nullcontext()
 
     def note(name: str, value: Any) -> None:
+        require_finite({f"the curve {name}": value})
         record.curves.setdefault(name, []).append((record.steps, float(value)))
-        if writer:
-            writer.add_scalar(name, float(value), record.steps)
+        if write:
+            write(name, float(value), record.steps)
 
-    with ExitStack() as stack:
-        pool = stack.enter_context(ThreadPoolExecutor(settings.groups))
-        if writer:
-            stack.enter_context(writer)
+    with ThreadPoolExecutor(settings.groups) as pool, events as write:
         while record.steps < last and not record.converged:
             # Each round starts its episodes afresh, so a resumed run repeats an unbroken one.
             arenas = [_arena(world, settings, record, hard, k) for k in range(settings.groups)]
@@ -211,7 +212,10 @@ def _update(
     order = order.reshape(settings.epochs * settings.minibatches, -1)
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - done))  # smaller steps, to settle
     constants = settings.discount, settings.trace, settings.entropy, settings.exploration
-    return ppo.update(learner, batch, order, mirror, target_kl, *constants, tether)
+    learner, measures = ppo.update(learner, batch, order, mirror, target_kl, *constants, tether)
+    numbers = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves((learner, measures))])
+    require_finite({"an update of the networks": numbers}, IN_UPDATE)
+    return learner, measures
 
 
 def _test(

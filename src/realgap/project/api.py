@@ -5,7 +5,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from realgap.core.files import write_atomic
 from realgap.project import deploying, serving
 from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
 from realgap.project.paths import Paths, as_paths
@@ -20,6 +19,7 @@ from realgap.project.stages import (
     imitate,
     play,
     predict,
+    report,
     sweep,
     train,
     validate,
@@ -48,20 +48,13 @@ class Project(Folder):
     serve = serving.serve
     finetune = finetune.finetune
     sweep = sweep.sweep
+    report = report.report
 
     def convert(self, logs: Paths, out: str | PathLike) -> list[Path]:
         """Write each run to the folder `out` as a tidy log."""
         from realgap.project.recordings import convert
 
         return convert(self.reload(), as_paths(logs), Path(out))
-
-    def report(self) -> Path:
-        """Write report.html from the results that there are."""
-        from realgap.report.page import render
-
-        write_atomic(self.path / "report.html", render(self.reload()))
-        self.say(f"Wrote {self.path / 'report.html'}.")
-        return self.path / "report.html"
 
     def run(
         self,

@@ -50,6 +50,11 @@ def open_bench(
         raise InputError(f"A goal takes {needs}. Correct --goal.")
 
     def run(policy: Policy, goal: np.ndarray) -> Episode:
+        if not policy.finite:
+            raise InputError(
+                "Fine-tuning stopped, because a candidate holds numbers that are not finite. It "
+                "never reached the robot. Check the task's reward terms, and any --controller."
+            )
         aim = f" The goal is {', '.join(f'{number:.3g}' for number in goal)}." * bool(names)
         prompt = f"Put the robot at its start, stand clear and press Enter.{aim}"
         episode = run_episode(

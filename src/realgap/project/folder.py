@@ -2,24 +2,27 @@
 
 import hashlib
 import json
+import os
 import platform
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from realgap.core.errors import InputError
-from realgap.core.files import file_hash, read_json, write_json
+from realgap.core.errors import InputError, command
+from realgap.core.files import file_hash, write_json
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
 from realgap.project.settings import Settings, read_settings
+from realgap.schema import load
 
 FORMAT_VERSION = 1
 # Each stage's folder, and the command that fills it.
@@ -33,6 +36,21 @@ STAGES = {
 OPTIONAL = ("distill",)
 LIBRARIES = ("realgap", "mujoco", "jax", "numpy", "scipy", "onnx")
 ROBOT, TASK, TEACHER = "the robot's model or [robot]", "[task]", "the trained policy"
+# Files are hashed with the first line end, as git may change theirs. The first release hashed them
+# as they were, so the others are tried too.
+NEWLINES = (b"\n", b"\r\n", None)
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a stage's result was made: its stage.json. Paths are relative to the project."""
+
+    settings: dict[str, Any]
+    inputs: dict[str, str]  # hashes, under the names that the user is told
+    logs: dict[str, str]  # hashes
+    versions: dict[str, str]
+    made: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # hashes of the result's own
 
 
 def to_stderr(text: str) -> None:
@@ -70,51 +88,71 @@ class Folder:
 
         return load_robot(self.path / self.settings.robot.model, self.settings.robot)[0]
 
-    def record(self, stage: str) -> dict[str, Any] | None:
-        """How a stage's result was made, or None if there is none."""
-        file = self.path / stage / "stage.json"
-        return read_json(file, FORMAT_VERSION) if file.exists() else None
+    def relative(self, path: Path) -> str:
+        """A path as it is stored, so that the project can be moved and shared."""
+        try:
+            return Path(os.path.relpath(path.resolve(), self.path.resolve())).as_posix()
+        except ValueError:  # It is on another drive.
+            return path.name
+
+    def record(self, stage: str, name: str = "stage.json") -> Record | None:
+        """None if the stage has no result."""
+        if not (file := self.path / stage / name).exists():
+            return None
+        record = load(Record, file, FORMAT_VERSION)
+        # The first release stored absolute paths.
+        logs = {self.relative(self.path / log): digest for log, digest in record.logs.items()}
+        return replace(record, logs=logs)
 
     def result(self, stage: str, name: str) -> Path:
         if not self.record(stage):
-            raise InputError(
-                f"{self.path} has no {stage} result yet. "
-                f"Run `realgap {STAGES[stage]} {self.path}` first."
-            )
+            fix = command(STAGES[stage], self.path)
+            raise InputError(f"{self.path} has no {stage} result yet. Run {fix} first.")
         return self.path / stage / name
 
     @property
     def policy_stage(self) -> str:
         """Whose policy is validated and exported: a student, if its teacher still stands."""
-        record, teacher = self.record("distill"), self.path / "train" / "policy.json"
-        if not record or not teacher.exists():
-            return "train"
-        return "distill" if record["inputs"][TEACHER] == _digest(file_hash(teacher)) else "train"
+        record = self.record("distill")
+        return "distill" if record and TEACHER not in self._changed("distill", record) else "train"
 
     def unfinished(self, stage: str) -> dict[str, Any] | None:
         """The settings of work that was cut short, if nothing that it depends on has changed."""
-        file = self.path / f"{stage}.partial" / "plan.json"
-        plan = read_json(file, FORMAT_VERSION) if file.exists() else None
-        same = plan and plan["inputs"] == self._inputs(stage, bool(plan["logs"]))
-        return plan["settings"] if plan and same else None
+        plan = self.record(f"{stage}.partial", "plan.json")
+        return plan.settings if plan and not self._changed(stage, plan) else None
 
     def stale(self, stage: str) -> list[str]:
         """What has changed since a stage's result was made."""
-        record = self.record(stage)
-        if not record:
+        if not (record := self.record(stage)):
             return []
-        now, then = self._inputs(stage, bool(record["logs"])), record["inputs"]
-        changed = [name for name in then if then[name] != now.get(name, then[name])]
+        changed = self._changed(stage, record)
         # A log that has moved away is no reason to doubt the fit. One that has changed is.
-        logs = {Path(file): digest for file, digest in record["logs"].items()}
-        changed += [str(f) for f, digest in logs.items() if f.is_file() and file_hash(f) != digest]
+        logs = {log: digest for log, digest in record.logs.items() if (self.path / log).is_file()}
+        changed += [log for log, digest in logs.items() if not _holds(self.path / log, digest)]
+        if stage == "export":  # Other results may be pruned or edited on purpose.
+            changed += self.edited(stage)
+            if "[deploy]" not in record.inputs and self._deploys_otherwise():
+                changed.append("[deploy]")
         earlier = list(STAGES)[: min(list(STAGES).index(stage), 2)]
         return list(dict.fromkeys(changed + [name for s in earlier for name in self.stale(s)]))
 
+    def edited(self, stage: str) -> list[str]:
+        """The files of a result that are no longer as the stage left them."""
+        files = record.files if (record := self.record(stage)) else {}
+        return [f"{stage}/{f}" for f in files if not _holds(self.path / stage / f, files[f])]
+
     def is_current(self, stage: str, settings: Mapping, logs: Sequence[Path] = ()) -> bool:
-        """Whether running the stage again would only repeat its result."""
+        """Whether running the stage again would only repeat its result.
+
+        If so, and its logs have moved, their new places are kept.
+        """
         record, plan = self.record(stage), self._plan(stage, settings, logs)
-        return bool(record and _same_work(record, plan) and record["versions"] == plan["versions"])
+        if not record or record.versions != plan.versions or not self._repeats(stage, record, plan):
+            return False
+        if record.logs.keys() != plan.logs.keys():
+            moved = replace(record, logs=plan.logs)
+            write_json(self.path / stage / "stage.json", vars(moved), FORMAT_VERSION)
+        return True
 
     @contextmanager
     def producing(self, stage: str, settings: Mapping, logs: Sequence[Path] = ()) -> Iterator[Path]:
@@ -129,32 +167,70 @@ class Folder:
             lock.acquire(timeout=0)
         except Timeout:
             raise InputError(
-                f"`realgap {STAGES[stage]}` is already running in {self.path}. Wait for it."
+                f"{command(STAGES[stage])} is already running in {self.path}. Wait for it."
             ) from None
         try:
-            plan_file = draft / "plan.json"
-            if plan_file.exists() and not _same_work(read_json(plan_file, FORMAT_VERSION), plan):
+            begun = self.record(draft.name, "plan.json")
+            if begun and not self._repeats(stage, begun, plan):
                 if (draft / "checkpoint.npz").exists():
                     self.retire(draft, f"{stage}-unfinished")
                 shutil.rmtree(draft, ignore_errors=True)
-            write_json(plan_file, plan, FORMAT_VERSION)
+            write_json(draft / "plan.json", vars(plan), FORMAT_VERSION)
             yield draft
+            own = [f for f in sorted(draft.glob("[!.]*")) if f.is_file() and f.name != "plan.json"]
+            files = {file.name: file_hash(file, NEWLINES[0]) for file in own}
             made = datetime.now(UTC).isoformat(timespec="seconds")
-            write_json(draft / "stage.json", {"made": made, **plan}, FORMAT_VERSION)
+            record = replace(plan, made=made, files=files)
+            write_json(draft / "stage.json", vars(record), FORMAT_VERSION)
             self._publish(stage)
         finally:
             lock.release()
 
-    def _plan(self, stage: str, settings: Mapping, logs: Sequence[Path]) -> dict[str, Any]:
-        versions = {name: version(name) for name in LIBRARIES}
-        return {
-            "settings": json.loads(json.dumps(settings)),
-            "inputs": self._inputs(stage, bool(logs)),
-            "logs": {str(file.resolve()): file_hash(file) for file in logs},
-            "versions": versions | {"python": platform.python_version()},
-        }
+    def _plan(self, stage: str, settings: Mapping, logs: Sequence[Path]) -> Record:
+        return Record(
+            json.loads(json.dumps(settings)),
+            self._inputs(stage, bool(logs), NEWLINES[0]),
+            {self.relative(file): file_hash(file, NEWLINES[0]) for file in logs},
+            {name: version(name) for name in LIBRARIES} | {"python": platform.python_version()},
+        )
 
-    def _inputs(self, stage: str, from_logs: bool) -> dict[str, str]:
+    def _changed(self, stage: str, then: Record) -> list[str]:
+        changed = list(then.inputs)
+        for newline in NEWLINES:
+            now = self._inputs(stage, bool(then.logs), newline) if changed else {}
+            changed = [name for name in changed if name in now and now[name] != then.inputs[name]]
+        return changed
+
+    def _repeats(self, stage: str, then: Record, now: Record) -> bool:
+        """A setting that an earlier release lacked is no change. If set, it shows in the inputs."""
+        logs = sorted((PureWindowsPath(log).name, digest) for log, digest in then.logs.items())
+        files = [self.path / log for log in now.logs]
+        return (
+            all(now.settings.get(key) == value for key, value in then.settings.items())
+            and then.inputs.keys() == now.inputs.keys()
+            and not self._changed(stage, then)
+            and (
+                then.logs == now.logs
+                or any(
+                    logs == sorted((f.name, file_hash(f, end)) for f in files if f.is_file())
+                    for end in NEWLINES
+                )
+            )
+        )
+
+    def _deploys_otherwise(self) -> bool:
+        """The first release did not hash [deploy], so its deploy.json is compared with that."""
+        from realgap.runtime.setup import Setup
+
+        if not (file := self.path / "export" / "deploy.json").exists():
+            return False
+        stored = vars(Setup.load(file))
+        return not all(
+            value.items() <= stored[key].items() if type(value) is dict else value == stored[key]
+            for key, value in self.settings.deploy.model_dump(exclude_defaults=True).items()
+        )
+
+    def _inputs(self, stage: str, from_logs: bool, newline: bytes | None) -> dict[str, str]:
         """A hash of everything that a stage depends on, under the name that the user is told."""
         from realgap.tasks.catalog import own_files
 
@@ -166,14 +242,14 @@ class Folder:
             return {key: value for key, value in chosen.get(name, {}).items() if key not in ignored}
 
         def file(name: str) -> str:
-            return file_hash(self.path / name) if (self.path / name).is_file() else ""
+            return file_hash(self.path / name, newline) if (self.path / name).is_file() else ""
 
         model = file(settings.robot.model)
         inputs: dict[str, Any] = {ROBOT: [model, table("robot")]}
         if stage == "fit":
             inputs[ROBOT] = [model, table("robot", "passive", "rate", "max_effort", "home")]
             inputs |= {f"[{name}]": table(name) for name in ("logs", "simulator", "identify")}
-        elif stage != "export":  # The others run the task.
+        else:  # The others run or describe the task.
             inputs |= {TASK: table("task", "weights", "terms"), "[simulator]": table("simulator")}
             inputs |= {name: file(name) for name in own_files(settings.task)}
             inputs |= {"[vary]": table("vary"), "the fit": file("fit/fit.json")}
@@ -185,6 +261,8 @@ class Folder:
         elif stage != "fit":
             inputs["the policy"] = file(f"{self.policy_stage}/policy.json")
             inputs[f"[{STAGES[stage]}]"] = table(stage)
+        if stage == "export":
+            inputs["[deploy]"] = table("deploy")
         if from_logs:
             inputs["[logs]"] = table("logs")
             if stage == "train" and settings.task.camera:  # It says how their videos are cut.
@@ -214,7 +292,7 @@ def _no_project(path: Path) -> InputError:
         fix = "The project's folder comes first, and `realgap init MODEL --out PROJECT` makes one."
         fix += f" There is one in {min(near).parent}." if near else ""
     else:
-        fix = f"Check the path, or make one with `realgap init MODEL --out {path}`."
+        fix = f"Check the path, or make one with {command('init', 'MODEL', '--out', path)}."
     return InputError(f"{path} is not a project: it has no realgap.toml. {fix}")
 
 
@@ -222,11 +300,5 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _same_work(then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    """A setting that an earlier release lacked is no change. If set, it shows in the inputs."""
-    settings = {key: now["settings"].get(key) for key in then["settings"]}
-    return (then["settings"], then["inputs"], then["logs"]) == (
-        settings,
-        now["inputs"],
-        now["logs"],
-    )
+def _holds(file: Path, digest: str) -> bool:
+    return file.is_file() and any(file_hash(file, newline) == digest for newline in NEWLINES)

@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from realgap.core.errors import InputError
+from realgap.core.errors import InputError, command
 from realgap.core.policy import Policy
 from realgap.project.folder import ROBOT, TASK, Folder
 
@@ -20,28 +20,31 @@ def usable_policy(project: Folder, distilled: bool = True) -> Policy:
     message = f"The policy is stale: {', '.join(changed)} changed since it was trained."
     made_by = maker(project)
     if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.
-        command = "run" if made_by == "train" else made_by
-        raise InputError(
-            f"{message} Undo that, or run `realgap {command} {project.path}` with the logs."
-        )
+        fix = command("run" if made_by == "train" else made_by, project.path)
+        raise InputError(f"{message} Undo that, or run {fix} with the logs.")
     if changed:
-        project.say(f"{message} Run `realgap {made_by}` to bring it up to date.")
+        project.say(f"{message} Run {command(made_by, project.path)} to bring it up to date.")
     if distilled and project.policy_stage == "distill":
-        undo = f"`realgap distill {project.path} --undo` returns to the trained one"
+        undo = f"{command('distill', project.path, '--undo')} returns to the trained one"
         project.say(f"Using the distilled policy. {undo}.")
-        return Policy.load(project.result("distill", "policy.json"))
-    if distilled and project.record("distill"):
+        file = project.result("distill", "policy.json")
+    elif distilled and project.record("distill"):
         project.say(
             "The distilled policy came from an earlier training, so the trained one is used. "
             "Run `realgap distill` again."
         )
-    return Policy.load(file)
+    if not (policy := Policy.load(file)).finite:
+        raise InputError(
+            f"{file} holds numbers that are not finite, so it cannot be used. Delete {file.parent} "
+            "and make the policy again."
+        )
+    return policy
 
 
 def maker(project: Folder) -> str:
     """The command that made the policy."""
     record = project.record("train")
-    return "imitate" if record and "imitate" in record["settings"] else "train"
+    return "imitate" if record and "imitate" in record.settings else "train"
 
 
 def policy_at(project: Folder, arena: "World", place: Place) -> Policy:

@@ -76,8 +76,9 @@ class Model:
         }
         settings = self.settings.model_copy(update=changes)
         policy, record = train(world, settings, progress=self.project.progress, start=start)
-        rate = dict(record.curves["test/success"])[record.best_steps]
-        self.project.say(f"After {record.steps:,} steps in the model, {rate:.0%} succeed there.")
+        self.project.say(
+            f"After {record.steps:,} steps in the model, {record.success:.0%} succeed there."
+        )
         return policy
 
     def publish(self) -> None:

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from realgap.core.errors import InputError, unknown
+from realgap.core.errors import InputError, brief, unknown
 from realgap.export.settings import ExportSettings
 from realgap.identify.settings import IdentifySettings
 from realgap.learn.settings import TrainSettings
 from realgap.logs.settings import LogSettings
 from realgap.runtime.settings import DeploySettings
+from realgap.schema import Table
 from realgap.sim.model.options import RobotOptions
 from realgap.sim.variation import Spread
 from realgap.tasks.settings import TaskSettings
@@ -32,9 +33,7 @@ VARY_EXAMPLES = """# "body/*/mass" = { uniform = [0.85, 1.15], how = "scale" }
 # "sensor/*.position/zero" = { normal = [0.0, 0.01], how = "add" }"""
 
 
-class SimulatorSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class SimulatorSettings(Table):
     timestep: float | None = Field(
         default=None,
         ge=1e-5,
@@ -43,9 +42,7 @@ class SimulatorSettings(BaseModel):
     )
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Settings(Table):
     format_version: int = FORMAT_VERSION
     robot: RobotOptions = RobotOptions()
     task: TaskSettings = TaskSettings()
@@ -57,6 +54,13 @@ class Settings(BaseModel):
     export: ExportSettings = ExportSettings()
     deploy: DeploySettings = DeploySettings()
     logs: LogSettings = LogSettings()
+
+    def chosen(self, table: str, defaults: Mapping[str, Any] = {}, **options: Any) -> Any:
+        """One table: `defaults`, then the project file, then the `options` that are not None."""
+        stated = self.model_dump(by_alias=True, exclude_unset=True).get(table, {})
+        given = {key: value for key, value in options.items() if value is not None}
+        whole = checked({table: {**defaults, **stated, **given}}, "The options")
+        return getattr(whole, "validation" if table == "validate" else table)
 
 
 TABLES: dict[str, type[BaseModel]] = {
@@ -100,7 +104,7 @@ def checked(content: Mapping[str, Any], source: str, text: str = "") -> Settings
     if error["type"] != "extra_forbidden":
         problem = error["msg"].removeprefix("Value error, ")
         place = f"`{keys[0]}` under [{table}]" if keys else f"[{table}]"
-        raise InputError(f"{where}: {place} cannot be {error['input']!r}. {problem}.")
+        raise InputError(f"{where}: {place} cannot be {brief(repr(error['input']))}. {problem}.")
     key = keys[-1] if keys else table
     homes = [name for name, model in TABLES.items() if key in model.model_fields]
     if homes and table != "vary":

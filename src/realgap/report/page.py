@@ -7,43 +7,41 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from realgap.core.files import intact, read_json
-from realgap.core.policy import Policy
-from realgap.finetune.summary import FORMAT_VERSION as TUNING_VERSION
 from realgap.identify.fit import Fit
-from realgap.project.fit import stored_fit
-from realgap.project.folder import STAGES, Folder
-from realgap.project.stages.train import CURVES_VERSION
 from realgap.report import plots
-from realgap.report.validation import validation
-from realgap.report.views import views
+from realgap.validate.conditions import WIDER
+from realgap.validate.engines import available
+from realgap.validate.estimates import Estimate, difference
+from realgap.validate.flags import Gauge
+from realgap.validate.real import Real
+from realgap.validate.study import Study
+from realgap.validate.verdict import success_interval
+
+PLOTTED = 9  # margins
+OPTIONAL = ("fit", "training", "cloning", "tuning", "verdict", "study", "real", "engines", "views")
 
 
-def render(project: Folder) -> str:
-    records = {stage: record for stage in STAGES if (record := project.record(stage))}
-    parts = ["fit", "training", "tuning", "verdict", "study", "real", "engines", "views", "cloning"]
-    page: dict[str, Any] = dict.fromkeys(parts) | {"provenance": {}}
-    if fit := stored_fit(project):
-        page |= {"fit": fit, "parameters": _parameter_rows(fit)}
+def render(**results: Any) -> str:
+    """`results` are the stages', as plain values. A section whose result is absent is left out."""
+    page: dict[str, Any] = {**dict.fromkeys(OPTIONAL), "provenance": {}, **results}
+    if fit := page["fit"]:
+        page["parameters"] = _parameter_rows(fit)
         page["motion"] = Markup(plots.motion(fit.examples) if fit.examples["channels"] else "")
-        page["findings"] = read_json(project.result("fit", "check.json"), 1)["findings"]
-    if "train" in records:
-        page["training"] = read_json(project.result("train", "curves.json"), CURVES_VERSION)
-        page["learning"] = Markup(plots.learning(page["training"]["curves"]))
-        policy = Policy.load(project.result(project.policy_stage, "policy.json"))
-        page["provenance"] = policy.provenance
-        if "imitated" in policy.provenance:
-            from realgap.project.stages.imitate import account
-
-            page["cloning"] = account(policy.provenance["imitated"])
-    if summaries := sorted(project.path.glob("finetune/*/summary.json")):
-        page["tuning"] = tuning = read_json(summaries[-1], TUNING_VERSION)
-        with intact(summaries[-1]):
-            page["tuned"] = Markup(plots.tuning(tuning) if tuning["seconds"] else "")
-    if "validation" in records:
-        page |= validation(project)
-    if project.settings.task.camera:
-        page["views"] = views(project, second=bool(page["study"]))
+    if training := page["training"]:
+        page["learning"] = Markup(plots.learning(training.curves))
+    if tuning := page["tuning"]:
+        page["tuned"] = Markup(plots.tuning(vars(tuning)) if tuning.seconds else "")
+    if verdict := page["verdict"]:
+        page["films"] = plots.films(verdict.film)
+    if study := page["study"]:
+        page |= {"gaps": _gaps(study, page["real"]), "wider": WIDER, "has_drake": available()}
+        page["gauges"] = [Gauge(**gauge) for gauge in study.gauges]
+        page["failing"] = failing = [row for row in study.margins if row["room"] is not None]
+        page["margins"] = Markup(plots.margins(failing[:PLOTTED]) if failing else "")
+    if (engines := page["engines"]) is not None:
+        counts = engines["successes"]["drake"], engines["trials"]
+        page["in_drake"] = Estimate(counts[0] / counts[1], *success_interval(*counts))
+        page["open_loop"] = Markup(plots.engines(engines["open_loop"]))
     templates = Environment(
         loader=PackageLoader("realgap.report"),
         autoescape=True,
@@ -54,13 +52,26 @@ def render(project: Folder) -> str:
     templates.filters["number"] = lambda value: f"{0 if abs(value) < 1e-12 else value:.3g}"
     templates.filters["percent"] = lambda value: f"{value:.1%}"
     templates.filters["prose"] = _prose
-    return templates.get_template("report.html").render(
-        name=project.path.resolve().name,
-        task=project.settings.task.name,
-        records=records,
-        stale={STAGES[stage]: changed for stage in records if (changed := project.stale(stage))},
-        **page,
-    )
+    return templates.get_template("report.html").render(page)
+
+
+def _gaps(study: Study, real: Real | None) -> list[dict[str, Any]]:
+    """A gap is the change from the typical robot, as training simulates it."""
+    rows = []
+    for name, typical in study.typical.items():
+        unseen, measured = study.unseen[name], real.measures.get(name) if real else None
+        rows.append(
+            {
+                "name": name,
+                "share": name == "success" or "share" in name,
+                "typical": typical,
+                "unseen": unseen,
+                "predicted_gap": difference(unseen, typical),
+                "real": measured,
+                "real_gap": measured and difference(measured, typical),
+            }
+        )
+    return rows
 
 
 def _prose(text: str) -> Markup:

@@ -8,9 +8,6 @@ import matplotlib as mpl
 import numpy as np
 from PIL import Image
 
-from realgap.core.errors import InputError
-from realgap.project.folder import Folder
-from realgap.project.world import world
 from realgap.sim.catalog import VISUAL
 from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import Environment, World
@@ -19,14 +16,10 @@ COLUMNS = 8
 LARGEST = 128  # pixels a side, to keep the file small
 
 
-def views(project: Folder, second: bool) -> dict[str, Any]:
+def views(own: World, second: bool) -> dict[str, Any]:
     """Views as training draws them, and with `second` as the other renderer does."""
-    try:
-        own = world(project)
-    except InputError as error:  # The results that there are still deserve their page.
-        return {"error": str(error)}
     if not (camera := own.task.rig.camera):
-        return {"error": f"The task {project.settings.task.name} has no camera."}
+        return {"error": "The task has no camera."}
     page = {"error": "", "camera": camera, "trained": _sheets(own, Simulator, 4), "tested": []}
     page["varied"] = sum(name.startswith(VISUAL) for name in own.population.names)
     if second:

@@ -10,6 +10,7 @@ from realgap.core.program import run
 from realgap.core.progress import Progress, silent
 from realgap.learn.eyes import packed
 from realgap.learn.imitate.demonstrations import Demonstration
+from realgap.learn.limits import require_memory, require_sound
 from realgap.tasks.environment import Environment, World
 
 SHAKE = 0.2  # the most noise on an action, so that recoveries are shown too
@@ -28,11 +29,15 @@ def simulated(
     own = policy.interface
     channels = tuple(dict.fromkeys((*own.readings, *interface.readings)))
     both = replace(own, readings=channels, image=own.image or interface.image)
+    numbers = len(interface.readings) + len(interface.goals) + len(interface.commands)
+    size = (8 * numbers + 2 * np.prod(interface.image or 0)) * world.task.seconds / own.period
+    require_memory(count * size, f"{count:,} demonstrations", "Lower --simulate.")
     env = Environment(world.through(both), count, [seed, STREAM])
     columns, rows, pictures = [channels.index(name) for name in interface.readings], [], []
     shake, failed = SHAKE * np.linspace(0, 1, count)[:, None] ** 2, np.zeros(count, bool)
     for step in range(1, env.length + 1):
         progress("demonstrate", step / env.length, f"{count} simulated robots")
+        require_sound(env, env.observation)
         meant = run((*policy.network, *own.act), dict(env.values))
         rows.append((meant["readings"][:, columns], meant["goal"], meant["command"]))
         if interface.image:

@@ -4,13 +4,12 @@ import bisect
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from realgap.core.errors import InputError
-from realgap.core.files import intact, read_json, write_json
+from realgap.core.files import write_json
 from realgap.core.policy import Policy
 from realgap.core.program import Op
 from realgap.core.robot import Robot
@@ -18,8 +17,9 @@ from realgap.export.settings import ExportSettings
 from realgap.export.shrinking import described, quantised, widths, with_network
 from realgap.project.folder import Folder
 from realgap.project.policy import usable_policy
-from realgap.project.stages.export import FEWER_PIXELS, budget_of
+from realgap.project.stages.export import FEWER_PIXELS
 from realgap.project.world import world
+from realgap.schema import load
 
 if TYPE_CHECKING:
     from realgap.tasks.environment import Environment, World
@@ -49,12 +49,6 @@ class Comparison:
             rows.append((name, format(before, form), format(self.student[name], form)))
         first, second = (max(len(row[k]) for row in rows) + 2 for k in (0, 1))
         return "\n".join(f"{a:{first}}{b:{second}}{c}" for a, b, c in rows)
-
-    @staticmethod
-    def load(path: Path) -> "Comparison":
-        content = read_json(path, FORMAT_VERSION)
-        with intact(path):
-            return Comparison(**content)
 
 
 class _FellShort(Exception):
@@ -88,7 +82,7 @@ def distill(
             "`distill` and --int8 do not shrink a policy with a camera, whose cost lies in its "
             f"convolutions. {FEWER_PIXELS} instead."
         )
-    budget = budget_of(project, flash=flash, ram=ram, clock=clock, latency=latency)
+    budget = project.settings.chosen("export", flash=flash, ram=ram, clock=clock, latency=latency)
     steps = learner.STEPS if steps is None else steps
     if not (int8 or budget.on_chip or budget.latency):
         raise InputError(
@@ -131,7 +125,7 @@ def distill(
                 f"--steps{'' if int8 else ', or --int8, which makes room for a wider network'}."
             )
             return comparison
-    comparison = Comparison.load(file)
+    comparison = load(Comparison, file, FORMAT_VERSION)
     project.say(f"{comparison}\nFrom now on, validate and export use the distilled policy.")
     return comparison
 

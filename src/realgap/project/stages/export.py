@@ -1,16 +1,15 @@
 """The stage that makes a policy ready for a robot's computer."""
 
-import shutil
 from pathlib import Path
 
-from realgap.core.errors import InputError
-from realgap.export.settings import ExportSettings
+from realgap.core.errors import InputError, command
+from realgap.core.files import damaged
+from realgap.core.policy import Policy
 from realgap.project.deploying import setup_of, write_setup
+from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 from realgap.project.policy import usable_policy
-from realgap.project.settings import checked
 
-FILES = ("policy.onnx", "policy.json", "policy.c", "policy.h", "cost.json")
 FEWER_PIXELS = "Train with a lower `camera_size` under [task]"
 
 
@@ -26,42 +25,53 @@ def export(
     from realgap.export.bundle import write_bundle
     from realgap.export.cost import Cost, measure
     from realgap.export.matching import passes_nan
+    from realgap.export.mjcf import write_robot
 
     policy, out = usable_policy(project.reload()), project.path / "export"
-    budget = budget_of(project, flash=flash, ram=ram, clock=clock, latency=latency)
-    current = project.is_current("export", budget.model_dump())
-    if not current or not all((out / name).exists() for name in FILES):
+    budget = project.settings.chosen("export", flash=flash, ram=ram, clock=clock, latency=latency)
+    _require_sound(project, policy)
+    if not project.is_current("export", budget.model_dump()) or project.edited("export"):
+        cost = measure(policy, project.robot, budget)
+        if overruns := cost.overruns(budget):
+            limits = budget.model_dump(include={"flash", "ram", "clock", "latency"})
+            limits = limits if any(limits.values()) else {"latency": 1000 * cost.allowed}
+            options = [
+                w for name, most in limits.items() if most for w in (f"--{name}", f"{most:g}")
+            ]
+            fix = f"Shrink it with {command('distill', project.path, *options)}"
+            raise InputError(
+                f"The policy is refused: {'; '.join(overruns)}. Nothing was exported. "
+                f"{FEWER_PIXELS if policy.interface.image else fix}, or change [export] or "
+                "the control `rate` in realgap.toml."
+            )
         with project.producing("export", budget.model_dump()) as folder:
-            cost = measure(policy, project.robot, budget)
-            if overruns := cost.overruns(budget):
-                limits = budget.model_dump(include={"flash", "ram", "clock", "latency"})
-                options = " ".join(f"--{name} {most:g}" for name, most in limits.items() if most)
-                options = options or f"--latency {1000 * cost.allowed:g}"
-                fix = f"Shrink it with `realgap distill {project.path} {options}`"
-                raise InputError(
-                    f"The policy is refused: {'; '.join(overruns)}. Nothing was exported. "
-                    f"{FEWER_PIXELS if policy.interface.image else fix}, or change [export] or "
-                    "the control `rate` in realgap.toml."
-                )
-            cost.save(folder / "cost.json")
             view = setup_of(project).view if policy.interface.image else {}
             worst = write_bundle(policy, project.robot, folder, view)
-            if project.record("fit"):
-                skipped = shutil.ignore_patterns("stage.json", "fit.json", "check.json")
-                shutil.copytree(project.path / "fit", folder, ignore=skipped, dirs_exist_ok=True)
+            cost.save(folder / "cost.json")
+            write_setup(project, folder)
+            if fit := stored_fit(project):
+                parts = fit.parameters, fit.plausible, fit.timestep
+                write_robot(project.robot, *parts, folder, bool(fit.residual))
         project.say(f"The exported step matches training to {worst:.0e} of a command's range.")
     if passes_nan(policy):
         project.say(
             "Warning: in this task, a NaN or infinite reading can make a command NaN. Check "
             "commands before they go to a motor."
         )
-    write_setup(project, out)
     project.say(f"{Cost.load(out / 'cost.json')}")
     project.say(f"Exported {out / 'policy.onnx'}, and policy.c and policy.h beside it.")
     return out
 
 
-def budget_of(project: Folder, **options: float | None) -> ExportSettings:
-    """The project file's [export], and over it the options that were given."""
-    given = {name: value for name, value in options.items() if value is not None}
-    return checked({"export": project.settings.export.model_dump() | given}, "The options").export
+def _require_sound(project: Folder, policy: Policy) -> None:
+    from realgap.export.matching import responds
+
+    file = project.result(project.policy_stage, "policy.json")
+    if not policy.test_vectors:
+        raise damaged(file, "it has no test vectors")
+    if not responds(policy):
+        raise InputError(
+            f"The commands of {file} do not change at all with its readings, so nothing was "
+            f"exported. Its training went wrong: delete {file.parent}, check the task's rewards "
+            "and observations, and train again."
+        )

@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from realgap.core.errors import InputError, unknown
-from realgap.core.files import read_json, write_json
+from realgap.core.drives import drives
+from realgap.core.errors import InputError, command, unknown
 from realgap.core.plant import Plant
 from realgap.core.policy import Policy
+from realgap.learn.curves import Record
 from realgap.project.folder import Folder
 from realgap.project.paths import Paths, as_paths
 from realgap.project.policy import usable_policy
-from realgap.project.stages.train import CURVES_VERSION, train_settings
+from realgap.project.stages.train import train_settings
 from realgap.project.world import world
 
 if TYPE_CHECKING:
@@ -82,7 +83,8 @@ def finetune(
         summary = Summary.of(route, tests)
     summary.save(folder)
     if summary.improved:
-        made = {"finetuned": route, "robot_seconds": summary.seconds}
+        made: dict = {"finetuned": route, "robot_seconds": summary.seconds}
+        made["drives"] = drives(project.robot)
         policy = replace(best(tests).policy, provenance={**base.provenance, **made})
         policy.save(folder / "policy.json")  # Publishing can fail, as while `train` runs.
         _publish(project, model, policy)
@@ -130,17 +132,15 @@ def _written(project: Folder, arena: "World", where: str) -> Policy:
 
 def _publish(project: Folder, model: "Model", policy: Policy) -> None:
     """The fit and the policy become the project's. Those before them move to history/."""
-    from realgap.learn.checkpoint import Record
-
     # Under the earlier training's settings, so that `realgap run` does not train it away.
-    earlier, curves = project.record("train"), vars(Record())
-    settings = earlier["settings"] if earlier else train_settings(project, model.world).model_dump()
+    earlier, curves = project.record("train"), Record()
+    settings = earlier.settings if earlier else train_settings(project, model.world).model_dump()
     if earlier and "controller" not in policy.provenance:
-        curves = read_json(project.result("train", "curves.json"), CURVES_VERSION)
+        curves = Record.load(project.path / "train")
     model.publish()
     with project.producing("train", settings) as folder:
         policy.save(folder / "policy.json")
-        write_json(folder / "curves.json", curves, CURVES_VERSION)
+        curves.save(folder)
 
 
 def _account(project: Folder, summary: "Summary", folder: Path, refitted: bool) -> str:
@@ -150,7 +150,7 @@ def _account(project: Folder, summary: "Summary", folder: Path, refitted: bool) 
     else:
         lines += ["The robot did not run. These tests are simulated."] * bool(summary.tests)
     if summary.improved:
-        lines.append(f"The project has the new policy. Run `realgap export {project.path}`.")
+        lines.append(f"The project has the new policy. Run {command('export', project.path)}.")
         stale = "The fit is unchanged, so `realgap validate` still simulates the robot as it was."
         lines += [stale] * (not refitted)
     elif len(summary.tests) == 1 and not summary.stopped:

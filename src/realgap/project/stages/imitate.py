@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from realgap.core.errors import InputError
-from realgap.core.files import read_json, write_atomic, write_json
+from realgap.core.drives import drives
+from realgap.core.errors import InputError, command
+from realgap.core.files import write_atomic
 from realgap.core.policy import Policy
+from realgap.learn.curves import Record
 from realgap.project.folder import ROBOT, TASK, Folder
 from realgap.project.paths import Paths, as_paths
 from realgap.project.stages import train
@@ -36,7 +38,6 @@ def imitate(
     steps: int | None = None,
 ) -> Policy:
     """Clone the demonstrations in `logs` as the project's policy. See docs/imitate.md."""
-    from realgap.learn.checkpoint import Record
     from realgap.project.demonstrations import Shown
 
     paths, others = as_paths(logs), as_paths(simulated_logs)
@@ -46,16 +47,16 @@ def imitate(
     if shown.world:
         settings = train.train_settings(project, shown.world, seed, steps)
     else:
-        settings = project.settings.train.model_copy(update={} if seed is None else {"seed": seed})
+        settings = project.settings.chosen("train", seed=seed)
     demonstrator = _demonstrator(project)
     if simulate and not demonstrator:
         raise InputError(
-            f"--simulate needs a trained policy to demonstrate. Run `realgap train {project.path}` "
-            "first, or give --simulated-log."
+            "--simulate needs a trained policy to demonstrate. "
+            f"Run {command('train', project.path)} first, or give --simulated-log."
         )
     planned = options | {"video": video, "reinforce": reinforce}
     planned["goal"] = None if goal is None else [float(number) for number in goal]
-    planned["simulated_logs"] = sorted(str(path.resolve()) for path in others)
+    planned["simulated_logs"] = sorted(map(project.relative, others))
     planned["demonstrator"] = hashlib.sha256(demonstrator).hexdigest() if simulate else ""
     plan = (settings.model_dump() if reinforce else {"seed": settings.seed}) | {"imitate": planned}
     if project.is_current("train", plan, shown.files):
@@ -77,7 +78,7 @@ def imitate(
         if reinforce:
             policy = train.reinforce(project, settings, folder, policy)
         else:
-            write_json(folder / "curves.json", vars(Record()), train.CURVES_VERSION)
+            Record().save(folder)
     if reinforce:
         _compare(project, policy)
     return policy
@@ -143,14 +144,13 @@ def _check(
     if project.settings.task.name and (changed := project.stale("fit")):
         raise InputError(
             f"The clone would be tested on a stale fit: {', '.join(changed)} changed since it was "
-            f"made. Run `realgap identify {project.path} LOG...` again."
+            f"made. Run {command('identify', project.path, 'LOG...')} again."
         )
 
 
 def _compare(project: Folder, policy: Policy) -> None:
     """Exploration first makes a good clone worse, and a short training can end there."""
-    record = read_json(project.result("train", "curves.json"), train.CURVES_VERSION)
-    after = dict(record["curves"]["test/success"])[record["best_steps"]]
+    after = Record.load(project.path / "train").success
     if after < policy.provenance["imitated"]["success"]:
         project.say(
             f"After reinforcement only {after:.0%} succeed, fewer than with the clone. Give more "
@@ -162,10 +162,10 @@ def _demonstrator(project: Folder) -> bytes:
     """The file of the project's trained policy, or of the one that a clone replaced."""
     if not (record := project.record("train")) or {ROBOT, TASK} & {*project.stale("train")}:
         return b""
-    planned, kept = record["settings"].get("imitate"), project.path / "train" / "demonstrator.json"
-    if kept.exists():
-        return kept.read_bytes()
-    return b"" if planned and not planned["reinforce"] else kept.with_stem("policy").read_bytes()
+    planned, kept = record.settings.get("imitate"), project.path / "train" / "demonstrator.json"
+    if not kept.exists() and planned and not planned["reinforce"]:
+        return b""
+    return (kept if kept.exists() else kept.with_stem("policy")).read_text("utf-8").encode()
 
 
 def _cloned(
@@ -203,4 +203,4 @@ def _cloned(
         trials = run_trials(shown.world.through(interface), policy.network, TRIALS, [seed, TESTING])
         figures["success"] = float(trials.success.mean())
     provenance = {"task": project.settings.task.name, "seed": seed, "imitated": figures}
-    return replace(policy, provenance=provenance)
+    return replace(policy, provenance=provenance | {"drives": drives(project.robot)})

@@ -10,15 +10,16 @@ from typing import Any
 import tomlkit
 
 from realgap.core.errors import InputError, unknown
-from realgap.core.files import read_json, write_atomic
+from realgap.core.files import write_atomic
 from realgap.jobs import Job, JobsFailed, run_jobs
 from realgap.jobs.job import pack, unpack
+from realgap.learn.curves import Record
 from realgap.project.folder import Folder
 from realgap.project.paths import Paths, as_paths
 from realgap.project.policy import usable_policy
 from realgap.project.settings import TABLES, Settings, checked
 from realgap.project.stages.identify import identify
-from realgap.project.stages.train import CURVES_VERSION, train
+from realgap.project.stages.train import train
 from realgap.project.stages.validate import validate
 from realgap.project.sweep_table import Run, summary, write_table
 from realgap.project.world import world
@@ -186,8 +187,7 @@ def _run(content: dict[str, Any], stage: str, logs: list[str]) -> dict[str, floa
             return results | {name: fit.parameters[name] for name in fit.parameters.names}
     if stage == "train":
         train(project)
-        curves = read_json(project.result("train", "curves.json"), CURVES_VERSION)
-        results["steps"] = curves["steps"]
+        results["steps"] = Record.load(project.path / "train").steps
     verdict = validate(project)
     metrics = {name: mean for name, (mean, _) in verdict.metrics.items()}
     return {"success": verdict.rate, "passed": verdict.passed} | metrics | results

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from realgap.core.errors import InputError
-from realgap.core.files import intact, read_json, write_json
+from realgap.core.drives import drives
+from realgap.core.errors import InputError, command
+from realgap.core.files import intact, read_json
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.learn.settings import TrainSettings
@@ -22,7 +23,7 @@ from realgap.project.world import world
 if TYPE_CHECKING:
     from realgap.tasks.environment import World
 
-CURVES_VERSION = FAILURES_VERSION = 1
+FAILURES_VERSION = 1
 
 
 def train(project: Folder, seed: int | None = None, steps: int | None = None) -> Policy:
@@ -30,7 +31,7 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
     if changed := project.reload().stale("fit"):
         raise InputError(
             f"The fit is stale: {', '.join(changed)} changed since it was made. "
-            f"Run `realgap identify {project.path} LOG...` again."
+            f"Run {command('identify', project.path, 'LOG...')} again."
         )
     settings = train_settings(project, world(project), seed, steps)
     if maker(project) == "imitate" and seed is None and not steps and not project.stale("train"):
@@ -45,10 +46,11 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
             "set `history` under [task] (try 20), or remove `teacher` under [train]."
         )
     begun = project.unfinished("train")
-    if begun and "imitate" not in begun and begun["seed"] == settings.seed:
+    if begun and "imitate" not in begun and begun.get("seed") == settings.seed:
         earlier_release = begun.keys() < TrainSettings.model_fields.keys()
-        if begun["steps"] == settings.steps or (earlier_release and not steps):
-            settings = TrainSettings(**begun)  # It goes on as it began, whatever today's defaults.
+        # It goes on as it began, whatever today's defaults.
+        if begun.get("steps") == settings.steps or (earlier_release and not steps):
+            settings = checked({"train": begun}, "train.partial/plan.json").train
     with project.producing("train", settings.model_dump()) as folder:
         return reinforce(project, settings, folder)
 
@@ -75,6 +77,7 @@ def reinforce(
     policy, record = learn(school, settings, folder, project.progress, deployed, start, hard)
     provenance = {**(start.provenance if start else {}), "task": project.settings.task.name}
     provenance |= {"seed": settings.seed, "steps": record.best_steps, "identified": bool(fit)}
+    provenance["drives"] = drives(project.robot)
     subject = "The teacher's training" if student else "Training"
     ending = "converged" if record.converged else "reached its limit"
     lost = f" {record.diverged} simulations diverged and were restarted." if record.diverged else ""
@@ -92,7 +95,7 @@ def reinforce(
         project.say(f"The policy is its student, which has a {student}.")
     policy = replace(policy, provenance=provenance)
     policy.save(folder / "policy.json")
-    write_json(folder / "curves.json", vars(record), CURVES_VERSION)
+    record.save(folder)
     shutil.rmtree(folder / "rounds", ignore_errors=True)
     return policy
 
@@ -101,15 +104,7 @@ def train_settings(
     project: Folder, arena: "World", seed: int | None = None, steps: int | None = None
 ) -> TrainSettings:
     """The task's defaults, then the project file, then the arguments."""
-    given = {
-        key: value for key, value in {"seed": seed, "steps": steps}.items() if value is not None
-    }
-    chosen = {
-        **arena.task.learning,
-        **project.settings.train.model_dump(exclude_unset=True),
-        **given,
-    }
-    return checked({"train": chosen}, "The options").train
+    return project.settings.chosen("train", arena.task.learning, seed=seed, steps=steps)
 
 
 def _arena(project: Folder, settings: TrainSettings, **changes: Any) -> "World":
@@ -140,6 +135,8 @@ def _failures(project: Folder, arena: "World") -> np.ndarray | None:
     stored, names = read_json(file, FAILURES_VERSION), arena.population.names
     with intact(file):
         rows = np.array(stored["rows"], float).reshape(-1, len(stored["names"]))
+        if np.isnan(rows).any():
+            raise ValueError("a parameter is NaN")
     if set(stored["names"]) != set(names) or not len(rows):
         return None
     project.say(f"Training starts with {len(rows)} robots on which validation saw a failure.")
