@@ -173,9 +173,13 @@ class Catalog:
     """The parameters of one robot, named `GROUP/MEMBER/quantity` or `GROUP/quantity`."""
 
     def __init__(
-        self, members: Mapping[str, Sequence[str]], stated: Mapping[str, np.ndarray]
+        self,
+        members: Mapping[str, Sequence[str]],
+        stated: Mapping[str, np.ndarray],
+        ceilings: Mapping[str, np.ndarray] = {},
     ) -> None:
         self.members = members
+        self.ceilings = ceilings  # by kind: the most to expect where the model states nothing
         self.nominal: dict[str, np.ndarray] = {}  # by kind, one value a member
         self.places: dict[str, tuple[str, int]] = {}  # by name: the kind and the member
         for kind, about in KINDS.items():

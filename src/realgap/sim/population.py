@@ -20,6 +20,9 @@ class Population:
     Each row is a draw from `fitted`, changed by spreads whose keys are patterns of names. The
     `assumed` ones stand in for what the fit lacks. The `varied` ones apply on top of it. The
     user's `chosen` ones replace both, and must match something.
+
+    A zero cannot be scaled. So where the model states no armature, friction or damping, an
+    assumed scale gives way to a range from zero to the catalog's ceiling.
     """
 
     def __init__(
@@ -51,6 +54,13 @@ class Population:
         self.patterns = [pattern for pattern, _ in groups]
         self.spreads = [spread for _, spread in groups]
         self._columns = [np.array(columns) for columns in groups.values()]
+        self._ceilings = np.zeros(len(self.names))  # zero for whatever is stated, fitted or chosen
+        for name, (pattern, spread) in rule.items():
+            kind, member = catalog.place(name)
+            guessed = pattern in assumed and pattern not in chosen and name not in fitted.names
+            unstated = kind in catalog.ceilings and not catalog.value(name)
+            if guessed and unstated and spread.how == "scale":
+                self._ceilings[self.names.index(name)] = catalog.ceilings[kind][member]
         self._pool = np.zeros((0, len(fitted)))
         self._pool_rng: np.random.Generator | None = None
 
@@ -75,9 +85,13 @@ class Population:
             place = rng.standard_normal(shape) if spread.normal else rng.uniform(-1, 1, shape)
             if edge is not None:
                 place[edge == k] = np.sign(place[edge == k]) * (2 if spread.normal else 1)
-            draw = spread.at(place if widths is None else place * widths[k])
+            place = place if widths is None else place * widths[k]
+            draw = spread.at(place)
             before = {"set": 0, "add": rows[:, columns]}.get(spread.how)
             rows[:, columns] = rows[:, columns] * draw if before is None else before + draw
+            if (ceilings := self._ceilings[columns]).any():
+                # Squared, since most robots lie far under the ceiling: half under a quarter of it.
+                rows[:, columns] += ceilings * np.maximum((1 + place) / 2, 0) ** 2
         rows = np.clip(rows, self.stated.low, self.stated.high)
         # A heavier body is a denser one: it keeps its centre of mass and its shape.
         rows[:, bodies[:, 1:]] *= (rows[:, bodies[:, 0]] / mass)[..., None]

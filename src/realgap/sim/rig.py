@@ -13,6 +13,7 @@ from realgap.core.robot import Robot
 from realgap.sim.camera import Camera
 from realgap.sim.catalog import Catalog
 from realgap.sim.model.mjcf import lighten
+from realgap.sim.unstated import ceilings
 
 Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
 ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
@@ -106,7 +107,8 @@ class Rig:
             "motor/max_effort": np.where(self.mode("position", "velocity"), efforts, np.inf),
             "world/gravity": np.linalg.norm(model.opt.gravity),
         }
-        return Catalog(members, stated)
+        moved = model.body_subtreemass[model.dof_bodyid[self.dofs]]
+        return Catalog(members, stated, ceilings(robot, moved, self.inertias[self.dofs]))
 
     @cached_property
     def inertias(self) -> np.ndarray:

@@ -106,7 +106,8 @@ class Task:
     grip: Mapping[str, float] = field(default_factory=dict)  # a gripper's motors' first commands
 
 
-# What to expect of a drawing, and how far one real robot differs from day to day.
+# What to expect of a drawing, and how far one real robot differs from day to day. An armature,
+# friction or damping that it leaves at zero is sized from the robot instead: see `sim.unstated`.
 ASSUMED = {
     "body/*/mass": scaled(0.15),
     "joint/*/armature": scaled(0.3),
