@@ -27,7 +27,7 @@ from realgap.identify.settings import IdentifySettings
 from realgap.logs import read_logs
 from realgap.sim.model import open_model
 
-# The model, `init`'s options, the published score of mujoco.sysid, and the target.
+# The model, `init`'s options, the score of mujoco.sysid's tuned route, and the target.
 SETS: dict[str, tuple[str, dict[str, Any], float, float]] = {
     "double-pendulum": ("model.urdf", CONTINUOUS | {"max_effort": 10}, 43.5, 37),
     "xl330-servo": ("model.xml", {"control": "position"}, 30.4, 16),
@@ -47,7 +47,9 @@ def load(name: str) -> tuple[Robot, list[Log]]:
     return robot, [clean(robot, log) for log in read_logs([DATA / "logs" / name / "fit"], robot)]
 
 
-def test_errors(name: str, robot: Robot, fit: Fit | None) -> tuple[np.ndarray, np.ndarray]:
+def test_errors(
+    name: str, robot: Robot, fit: Fit | None, bands: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Errors and half-widths of bands in mrad, on the windows that score_prediction.py cuts."""
     scorer = runpy.run_path(str(DATA / "tools" / "score_prediction.py"))
     truths, questions = [], []
@@ -65,13 +67,18 @@ def test_errors(name: str, robot: Robot, fit: Fit | None) -> tuple[np.ndarray, n
             questions.append(Log(file.name, times, given))
     errors, widths = [], []
     for answer, (ahead, table) in zip(
-        predict(robot, questions, fit, bands=bool(fit)), truths, strict=True
+        predict(robot, questions, fit, bands=bands), truths, strict=True
     ):
         for channel in (channel for channel in table if channel.endswith(".position")):
             guess = answer.channels[channel][ahead]
             errors.append(np.abs(guess - table[channel][ahead]))
             widths.append(answer.channels.get(f"{channel}_high", table[channel])[ahead] - guess)
     return 1000 * np.concatenate(errors), 1000 * np.concatenate(widths)
+
+
+def physics_only(fit: Fit) -> Fit:
+    """Without the slow force, which each window's lead-in gives and training never meets."""
+    return replace(fit, observer=fit.observer | {"observer/force": 0.0})
 
 
 def timed_fit(name: str, copies: int = 1, **settings: Any) -> tuple[Fit, float, float]:
@@ -90,10 +97,11 @@ def accuracy(name: str) -> list[Any]:
         fit, seconds, memory = alone.submit(timed_fit, name).result()
     fit.save(WORK / "identification" / f"{name}.fit.json")
     robot = load(name)[0]
-    errors, widths = test_errors(name, robot, fit)
+    errors, widths = test_errors(name, robot, fit, bands=True)
     scores = [
         float(test_errors(name, robot, None)[0].mean()),
         *SETS[name][2:],
+        float(test_errors(name, robot, physics_only(fit))[0].mean()),
         float(errors.mean()),
     ]
     bands = [
@@ -131,7 +139,7 @@ def speed() -> list[list[Any]]:
     steps = peer.fit(robot, logs, PEER_BUDGET)
     scores = [float(test_errors(name, found, None)[0].mean()) for _, found in steps]
     best = int(np.argmin(scores))  # Hindsight, in the peer's favour.
-    rows = [["mujoco.sysid, its best step", steps[best][0], scores[best]]]
+    rows = [["mujoco.sysid's documented route, best step", steps[best][0], scores[best]]]
     cases: dict[str, dict[str, Any]] = {
         "realgap, effects = []": {"effects": []},
         "realgap": {},
@@ -186,7 +194,8 @@ def main() -> None:
             "as it is",
             "peer",
             "target",
-            "realgap",
+            "physics only",
+            "with the slow force",
             "in band",
             "half-width",
             "÷ error",

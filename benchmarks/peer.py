@@ -1,4 +1,7 @@
-"""`mujoco.sysid` on the real double pendulum, by its documented route, on 0.5 s windows."""
+"""`mujoco.sysid` on the real double pendulum, by its documented route, on 0.5 s windows.
+
+This is its slowest route. With a hand-written residual it is both faster and more accurate.
+"""
 
 import contextlib
 import io
