@@ -25,7 +25,7 @@ from realgap.tasks.environment import Environment, World
 
 AIM = 0.25  # m/s
 USUAL_SCALE = 0.25  # rad of joint target for a unit action, as legged set-ups give their learners
-PATIENCE = {"rsl_rl, usual": 5.5, "SB3, defaults": 10.5, "rsl_rl, ours": 5.5, "SB3, ours": 5.5}
+PATIENCE = {"SB3, defaults": 10.5, "rsl_rl, ours": 5.5, "SB3, ours": 5.5}
 Actor = Callable[[np.ndarray], np.ndarray]
 
 
@@ -62,7 +62,7 @@ class Race:
         return float(np.mean(errors))
 
 
-def realgap(race: Race, settings: TrainSettings, ours: bool) -> None:
+def realgap(race: Race, settings: TrainSettings) -> None:
     from realgap.core.program import run
     from realgap.learn import ppo
     from realgap.learn.train import train
@@ -74,13 +74,14 @@ def realgap(race: Race, settings: TrainSettings, ours: bool) -> None:
     train(race.arena, settings, watch=watch)
 
 
-def rsl_rl(race: Race, settings: TrainSettings, ours: bool) -> None:
+def rsl_rl(race: Race, settings: TrainSettings) -> None:
+    """With our settings. Its usual ones, 4,096 robots and wide networks, are meant for a GPU."""
     import torch
     from rsl_rl.runners import OnPolicyRunner
     from tensordict import TensorDict
 
     torch.manual_seed(settings.seed)
-    count, horizon = (settings.robots, settings.horizon) if ours else (4096, 24)
+    count, horizon = settings.robots, settings.horizon
     env, scale = Environment(race.arena, count, settings.seed, settings.episode), USUAL_SCALE
     env.deadline[:] = np.ceil(env.state.rng.integers(1, 11, count) * env.length / 10)
     mirror = [torch.tensor(matrix) for matrix in env.task.mirror]
@@ -97,7 +98,7 @@ def rsl_rl(race: Race, settings: TrainSettings, ours: bool) -> None:
             ended = outcome.failed | outcome.timed_out
             if ended.any():
                 env.restart(np.flatnonzero(ended))
-            reward = outcome.reward * (1 - settings.discount if ours else env.task.interface.period)
+            reward = outcome.reward * (1 - settings.discount)
             extras = {"time_outs": torch.tensor(outcome.timed_out)}
             return self.get_observations(), torch.Tensor(reward), torch.tensor(ended), extras
 
@@ -107,24 +108,23 @@ def rsl_rl(race: Race, settings: TrainSettings, ours: bool) -> None:
         return obs, None if actions is None else torch.cat([actions, actions @ mirror[1]])
 
     def model(layers: list[int]) -> dict[str, Any]:
-        shape = (layers, "tanh") if ours else ([512, 256, 128], "elu")
-        own = dict(zip(("hidden_dims", "activation"), shape, strict=True))
+        own = {"hidden_dims": layers, "activation": "tanh"}
         return {"class_name": "MLPModel", "obs_normalization": True, **own}
 
-    algorithm: dict[str, Any] = {"class_name": "PPO", "rnd_cfg": None, "symmetry_cfg": None}
-    if ours:  # Its own defaults are the usual legged ones.
-        deviation = settings.exploration / scale
-        symmetry = {"data_augmentation_func": mirrored, "use_mirror_loss": True}
-        algorithm |= {
-            "num_learning_epochs": settings.epochs,
-            "num_mini_batches": settings.minibatches,
-            "gamma": settings.discount,
-            "lam": settings.trace,
-            "entropy_coef": settings.entropy,
-            "desired_kl": settings.target_kl,
-            "symmetry_cfg": symmetry | {"mirror_loss_coeff": 0.1 * len(mirror[1]) / deviation**2},
-        }
-    noise = {"class_name": "GaussianDistribution", "init_std": deviation if ours else 1.0}
+    deviation = settings.exploration / scale
+    symmetry = {"data_augmentation_func": mirrored, "use_mirror_loss": True}
+    algorithm = {
+        "class_name": "PPO",
+        "rnd_cfg": None,
+        "num_learning_epochs": settings.epochs,
+        "num_mini_batches": settings.minibatches,
+        "gamma": settings.discount,
+        "lam": settings.trace,
+        "entropy_coef": settings.entropy,
+        "desired_kl": settings.target_kl,
+        "symmetry_cfg": symmetry | {"mirror_loss_coeff": 0.1 * len(mirror[1]) / deviation**2},
+    }
+    noise = {"class_name": "GaussianDistribution", "init_std": deviation}
     runner = OnPolicyRunner(
         Robots(),
         {
@@ -188,9 +188,10 @@ def sb3(race: Race, settings: TrainSettings, ours: bool) -> None:
 def contest(name: str, seed: int, started: float, limit: float) -> dict[str, Any]:
     arena = world(project("go1"))
     race, settings = Race(arena, started, limit), TrainSettings(**arena.task.learning, seed=seed)
-    trainer = {"realgap": realgap, "rsl_rl": rsl_rl, "SB3": sb3}[name.split(",")[0]]
+    trainers = {"realgap": realgap, "rsl_rl, ours": rsl_rl}
+    trainers |= {"SB3, ours": partial(sb3, ours=True), "SB3, defaults": partial(sb3, ours=False)}
     with suppress(Over):
-        trainer(race, settings, name.endswith("ours"))
+        trainers[name](race, settings)
     return race.result
 
 
