@@ -15,7 +15,7 @@ import numpy as np
 from common import kept, show
 
 import realgap
-from realgap.project.deploying import setup_of
+from realgap.project.hardware import setup_of
 from realgap.runtime.clock import VirtualClock, WallClock
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -21,11 +21,11 @@ from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import op, run
 from realgap.demo import EXAMPLES, ROBOTS
+from realgap.emulator.firmware import Firmware
 from realgap.gym.policies import starter
-from realgap.project.deploying import setup_of
+from realgap.project.emulation import emulated_robot
+from realgap.project.hardware import setup_of
 from realgap.project.recordings import load_logs
-from realgap.project.serving import Firmware
-from realgap.project.serving_robot import ServedRobot
 from realgap.project.world import world
 from realgap.runtime import read_frames, run_episode
 from realgap.sim import objects
@@ -96,7 +96,7 @@ def test_a_camera_policy_exports_and_runs_in_gymnasium_and_over_the_protocol(see
     wanted = policy.step(shown["state"][None], np.zeros((1, 0)), memory, image)[0][0]
     assert starter(out / "policy.onnx", env)()(shown) == pytest.approx(wanted, abs=1e-4)
 
-    robot, taken = ServedRobot(project, 3), []
+    robot, taken = emulated_robot(project, 3), []
     robot.image = lambda: taken.append(robot.sim.image()) or taken[-1]
     firmware = Firmware(robot, setup_of(project), True, str)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as line:
@@ -165,7 +165,7 @@ def test_margins_sweep_only_what_the_policy_can_see(seeing):
 
 def test_a_peg_stays_gripped_from_the_approach_into_the_run(tmp_path):
     project = made(tmp_path / "p", "insert")
-    robot = ServedRobot(project, 1)
+    robot = emulated_robot(project, 1)
     setup = setup_of(project, stop_time=0, approach_speed=2)
     policy, slips = idle(robot.task.interface), []
     for own in (setup, replace(setup, grip={})):

@@ -7,11 +7,11 @@ from robots import ROD
 
 import realgap
 from realgap.demo import EXAMPLES, ROBOTS
-from realgap.project import deploying_check
-from realgap.project.deploying import setup_of
-from realgap.project.serving_robot import ServedRobot
+from realgap.project.emulation import emulated_robot
+from realgap.project.hardware import setup_of
+from realgap.project.stages import bringup
 from realgap.runtime.console import Console
-from realgap.runtime.drivers import Calibrated
+from realgap.runtime.drivers.rescaled import Rescaled
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +29,10 @@ def check(projects, monkeypatch):
 
     def call(task, wire=lambda command: command, typed=b"\n\n", **wrong):
         project = projects.get(task, task)
-        setup, robot = setup_of(project, stop="off"), ServedRobot(project, 3, stand=True)
-        plant = Calibrated(robot, replace(setup, **wrong))
-        plant.apply = lambda command: Calibrated.apply(plant, wire(command))
-        monkeypatch.setattr(deploying_check, "connect", lambda *_: (plant, setup))
+        setup, robot = setup_of(project, stop="off"), emulated_robot(project, 3, stand=True)
+        plant = Rescaled(robot, replace(setup, **wrong))
+        plant.apply = lambda command: Rescaled.apply(plant, wire(command))
+        monkeypatch.setattr(bringup, "connect", lambda *_: (plant, setup))
         keys, keyboard = os.pipe()
         answers, call.said = iter(typed.splitlines(keepends=True)), []
 
@@ -40,7 +40,7 @@ def check(projects, monkeypatch):
             call.said.append(text)
             os.write(keyboard, next(answers) if "Enter" in text else b"")
 
-        call.findings = deploying_check.bring_up(project, Console(say, keys))
+        call.findings = bringup.bring_up(project, Console(say, keys))
         os.close(keys), os.close(keyboard)
         return {(f.kind, f.subject) for f in call.findings if f.severity == "fault"}
 

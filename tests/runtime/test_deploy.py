@@ -19,8 +19,8 @@ from realgap.core.program import network
 from realgap.demo import EXAMPLES, ROBOTS
 from realgap.logs import read_logs
 from realgap.logs.settings import LogSettings
-from realgap.project.deploying import setup_of, write_setup
-from realgap.project.serving_robot import ServedRobot
+from realgap.project.emulation import emulated_robot
+from realgap.project.hardware import setup_of, write_setup
 from realgap.runtime import open_driver, run_episode
 from realgap.runtime.schedule import read_schedule
 from realgap.runtime.session import goal_of
@@ -200,7 +200,7 @@ def test_bad_input_exits_2_and_moves_nothing(old, cli, arguments, said):
 def test_each_tasks_robot_runs_with_a_goal(tmp_path, task):
     file, options = ROBOTS[task]
     project = realgap.init(EXAMPLES / file, tmp_path / "p", task=task, **options)
-    robot, setup = ServedRobot(project), setup_of(project, stop="off", approach_speed=5)
+    robot, setup = emulated_robot(project), setup_of(project, stop="off", approach_speed=5)
     policy = untrained(robot.task.interface)
     goal = goal_of(policy.interface.goals, ",".join(map(str, robot.goal)))
     episode = run_episode(robot, setup, policy, 0.2, goal, folder=tmp_path)
@@ -214,7 +214,7 @@ def test_each_tasks_robot_runs_with_a_goal(tmp_path, task):
 def test_a_lidar_and_velocity_commands_cross_a_served_serial_line(tmp_path, serve):
     project = realgap.init(EXAMPLES / "rover.xml", tmp_path / "p", task="navigate")
     setup = setup_of(project, driver=serve(project.path, "--serial", "--lockstep")[1])
-    direct = ServedRobot(project)
+    direct = emulated_robot(project)
     policy = untrained(direct.task.interface)
     linked, own = (run_episode(p, setup, policy, 1, [3, 0]) for p in (open_driver(setup), direct))
     assert (linked.fault, linked.readings.shape) == (None, (11, 363))
@@ -226,7 +226,7 @@ def test_a_policy_whose_action_is_not_a_number_is_stopped(old):
     wires = Wiring(["pivot.position"], [], ["pivot.command"], 0.02)
     interface = wires.finish([wires.read(["pivot.position"])], "applied", -1, 1)
     policy = Policy(interface, network([([[np.nan]], [0])], "observation", "action"))
-    episode = run_episode(ServedRobot(project), setup_of(project, stop="off"), policy, 1)
+    episode = run_episode(emulated_robot(project), setup_of(project, stop="off"), policy, 1)
     assert episode.fault.kind == "non-finite"
 
 

@@ -13,7 +13,7 @@ from realgap import InputError
 from realgap.runtime import Controller, Setup, run_episode
 from realgap.runtime.clock import VirtualClock, WallClock
 from realgap.runtime.console import Console
-from realgap.runtime.drivers import Calibrated
+from realgap.runtime.drivers.rescaled import Rescaled
 from realgap.runtime.logbook import Logbook
 
 FULL = Controller(lambda readings, goal: 9 * MOST, JOINTS)
@@ -221,7 +221,7 @@ def test_it_waits_for_enter_takes_typed_goals_and_stops_when_their_source_ends()
 def test_scales_and_zeros_act_both_ways():
     scales = {"arm": -0.5, "servo": -1, "imu.quat_w": -1, "wheel.command": 2}
     plant = Toy(servo=0.3)
-    seen = Calibrated(plant, replace(SETUP, scales=scales, zeros={"servo": 0.1}))
+    seen = Rescaled(plant, replace(SETUP, scales=scales, zeros={"servo": 0.1}))
     seen.reset()
     assert seen.read()[0, [1, 8]] == pytest.approx([-0.4, -1])
     seen.apply(np.array([[1.0, -0.4, 2, 0.5]]))

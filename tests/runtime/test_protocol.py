@@ -17,9 +17,9 @@ from robots import ROD
 
 import realgap
 from realgap.core.robot import Actuator, Joint
-from realgap.project.deploying import setup_of
-from realgap.project.serving import Firmware
-from realgap.project.serving_robot import ServedRobot
+from realgap.emulator.firmware import Firmware
+from realgap.project.emulation import emulated_robot
+from realgap.project.hardware import setup_of
 from realgap.runtime import Controller, Fault, Setup, open_driver, run_episode
 from realgap.runtime.clock import VirtualClock
 from realgap.runtime.protocol import decode, encode, join_names, split_names
@@ -156,7 +156,7 @@ def test_old_damaged_or_unwilling_answers_stop_the_run(state, kind):
 def firmware(tmp_path):
     (tmp_path / "rod.xml").write_text(ROD)
     project = realgap.init(tmp_path / "rod.xml", tmp_path / "p")
-    return Firmware(ServedRobot(project, None), setup_of(project, stop="damp"), False, print)
+    return Firmware(emulated_robot(project, None), setup_of(project, stop="damp"), False, print)
 
 
 def tell(firmware, now, word, number, *fields, peer="ours"):

@@ -47,24 +47,21 @@ def deploy(
     ] = None,
 ) -> None:
     """Run the policy on a robot, under the guard. Exits 1 if the guard stops it."""
-    from realgap.project import deploying
     from realgap.runtime.console import Console
     from realgap.runtime.session import exit_status
 
     options = {"driver": driver, "stop": stop, "effort": 0 if motors_off else effort}
     with opened(project) as it:
         if check:
-            from realgap.project.deploying_check import bring_up
             from realgap.project.findings import describe
+            from realgap.project.stages.bringup import bring_up
 
             findings = bring_up(it, Console(it.say, 0, yes), **options)
             status = int(any(finding.severity == "fault" for finding in findings))
             verdict = "" if status else "No joint disagrees with the simulator."
             it.say(f"{describe(findings)}\n{verdict}".strip())
         else:
-            episode = deploying.deploy(
-                it, seconds, goal, policy, out, yes, camera=camera, **options
-            )
+            episode = it.deploy(seconds, goal, policy, out, yes, camera=camera, **options)
             status = exit_status(episode)
     raise typer.Exit(status)
 
@@ -85,12 +82,11 @@ def record(
     yes: Yes = False,
 ) -> None:
     """Play an excitation on a robot under the guard, and log it for `identify`."""
-    from realgap.project import deploying
     from realgap.runtime.session import exit_status
 
     options = {"driver": driver, "stop": stop, "effort": effort}
     with opened(project) as it:
-        episode = deploying.record(it, commands, seconds, amplitude, seed, out, yes, **options)
+        episode = it.record_log(commands, seconds, amplitude, seed, out, yes, **options)
     raise typer.Exit(exit_status(episode))
 
 
@@ -109,12 +105,10 @@ def serve(
     lockstep: Annotated[bool, Option("--lockstep", help="Move only when commanded.")] = False,
 ) -> None:
     """Offer a simulated robot over the protocol, and print its address for --driver."""
-    from realgap.project import serving
-
     values = dict(map(_change, changes or []))
     with opened(project) as it:
         try:
-            serving.serve(it, None if serial else port, host, seed, values, stand, lockstep)
+            it.serve(None if serial else port, host, seed, values, stand, lockstep)
         except KeyboardInterrupt:
             raise typer.Exit(130) from None
 

@@ -5,12 +5,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from realgap.project import deploying, serving
 from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
 from realgap.project.paths import Paths, as_paths
 from realgap.project.stages import (
     check,
     compare,
+    deploy,
     distill,
     excite,
     export,
@@ -19,7 +19,9 @@ from realgap.project.stages import (
     imitate,
     play,
     predict,
+    record,
     report,
+    serve,
     sweep,
     train,
     validate,
@@ -43,9 +45,9 @@ class Project(Folder):
     play = play.play
     distill = distill.distill
     export = export.export
-    record_log = deploying.record
-    deploy = deploying.deploy
-    serve = serving.serve
+    record_log = record.record
+    deploy = deploy.deploy
+    serve = serve.serve
     finetune = finetune.finetune
     sweep = sweep.sweep
     report = report.report

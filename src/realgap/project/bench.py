@@ -11,8 +11,8 @@ from realgap.core.plant import Plant
 from realgap.core.policy import Policy
 from realgap.finetune.bench import FEWEST, Bench
 from realgap.finetune.judge import Judge
-from realgap.project.deploying import connect, setup_of
 from realgap.project.folder import Folder
+from realgap.project.hardware import connect, setup_of
 from realgap.project.refit import Model
 from realgap.runtime.console import Console
 from realgap.runtime.loop import Episode, run_episode

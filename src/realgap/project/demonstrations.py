@@ -21,8 +21,8 @@ from realgap.learn.imitate.demonstrations import (
 from realgap.learn.imitate.joint_space import joint_space
 from realgap.logs.pictures import Projector, film_of
 from realgap.logs.runs import log_files
-from realgap.project.deploying import setup_of
 from realgap.project.folder import Folder
+from realgap.project.hardware import setup_of
 from realgap.project.recordings import load_logs
 from realgap.project.world import world
 from realgap.runtime.camera import KINDS, fitted

@@ -14,8 +14,8 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.plant import Plant
 from realgap.core.vision import Shape
+from realgap.runtime.drivers.ports import library
 from realgap.runtime.guard import Fault
-from realgap.runtime.ports import library
 from realgap.runtime.setup import WHERE, Setup
 
 NARROWER = 1.02  # of the camera's field: a picture that needs less than this is taken whole

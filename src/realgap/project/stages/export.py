@@ -5,9 +5,9 @@ from pathlib import Path
 from realgap.core.errors import InputError, command
 from realgap.core.files import damaged
 from realgap.core.policy import Policy
-from realgap.project.deploying import setup_of, write_setup
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
+from realgap.project.hardware import setup_of, write_setup
 from realgap.project.policy import usable_policy
 
 FEWER_PIXELS = "Train with a lower `camera_size` under [task]"

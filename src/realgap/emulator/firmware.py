@@ -1,37 +1,28 @@
-"""A simulated robot behind the protocol, as a user's firmware would be."""
+"""The robot's side of the protocol."""
 
-import os
-import select
-import socket
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from realgap.core.errors import InputError
-from realgap.project.deploying import robot_setup
-from realgap.project.folder import Folder
+from realgap.emulator.robot import EmulatedRobot
 from realgap.runtime import protocol
 from realgap.runtime.setup import Setup, look_up
 from realgap.runtime.stop import SafeStop
-
-if TYPE_CHECKING:
-    from realgap.project.serving_robot import ServedRobot
 
 GRACE = 1.5  # periods after a command, at which the robot moves on without the next
 COASTING = 5.0  # s for which a stopped robot is still simulated
 
 
 class Firmware:
-    """The robot's side of the protocol. Times are in s, on any clock.
+    """Times are in s, on any clock.
 
     A command moves the robot on by a period at once, so a punctual runtime meets no added delay.
     """
 
     def __init__(
-        self, robot: "ServedRobot", setup: Setup, lockstep: bool, say: Callable[[str], object]
+        self, robot: EmulatedRobot, setup: Setup, lockstep: bool, say: Callable[[str], object]
     ) -> None:
         undeclared = [a for a in setup.driven if a.mode not in ("position", "velocity")]
         stops = {a.name: look_up(setup.stop, a.name, "off") for a in undeclared}
@@ -124,67 +115,3 @@ class Firmware:
     def _step(self, now: float) -> None:
         self.robot.apply(self.command[None])
         self.stepped = now
-
-
-def serve(
-    project: Folder,
-    port: int | None = 9870,
-    host: str = "127.0.0.1",
-    seed: int = 0,
-    changes: Mapping[str, float] = {},
-    stand: bool = False,
-    lockstep: bool = False,
-) -> None:
-    """Until interrupted. With no `port`, on a pseudo-terminal. First it says the address."""
-    from realgap.project.serving_robot import ServedRobot
-
-    robot = ServedRobot(project.reload(), seed, changes, stand)
-    firmware = Firmware(robot, robot_setup(project), lockstep, project.say)
-    line = _Terminal() if port is None else _Socket(host, port)
-    try:
-        project.say(line.address)
-        while True:
-            due = firmware.advance(time.monotonic())
-            if select.select([line.file], [], [], max(due - time.monotonic(), 0))[0]:
-                for message, peer in line.receive():
-                    if answer := firmware.handle(message, peer, time.monotonic()):
-                        line.send(answer, peer)
-    finally:
-        line.file.close()
-
-
-class _Socket:
-    def __init__(self, host: str, port: int) -> None:
-        self.file = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        try:
-            self.file.bind((host, port))
-        except OSError as error:
-            self.file.close()
-            raise InputError(f"{host}:{port} cannot be used ({error}). Try --port 0.") from None
-        self.address = "udp:{}:{}".format(*self.file.getsockname())
-
-    def receive(self) -> list[tuple[bytes, Any]]:
-        return [self.file.recvfrom(protocol.LONGEST)]
-
-    def send(self, line: bytes, peer: Any) -> None:
-        self.file.sendto(line, peer)
-
-
-class _Terminal:
-    def __init__(self) -> None:
-        import tty
-
-        own, theirs = os.openpty()  # Theirs stays open, so that runtimes may come and go.
-        tty.setraw(theirs)
-        os.set_blocking(own, False)  # Answers that nobody reads must not hold up the timeout.
-        self.file, self.pending = os.fdopen(own, "r+b", buffering=0), b""
-        self.address = f"serial:{os.ttyname(theirs)}"
-
-    def receive(self) -> list[tuple[bytes, Any]]:
-        more = self.file.read(protocol.LONGEST) or b""
-        *lines, self.pending = (self.pending[-protocol.LONGEST :] + more).split(b"\n")
-        return [(line, None) for line in lines]
-
-    def send(self, line: bytes, peer: Any) -> None:
-        while line and select.select([], [self.file], [], 0.01)[1]:
-            line = line[self.file.write(line) or 0 :]

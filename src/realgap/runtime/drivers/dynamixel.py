@@ -4,8 +4,8 @@ import math
 
 from realgap.core.errors import InputError
 from realgap.core.robot import Actuator
-from realgap.runtime.ports import library
-from realgap.runtime.servos import CENTRE, RPM, TICK, Bus, Register, Servo
+from realgap.runtime.drivers.bus import CENTRE, RPM, TICK, Bus, Register, Servo
+from realgap.runtime.drivers.ports import library
 from realgap.runtime.setup import WHERE, Setup, look_up
 
 SETTINGS, MODEL, FIRMWARE = Register(0, 56), Register(0, 2), Register(6)

@@ -11,8 +11,8 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.log import VOLTAGE
 from realgap.core.robot import Actuator
+from realgap.runtime.drivers.ports import tune_serial
 from realgap.runtime.guard import Fault
-from realgap.runtime.ports import tune_serial
 from realgap.runtime.setup import WHERE, Setup, look_up
 
 TICK, CENTRE = 2 * math.pi / 4096, 2048  # rad a count of position, and the count that is 0 rad

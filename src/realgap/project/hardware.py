@@ -1,26 +1,17 @@
-"""The stages that drive a robot."""
+"""What the runtime is told about a project's robot, and the way to its driver."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from realgap.core.plant import Plant
-from realgap.core.policy import Policy
 from realgap.core.robot import Robot
-from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
-from realgap.project.policy import usable_policy
 from realgap.project.settings import checked
-from realgap.runtime.console import Console
-from realgap.runtime.controller import from_policy
 from realgap.runtime.drivers import open_driver
-from realgap.runtime.loop import Episode
-from realgap.runtime.schedule import Schedule, read_schedule
-from realgap.runtime.session import drive, goal_of, log_folder, playing
 from realgap.runtime.setup import Setup, look_up
 
 if TYPE_CHECKING:
@@ -59,7 +50,7 @@ def connect(
 ) -> tuple[Plant, Setup]:
     """The project's robot through its driver, not yet powered."""
     setup = describe(project, **options)
-    return _opened(project, setup), setup
+    return driver_of(project, setup), setup
 
 
 def write_setup(project: Folder, folder: Path) -> Path:
@@ -68,60 +59,7 @@ def write_setup(project: Folder, folder: Path) -> Path:
     return folder / "deploy.json"
 
 
-def deploy(
-    project: Folder,
-    seconds: float | None = None,
-    goal: str | Sequence[float] | None = None,
-    policy: str | PathLike | None = None,
-    out: str | PathLike | None = None,
-    yes: bool = False,
-    **options: Any,
-) -> Episode:
-    """Run the project's policy, or the file `policy`. `options` are settings of [deploy]."""
-    setup = setup_of(project.reload(), **options)
-    controller = from_policy(Policy.load(Path(policy)) if policy else _own_policy(project), setup)
-    text = goal if goal is None or isinstance(goal, str) else ",".join(map(str, goal))
-    aim, plant = goal_of(controller.goals, text), _opened(project, setup)
-    console = Console(project.say, 0, yes)
-    folder = Path(out or log_folder(project.path, setup))
-    return drive(plant, setup, controller, seconds, aim, console, folder, "run")
-
-
-def record(
-    project: Folder,
-    commands: str | PathLike | None = None,
-    seconds: float | None = None,
-    amplitude: float = 0.3,
-    seed: int | None = None,
-    out: str | PathLike | None = None,
-    yes: bool = False,
-    **options: Any,
-) -> Episode:
-    """Play a CSV file of commands, or else those that `excite` designs, and log what happens."""
-    setup = robot_setup(project.reload(), **options)
-    folder = Path(out or log_folder(project.path, setup))
-    plant = _opened(project, setup)  # Designing takes a while, so these mistakes come first.
-    setup.stops()
-    if commands:
-        schedule = read_schedule(Path(commands), setup.commands)
-    else:
-        from realgap.identify.excite import excite
-        from realgap.project.serving_robot import on_a_stand
-
-        seed = len(list(folder.glob("record-*.csv"))) if seed is None else seed
-        robot, fit = on_a_stand(project), stored_fit(project)
-        length = 20.0 if seconds is None else seconds
-        log, _ = excite(robot, fit, length, amplitude, seed, project.progress)
-        schedule, seconds = Schedule(log.time, log.table(setup.commands)), None
-        stand = " Hold the base on a stand." * project.robot.floating
-        project.say(f"The motion was kept in limits in simulation, but not from collisions.{stand}")
-    player, length = playing(schedule, setup)
-    seconds = length if seconds is None else min(length, seconds)
-    console = Console(project.say, 0, yes)
-    return drive(plant, setup, player, seconds, (), console, folder, "record")
-
-
-def _opened(project: Folder, setup: Setup) -> Plant:
+def driver_of(project: Folder, setup: Setup) -> Plant:
     logs = project.settings.logs
     if logs.rename or logs.quaternion_order or logs.units or logs.signs or logs.zeros:
         project.say(
@@ -138,17 +76,6 @@ def _view(camera: "Camera") -> dict[str, Any]:
         "channels": ["red", "green", "blue"] * colour + ["depth"] * depth,
         "units": ["1"] * 3 * colour + ["m"] * depth,
     }
-
-
-def _own_policy(project: Folder) -> Policy:
-    from realgap.validate.verdict import Verdict
-
-    policy = usable_policy(project)
-    if not project.record("validation") or project.stale("validation"):
-        project.say("This policy has not been validated as it is now.")
-    elif not Verdict.load(project.result("validation", "verdict.json")).passed:
-        project.say("This policy failed its validation.")
-    return policy
 
 
 def _stop_gains(robot: Robot) -> dict[str, dict[str, float]]:

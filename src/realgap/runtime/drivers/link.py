@@ -1,8 +1,7 @@
 """A robot whose firmware speaks the protocol, over UDP or a serial line."""
 
-import contextlib
-import socket
 import time
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.runtime import protocol
 from realgap.runtime.guard import Fault
-from realgap.runtime.ports import library, tune_serial
 from realgap.runtime.setup import Setup
 
 GREETING = 5.0  # s: a board may restart when its port is opened
@@ -19,14 +17,14 @@ LOCKSTEP_WAIT = 30.0  # s: a simulator that waits for us may be slow, but is nev
 ANSWERS = {"hello": "robot", "image": "pixels"}
 
 
-class Link:
+class Link(ABC):
     """A `Plant`. The firmware names its own channels and commands."""
 
-    def __init__(self, setup: Setup, kind: str, place: str) -> None:
-        self.setup, self.kind, self.place = setup, kind, place
+    def __init__(self, setup: Setup, address: str) -> None:
+        self.setup, self.address = setup, address
         self.number, self.lockstep, self.running, self.patience = 0, False, False, GREETING
         self.sent = 0  # commands
-        self.line: _Udp | _Serial | None = None
+        self.port: Any = None
         self.about = self._greet()
         self._hang_up()
         try:
@@ -51,6 +49,17 @@ class Link:
                     f"{setup.driver} takes {name} as a {mode}, but the model gives a "
                     f"{expected[name]}. Change the firmware, or `control` in realgap.toml."
                 )
+
+    @abstractmethod
+    def connect(self) -> None:
+        """Open `port`."""
+
+    @abstractmethod
+    def send(self, line: bytes) -> None: ...
+
+    @abstractmethod
+    def receive(self, wait: float) -> bytes | None:
+        """The next line, if one comes within `wait` s."""
 
     def reset(self) -> None:
         if self._greet() != self.about:
@@ -104,7 +113,7 @@ class Link:
 
     def _greet(self) -> dict[str, str]:
         self._hang_up()
-        self.line = _Udp(self.place) if self.kind == "udp" else _Serial(self.place, self.setup.baud)
+        self.connect()
         try:
             fields = self._insist("hello", [protocol.VERSION], self.patience)
         except InputError:
@@ -113,20 +122,20 @@ class Link:
         return dict(field.partition("=")[::2] for field in fields)
 
     def _hang_up(self) -> None:
-        if self.line:
-            self.line.port.close()
-        self.line = None
+        if self.port:
+            self.port.close()
+        self.port = None
 
     def _send(self, word: str, fields: list[Any]) -> None:
-        assert self.line, "reset() comes first"
+        assert self.port, "reset() comes first"
         self.number += 1
-        self.line.send(protocol.encode(word, self.number, fields))
+        self.send(protocol.encode(word, self.number, fields))
 
     def _ask(self, word: str, fields: list[Any], wait: float, oldest: int = 0) -> list[str] | None:
         """The answer's fields. One to an earlier question is out of date, and is passed over."""
         self._send(word, fields)
         end, answer = time.monotonic() + wait, ANSWERS.get(word, "state")
-        while self.line and (line := self.line.receive(end - time.monotonic())) is not None:
+        while (line := self.receive(end - time.monotonic())) is not None:
             got = protocol.decode(line)
             if got and got.word == answer and (oldest or self.number) <= got.number <= self.number:
                 return got.fields
@@ -143,53 +152,3 @@ class Link:
             f"{self.setup.driver} did not answer `{word}` in {wait:g} s. Check the address, the "
             "power and `baud`, and that the firmware or `realgap serve` is running."
         )
-
-
-class _Udp:
-    def __init__(self, place: str) -> None:
-        host, _, number = place.removeprefix("//").rpartition(":")
-        if not (host and number.isdecimal() and 0 < int(number) < 65536):
-            raise InputError(f"udp:{place} is no address. Write it as udp:127.0.0.1:9870.")
-        try:
-            family, *_, address = socket.getaddrinfo(host.strip("[]"), number)[0]
-            self.port = socket.socket(family, socket.SOCK_DGRAM)
-            self.port.connect(address)
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"udp:{place} cannot be reached ({error}). Check it.") from None
-
-    def send(self, line: bytes) -> None:
-        with contextlib.suppress(ConnectionError):  # Nobody listens: as good as a lost datagram.
-            self.port.send(line)
-
-    def receive(self, wait: float) -> bytes | None:
-        self.port.settimeout(max(wait, 1e-4))
-        try:
-            return self.port.recv(protocol.LONGEST)
-        except ConnectionError:
-            time.sleep(max(wait, 0))
-            return None
-        except TimeoutError:
-            return None
-
-
-class _Serial:
-    def __init__(self, device: str, baud: int) -> None:
-        serial, self.pending = library("serial", "pyserial"), b""
-        try:
-            self.port = serial.Serial(device, baud, write_timeout=RETRY)
-            tune_serial(self.port)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{device} cannot be opened: {error}. Check it is free.") from None
-
-    def send(self, line: bytes) -> None:
-        self.port.write(line)
-
-    def receive(self, wait: float) -> bytes | None:
-        end = time.monotonic() + wait
-        while b"\n" not in self.pending:
-            more = self.port.read(max(self.port.in_waiting, 1))
-            self.pending = self.pending[-protocol.LONGEST :] + more
-            if b"\n" not in more and time.monotonic() > end:
-                return None
-        line, _, self.pending = self.pending.partition(b"\n")
-        return line

@@ -2,8 +2,8 @@
 
 from realgap.core.errors import InputError
 from realgap.core.robot import Actuator
-from realgap.runtime.ports import library
-from realgap.runtime.servos import CENTRE, TICK, Bus, Register, Servo
+from realgap.runtime.drivers.bus import CENTRE, TICK, Bus, Register, Servo
+from realgap.runtime.drivers.ports import library
 from realgap.runtime.setup import Setup
 
 SETTINGS = Register(0, 40)

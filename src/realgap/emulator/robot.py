@@ -1,62 +1,44 @@
-"""One simulated robot of a project, as a driver would offer it."""
+"""One simulated robot, as a driver would offer it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
 
 from realgap.core.errors import InputError, unknown
-from realgap.core.parameters import NOTHING
-from realgap.core.robot import Robot
-from realgap.project.fit import stored_fit
-from realgap.project.folder import Folder
-from realgap.project.world import world
-from realgap.sim.model import load_robot
+from realgap.core.program import Op
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
-from realgap.tasks.task import ASSUMED, State
+from realgap.tasks.task import State, Task
 
 
-def on_a_stand(project: Folder) -> Robot:
-    """With its base held in the air. A flyer has no joints to move there, and stays as it is."""
-    options = project.settings.robot
-    if not project.robot.floating or not project.robot.joints:
-        return project.robot
-    return load_robot(project.path / options.model, options.model_copy(update={"base": "fixed"}))[0]
+class EmulatedRobot:
+    """A `Plant` that starts each episode as a `task`'s tests do, or else at home.
 
-
-class ServedRobot:
-    """A `Plant` that starts each episode as the task's tests do, or with `stand` at home.
-
-    `seed` draws it from the robots that training uses, and None takes the likeliest. `changes`
-    then sets parameters, by pattern.
+    `seed` draws it from the `population`, and None takes the likeliest. `changes` then sets
+    parameters, by pattern. With `stand`, a flyer is held in place.
     """
 
     lockstep = True
 
     def __init__(
         self,
-        project: Folder,
+        rig: Rig,
+        population: Population,
+        residual: Sequence[Op] = (),
+        task: Task | None = None,
         seed: int | None = 0,
         changes: Mapping[str, float] = {},
         stand: bool = False,
     ) -> None:
-        fit, rng = stored_fit(project), np.random.default_rng(seed or 0)
-        self.task, self.stand = None, stand
-        if project.settings.task.name and not stand:
-            arena = world(project)
-            self.task, rig, population = arena.task, arena.task.rig, arena.population
-        else:
-            robot = on_a_stand(project) if stand else project.robot
-            rig = Rig(robot, project.settings.simulator.timestep)
-            population = Population(rig.catalog, fit.plausible if fit else NOTHING, ASSUMED)
+        rng, self.task, self.stand = np.random.default_rng(seed or 0), task, stand
         row = population.stated.mean if seed is None else population.sample(rng, 1)[0]
         values = _changed(rig, dict(zip(population.names, row, strict=True)), changes)
         own = [c for c in rig.channels if not c.startswith(("base.", "odometry."))]
         read = self.task.interface.readings if self.task else rig.channels
         channels = [*(c for c in own if c not in read), *read]  # A lidar's must come last.
-        self.sim = Simulator(rig, list(values), 1, channels, rng, fit.residual if fit else ())
+        self.sim = Simulator(rig, list(values), 1, channels, rng, residual)
         self.sim.batch.bind("site_xpos")
         self.sim.set_parameters(np.array([list(values.values())]))
         self.channels, self.commands = self.sim.channels, self.sim.commands
