@@ -15,8 +15,9 @@ from hypothesis.extra.numpy import arrays
 from robots import ROD, example, from_text
 
 from realgap.core.interface import Interface
+from realgap.core.operations import KINDS
 from realgap.core.policy import Policy
-from realgap.core.program import KINDS, network, op, run
+from realgap.core.program import network, op, run
 from realgap.export.c_ops import _packed
 from realgap.export.c_step import to_c
 from realgap.export.compiler import BARE, ZIG, HostStep

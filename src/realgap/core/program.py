@@ -1,36 +1,13 @@
 """Computations as data, so that training, NumPy, ONNX and C all run the same one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from realgap.core import rotation, vision
+from realgap.core.operations import KINDS
 
-# Each takes float32 arrays of shape (batch, size), then its constants by name.
-KINDS: dict[str, Callable[..., Any]] = {
-    "select": lambda x, columns: x[:, columns],
-    "concat": lambda *parts: np.concatenate(parts, axis=1),
-    "affine": lambda x, scale, offset: x * scale + offset,
-    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    "replace_nan": lambda x, value: np.where(np.isnan(x), value, x),
-    "add": np.add,
-    "multiply": np.multiply,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0),
-    "reciprocal": lambda x: 1 / x,
-    "fraction": lambda x: x - np.floor(x),
-    "least": lambda x, columns: x[:, columns].min(axis=2),  # one output a row of `columns`
-    "unrotate": rotation.unrotate,
-    "dense": lambda x, weight, bias: x @ weight + bias,
-    # For finite or NaN inputs. Each output has its own `scale` for the int8 weights in `levels`.
-    "dense_int8": lambda x, levels, scale, bias: x @ levels * scale + bias,
-    "convolve": vision.convolve,
-    "keypoints": vision.keypoints,
-}
 # The constants that are not float32.
 WHOLE = {"columns": np.int64, "levels": np.int8, "shape": np.int64, "stride": np.int64}
 
@@ -63,7 +40,7 @@ def run(ops: Sequence[Op], values: dict[str, np.ndarray]) -> dict[str, np.ndarra
     """Add the output of each operation to `values`, and return it."""
     for step in ops:
         inputs = [values[name] for name in step.inputs]
-        values[step.output] = KINDS[step.kind](*inputs, **step.constants)
+        values[step.output] = KINDS[step.kind].array(np, *inputs, **step.constants)
     return values
 
 

@@ -1,31 +1,15 @@
-"""Operations as C statements.
-
-A new kind of operation is a line of `EACH`, or a case of `Code._compute` and a function in
-templates/kernels.c.
-"""
+"""Operations as C statements."""
 
 import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 
+from realgap.core.operations import KINDS
 from realgap.core.program import Op
 
-# The kinds that work number by number. Inputs go by position and constants by name.
-EACH = {
-    "affine": "{0} * {scale} + {offset}",
-    "clip": "clipped({0}, {low}, {high})",
-    "replace_nan": "is_nan({0}) ? {value} : {0}",
-    "add": "{0} + {1}",
-    "multiply": "{0} * {1}",
-    "sin": "sine({0}, 0)",
-    "cos": "sine({0}, 1)",
-    "tanh": "hyperbolic_tangent({0})",
-    "relu": "!is_nan({0}) && {0} < 0.0f ? 0.0f : {0}",
-    "reciprocal": "1.0f / {0}",
-    "fraction": "fraction({0})",
-}
 TYPES = {"float32": "float", "int8": "int8_t", "int64": "column"}
 RESULTS = {"command": "command", "next_memory": "memory"}  # values, and the arguments they fill
 
@@ -42,78 +26,72 @@ class Code:
         self.statements: list[str] = []
         for step in ops:
             if sizes[step.output]:
-                first, *rest = self._compute(step)
+                first, *rest = Statements(self, step).lines()
                 self.statements += [f"{first} /* {identifier(step.output)} */", *rest]
         # Only now, so that every operation has read the memory of the step before.
-        self.statements += [self._copy(to, name) for name, to in RESULTS.items()]
+        self.statements += [self.copy(to, name) for name, to in RESULTS.items()]
         self.kernels = _kernels("\n".join([*self.statements, "is_nan()"]))  # for the self-test
 
-    def _compute(self, step: Op) -> list[str]:
-        x, c, size = step.inputs[0], step.constants, self.sizes[step.output]
+    def copy(self, pointer: str, name: str) -> str:
+        return f"copy({pointer}, {self.pointer(name)}, {self.sizes[name]});"
 
-        def call(*arguments: np.ndarray | str | int) -> str:
-            given = [self._table(a) if isinstance(a, np.ndarray) else str(a) for a in arguments]
-            pointers = map(self._pointer, (step.output, *step.inputs))
-            return f"{step.kind}({', '.join([*pointers, *given])});"
-
-        match step.kind:
-            case "select":
-                columns = c["columns"] % self.sizes[x]
-                if np.all(np.diff(columns) == 1):
-                    source = self._pointer(x, columns[0])
-                    return [f"copy({self._pointer(step.output)}, {source}, {size});"]
-                return [self._loop(step.output, self._at(x, f"{self._table(columns)}[i]"))]
-            case "concat":
-                starts = np.cumsum([0, *(self.sizes[name] for name in step.inputs[:-1])])
-                return [
-                    self._copy(self._pointer(step.output, start), name)
-                    for name, start in zip(step.inputs, starts, strict=True)
-                    if self.sizes[name]
-                ]
-            case "least":
-                return [call(c["columns"] % self.sizes[x], *c["columns"].shape)]
-            case "unrotate":
-                return [call()]
-            case "convolve":
-                rows, columns, _, outputs = c["weight"].shape
-                tables = c["weight"], np.broadcast_to(c["bias"], outputs)
-                return [call(*tables, *c["shape"], rows, columns, outputs, int(c["stride"]))]
-            case "keypoints":
-                return [call(*c["shape"])]
-            case "dense":
-                return [call(c["weight"].T, np.broadcast_to(c["bias"], size), *c["weight"].shape)]
-            case "dense_int8":
-                levels = c["levels"]
-                heaviest = np.abs(levels.astype(int)).sum(axis=0).max(initial=1)
-                top = literal(min(0.99 * 2**31 // heaviest, 2**22))
-                summed = call(levels.T, c["scale"], c["bias"], *levels.shape, top, "whole")
-                return [f"{{ int32_t whole[{len(levels)}]; {summed} }}"]
-        inputs = [self._at(name, "i" if self.sizes[name] > 1 else "0") for name in step.inputs]
-        constants = {name: self._each(values) for name, values in c.items()}
-        return [self._loop(step.output, EACH[step.kind].format(*inputs, **constants))]
-
-    def _loop(self, name: str, expression: str) -> str:
-        return f"for (i = 0; i < {self.sizes[name]}; i++) {self._at(name, 'i')} = {expression};"
-
-    def _copy(self, pointer: str, name: str) -> str:
-        return f"copy({pointer}, {self._pointer(name)}, {self.sizes[name]});"
-
-    def _at(self, name: str, index: str) -> str:
+    def at(self, name: str, index: str) -> str:
         array, start = "v" if name in self.starts else name, self.starts.get(name, 0)
         return f"{array}[{start} + {index}]".replace("[0 + ", "[").replace(" + 0]", "]")
 
-    def _pointer(self, name: str, skipped: int = 0) -> str:
+    def pointer(self, name: str, skipped: int = 0) -> str:
         array = "v" if name in self.starts else name
         return f"{array} + {self.starts.get(name, 0) + skipped}".removesuffix(" + 0")
 
-    def _each(self, values: np.ndarray) -> str:
-        same = np.all(values == values.flat[0]) or values.size == 1
-        return literal(values.flat[0]) if same else f"{self._table(values)}[i]"
-
-    def _table(self, values: np.ndarray) -> str:
+    def table(self, values: np.ndarray) -> str:
         name = f"table{len(self.tables)}"
         self.tables.append(table(name, values))
         return name
+
+
+class Statements:
+    """The C of one operation. Its `Kind` chooses among `call`, `copy` and `gather`."""
+
+    def __init__(self, code: Code, step: Op) -> None:
+        self.code, self.step, self.size = code, step, code.sizes.__getitem__
+
+    def lines(self) -> list[str]:
+        step, form = self.step, KINDS[self.step.kind].c
+        if callable(form):
+            written = form(self, *step.inputs, **step.constants)
+            return [written] if isinstance(written, str) else written
+        inputs = [self.code.at(x, "i" if self.size(x) > 1 else "0") for x in step.inputs]
+        constants = {name: self._each(values) for name, values in step.constants.items()}
+        return [self._loop(form.format(*inputs, **constants))]
+
+    def call(self, *arguments: np.ndarray | float | int | str) -> str:
+        """The function of the kind's name, given the output, the inputs, and then these."""
+        writers: dict[type, Any] = {np.ndarray: self.code.table, float: literal}
+        given = [writers.get(type(each), str)(each) for each in arguments]
+        pointers = map(self.code.pointer, (self.step.output, *self.step.inputs))
+        return f"{self.step.kind}({', '.join([*pointers, *given])});"
+
+    def copy(self, *parts: str) -> list[str]:
+        starts = np.cumsum([0, *map(self.size, parts[:-1])])
+        return [
+            self.code.copy(self.code.pointer(self.step.output, start), name)
+            for name, start in zip(parts, starts, strict=True)
+            if self.size(name)
+        ]
+
+    def gather(self, x: str, columns: np.ndarray) -> str:
+        if np.all(np.diff(columns) == 1):
+            places = self.code.pointer(self.step.output), self.code.pointer(x, columns[0])
+            return f"copy({', '.join(places)}, {len(columns)});"
+        return self._loop(self.code.at(x, f"{self.code.table(columns)}[i]"))
+
+    def _loop(self, expression: str) -> str:
+        name = self.step.output
+        return f"for (i = 0; i < {self.size(name)}; i++) {self.code.at(name, 'i')} = {expression};"
+
+    def _each(self, values: np.ndarray) -> str:
+        same = np.all(values == values.flat[0]) or values.size == 1
+        return literal(values.flat[0]) if same else f"{self.code.table(values)}[i]"
 
 
 def table(name: str, values: np.ndarray) -> str:

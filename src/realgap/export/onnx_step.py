@@ -2,28 +2,26 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from realgap.core import vision
+from realgap.core.operations import KINDS
 from realgap.core.policy import Policy
-from realgap.core.program import Op
 
 OPSET, IR_VERSION = 17, 8  # what onnxruntime and most embedded runtimes accept
 Step = Callable[..., tuple[np.ndarray, np.ndarray]]  # as `Policy.step`
-SAME_NAME = {"add": "Add", "multiply": "Mul", "sin": "Sin", "cos": "Cos", "tanh": "Tanh"}
-ZERO = np.array(0, np.float32)
 
 
 def to_onnx(policy: Policy) -> bytes:
     interface, graph = policy.interface, _Graph()
-    flat = {"image": graph.flat("image")} if interface.image else {}
+    flat = {"image": graph.Flatten("image")} if interface.image else {}
     for step in policy.ops:
-        result = graph.add(replace(step, inputs=tuple(flat.get(x, x) for x in step.inputs)))
+        given = [flat.get(name, name) for name in step.inputs]
+        result = KINDS[step.kind].onnx(graph, *given, **step.constants)
         graph.nodes.append(helper.make_node("Identity", [result], [step.output]))
 
     def tensors(**sizes: int) -> list[onnx.ValueInfoProto]:
@@ -67,77 +65,17 @@ def onnx_step(model: bytes) -> Step:
 
 
 class _Graph:
+    """`graph.Add(a, b)` adds that node, and gives its output's name. Arrays become constants."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
-    def add(self, step: Op) -> str:
-        """The name of the tensor that holds the operation's result."""
-        node, x, c = self._node, step.inputs[0], step.constants
-        match step.kind:
-            case "select":
-                return node("Gather", x, c["columns"], axis=1)
-            case "least":  # ReduceMin may pass over a NaN, so any NaN is added back.
-                rows = node("Gather", x, c["columns"], axis=1)
-                lost = node("Where", node("IsNaN", rows), rows, ZERO)
-                least = node("ReduceMin", rows, axes=[2], keepdims=0)
-                return node("Add", least, node("ReduceSum", lost, np.array([2]), keepdims=0))
-            case "concat":
-                return node("Concat", *step.inputs, axis=1)
-            case "affine":
-                return node("Add", node("Mul", x, c["scale"]), c["offset"])
-            case "clip":  # Min and Max treat NaN differently from one runtime to the next.
-                raised = node("Where", node("Less", x, c["low"]), c["low"], x)
-                return node("Where", node("Greater", raised, c["high"]), c["high"], raised)
-            case "replace_nan":
-                return node("Where", node("IsNaN", x), c["value"], x)
-            case "relu":  # Relu, too, may lose a NaN.
-                return node("Where", node("Less", x, ZERO), ZERO, x)
-            case "convolve":
-                rows, columns, _, outputs = c["weight"].shape
-                planes = node("Reshape", x, np.array([0, *c["shape"]]))
-                sums = node(
-                    "Conv",
-                    node("Transpose", planes, perm=[0, 3, 1, 2]),
-                    c["weight"].transpose(3, 2, 0, 1),
-                    np.broadcast_to(c["bias"], outputs),
-                    pads=[(rows - 1) // 2, (columns - 1) // 2] * 2,
-                    strides=[int(c["stride"])] * 2,
-                )
-                return self.flat(node("Transpose", sums, perm=[0, 2, 3, 1]))
-            case "keypoints":
-                height, width, depth = c["shape"]
-                pixels = node("Reshape", x, np.array([0, height * width, depth]))
-                maps = node("Transpose", pixels, perm=[0, 2, 1])
-                place = node("MatMul", node("Softmax", maps), vision.centres(height, width))
-                found = node("Concat", place, node("ReduceMax", maps, axes=[2]), axis=2)
-                lost = node("ReduceSum", node("Mul", maps, ZERO), np.array([2]))  # NaN, or 0
-                return self.flat(node("Transpose", node("Add", found, lost), perm=[0, 2, 1]))
-            case "reciprocal":
-                return node("Reciprocal", x)
-            case "fraction":
-                return node("Sub", x, node("Floor", x))
-            case "dense":
-                return node("Add", node("MatMul", x, c["weight"]), c["bias"])
-            case "dense_int8":
-                weight = node("Cast", c["levels"], to=TensorProto.FLOAT)
-                return node("Add", node("Mul", node("MatMul", x, weight), c["scale"]), c["bias"])
-            case "unrotate":
-                vector, scalar = step.inputs[1], node("Gather", x, np.array([0]), axis=1)
-                axis = node("Gather", x, np.array([1, 2, 3]), axis=1)
-                twice = node("Mul", self._cross(vector, axis), np.array(2, np.float32))
-                return node("Sum", vector, node("Mul", scalar, twice), self._cross(twice, axis))
-        return node(SAME_NAME[step.kind], *step.inputs)
+    def __getattr__(self, kind: str) -> Callable[..., str]:
+        return partial(self._node, kind)
 
-    def flat(self, tensor: str) -> str:
-        return self._node("Flatten", tensor)
-
-    def _cross(self, a: str, b: str) -> str:
-        def product(first: list[int], second: list[int]) -> str:
-            left = self._node("Gather", a, np.array(first), axis=1)
-            return self._node("Mul", left, self._node("Gather", b, np.array(second), axis=1))
-
-        return self._node("Sub", product([1, 2, 0], [2, 0, 1]), product([2, 0, 1], [1, 2, 0]))
+    def float(self, whole: np.ndarray) -> str:
+        return self.Cast(whole, to=TensorProto.FLOAT)
 
     def _node(self, kind: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         names = []

@@ -43,8 +43,8 @@ def tensorboard(folder: Path, first_step: int) -> Iterator[Callable[[str, float,
     `SummaryWriter` would name its file after the computer, and hang if the disk filled up.
     """
     from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.proto.summary_pb2 import Summary
     from tensorboardX.record_writer import RecordWriter
-    from tensorboardX.summary import scalar
 
     folder.mkdir(parents=True, exist_ok=True)
     file = folder.absolute() / f"events.out.tfevents.{time.time():.6f}"
@@ -60,4 +60,6 @@ def tensorboard(folder: Path, first_step: int) -> Iterator[Callable[[str, float,
 
         write(file_version="brain.Event:2")
         write(step=first_step, session_log=SessionLog(status=SessionLog.START))
-        yield lambda name, value, step: write(step=step, summary=scalar(name, value))
+        yield lambda name, value, step: write(
+            step=step, summary=Summary(value=[{"tag": name, "simple_value": value}])
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from realgap.core import program, vision
+from realgap.core import operations, vision
 from realgap.core.program import Op
 from realgap.learn.limits import IN_UPDATE, require_finite
 
@@ -36,12 +37,7 @@ def _keypoints(x: jax.Array, shape: Any) -> jax.Array:
 
 # The kinds that a network is made of.
 KINDS: dict[str, Callable[..., Any]] = {
-    **{kind: program.KINDS[kind] for kind in ("select", "affine", "dense")},
-    "concat": lambda *parts: jnp.hstack(parts),
-    "clip": lambda x, low, high: jnp.clip(x, low, high),
-    "add": jnp.add,
-    "multiply": jnp.multiply,
-    "tanh": jnp.tanh,
+    **{name: partial(kind.array, jnp) for name, kind in operations.KINDS.items()},
     "relu": jax.nn.relu,
     "convolve": _convolve,
     "keypoints": _keypoints,
