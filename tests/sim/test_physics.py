@@ -160,8 +160,11 @@ TASKS |= dict.fromkeys(["base", "imu", "world/wind", "motor/curve", "motor/yaw_s
 TASKS |= {"base/payload": "reach", "world/object_size": "navigate"}
 TASKS |= {"object": "lift", "hole": "insert"}
 
+# No example robot has these. tests/identify holds them to plain MuJoCo.
+ELSEWHERE = (*VISUAL, "tendon/", "motor/feedforward_scale", "motor/command_scale")
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.startswith(VISUAL)])
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.startswith(ELSEWHERE)])
 def test_every_kind_of_parameter_changes_the_readings(kind):
     name = TASKS.get(kind, TASKS.get(kind.partition("/")[0], "reach"))
     rough = kind == "floor/roughness"

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from realgap.identify.windows import Windows, difference
+from realgap.identify.windows import Windows
 
 
-def black_box_error(fitted: Windows, held_out: Windows, floating: bool) -> float:
+def black_box_error(fitted: Windows, held_out: Windows) -> float:
     """The mean absolute error on `held_out` of kernel ridge regression from lead-ins and commands.
 
     Its two settings are picked on `held_out`, which flatters it as choosing effects does the fit.
     """
-    (seen, answers), (unseen, truth) = (_table(windows, floating) for windows in (fitted, held_out))
+    (seen, answers), (unseen, truth) = (_table(windows) for windows in (fitted, held_out))
     centre, width = seen.mean(axis=0), seen.std(axis=0) + 1e-6
     seen, unseen = ((x - centre) / width / np.sqrt(len(width)) for x in (seen, unseen))
 
@@ -29,13 +29,15 @@ def black_box_error(fitted: Windows, held_out: Windows, floating: bool) -> float
     return float(min(errors))
 
 
-def _table(windows: Windows, floating: bool) -> tuple[np.ndarray, np.ndarray]:
+def _table(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
     lead = windows.lead_in.shape[1] - 1
     every, now = max(lead // 12, 1), windows.lead_in[:, -1:]
-    past = difference(windows.lead_in[:, :-1:every], now, floating)
+    past = windows.layout.difference(windows.lead_in[:, :-1:every], now)
     command = (windows.command * windows.enabled)[:, ::every]
     parts = [now, past, command, windows.kp[:, lead], windows.enabled[:, ::every]]
+    if windows.feeds_forward:
+        parts += [windows.velocity_command[:, ::every], windows.effort_command[:, ::every]]
     inputs = np.concatenate([part.reshape(len(windows), -1) for part in parts], axis=1)
-    return np.nan_to_num(inputs), difference(windows.future, now, floating).reshape(
+    return np.nan_to_num(inputs), windows.layout.difference(windows.future, now).reshape(
         len(windows), -1
     )

@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from realgap.core import inertia
 from realgap.core.errors import unknown
 from realgap.core.parameters import NOTHING, Parameters
+from realgap.identify.pose import FREE
 from realgap.identify.replay import OBSERVER
 from realgap.identify.windows import SPACING, Windows
+from realgap.sim.drive import affine_natives
 from realgap.sim.rig import Rig
 
 
@@ -25,46 +27,69 @@ class Priors:
     def __init__(self, rig: Rig, windows: Windows) -> None:
         self.rig, self.windows = rig, windows
         self.count = count = len(rig.robot.joints)
-        position = windows.future[..., 7 * rig.robot.floating :]
-        self.seen = np.isfinite(position).any(axis=(0, 1))
+        layout = windows.layout
+        position = layout.of_joints(windows.future)
+        self.encoded = np.isfinite(layout.of_encoders(windows.future)).any(axis=(0, 1))
+        self.seen = self.encoded[:count]
+        self.moving = self.seen | (~windows.held.all(axis=0) & self._followers())
         self.rotor = rig.mode("rotor")
         self.driven = np.ptp(windows.command, axis=(0, 1)) > 0
-        self.driven[:count] = self.seen & (self.driven | rig.mode("position"))[:count]
+        self.pushed = windows.effort_command.any(axis=(0, 1))
+        self.driven |= self.pushed
+        self.driven[:count] = self.moving & (self.driven | rig.mode("position"))[:count]
         self.driven &= windows.enabled.any(axis=(0, 1))
         self.servo = self.driven & rig.mode("position")
         self.direct = self.driven & rig.mode("torque")
+        # The model's own servos and motors, such as on tendons.
+        native, feedback = self.driven & affine_natives(rig), rig.model.actuator_biasprm[:, 1:3]
+        self.native_servo, self.native_damper = native & (feedback != 0).T
+        self.native_direct = native & ~feedback.any(axis=1)
         self.speed = _typical(np.diff(position, axis=1) / SPACING, 95) + 0.1
         self.top_speed = _typical(np.diff(position, axis=1) / SPACING, 100)
         self.command_rate = _typical(np.diff(windows.command, axis=1) / rig.timestep, 100)
-        lead = windows.lead_in[:, 1:, 7 * rig.robot.floating :]
+        lead = layout.of_joints(windows.lead_in[:, 1:])
         command = windows.command[:, : lead.shape[1], :count]
         # What the motor's torque is proportional to: the position error, or the command itself.
         self.signal = _typical(command - lead * self.servo[:count], 90) + 1e-4
         self.pull = _typical((command - lead) * windows.kp[:, : lead.shape[1], :count], 98)
         self.torque = self._torque()
 
+    @property
+    def scale_free(self) -> bool:
+        """Whether the logs show only ratios of forces, since no command is a torque."""
+        return not (self.direct | self.native_direct | self.pushed | self.rotor).any()
+
     def rigid_body(self) -> Parameters:
         """What every fit has."""
-        rig, windows, count = self.rig, self.windows, self.count
+        rig, model, windows, count = self.rig, self.rig.model, self.windows, self.count
         stated, inertias = rig.catalog.nominal, rig.inertias[rig.dofs]
         geared = 0.01 * self.torque * self.servo[:count]
         rotor_inertia = 0.5 * stated["joint/armature"] + 0.2 * inertias + geared
         limited = self.servo & np.isfinite(stated["motor/max_effort"])
         lag = np.where(self.rotor, 0.04, 0.002)
+        servos, damped = self.servo | self.native_servo, windows.kd.max(axis=(0, 1)) > 0
+        # An object that no log follows shows too little of itself.
+        loose = [
+            model.body(b).name for b in rig.bodies if model.jnt_type[model.body_jntadr[b]] == FREE
+        ]
+        unseen = set(loose[rig.robot.floating :]) - set(windows.layout.bodies)
+        names = rig.catalog.members["body"]
         parts = [
-            *(self._body(k) for k in range(len(rig.bodies))),
-            self._each("joint/armature", self.seen, rotor_inertia),
-            self._each("joint/friction", self.seen, 0.1 * self.torque + stated["joint/friction"]),
-            self._each("joint/damping", self.seen, 0.05 * self.torque + stated["joint/damping"]),
-            self._each("motor/gain", self.driven & ~self.rotor, np.where(self.servo, 1, 0.15)),
+            *(self._body(k) for k, name in enumerate(names) if name not in unseen),
+            self._each("joint/armature", self.moving, rotor_inertia),
+            self._each("joint/friction", self.moving, 0.1 * self.torque + stated["joint/friction"]),
+            self._each("joint/damping", self.moving, 0.05 * self.torque + stated["joint/damping"]),
+            self._each("motor/gain", self.driven & ~self.rotor, np.where(servos, 1, 0.15)),
             self._each("motor/gain", self.rotor, 0.3, together=0.97),
-            self._each("motor/kd_scale", self.driven & (windows.kd.max(axis=(0, 1)) > 0), 1.0),
+            self._each("motor/kd_scale", self.driven & damped | self.native_damper, 1.0),
+            self._each("motor/feedforward_scale", self.pushed, 0.15),
             self._each("motor/max_effort", limited, np.nan_to_num(stated["motor/max_effort"])),
             self._each("motor/delay", self.driven, 0.02, start=0.005, together=0.9),
             self._each("motor/lag", self.driven, lag + 0.01, start=lag, together=0.9),
             self._each("motor/curve", self.rotor, 0.4, start=0.6, together=0.999),
             self._each("motor/yaw_scale", self.rotor, 0.7, together=0.99),
-            self._each("sensor/zero", self.seen, self._angle(0.05)),
+            self._zeros(0.05),
+            self._tendons(),
             self._fixed("joint/overtravel", self._overtravel()),
             self._observer({"observer/position": 100.0, "observer/velocity": 30.0}),
         ]
@@ -102,10 +127,7 @@ class Priors:
         return self._each("motor/offset", self.driven[: self.count], 0.2 * self.signal)
 
     def zero_per_run(self, fitted: Parameters) -> Parameters:
-        runs, zeros = (
-            np.unique(self.windows.run),
-            self._each("sensor/zero", self.seen, self._angle(0.03)),
-        )
+        runs, zeros = np.unique(self.windows.run), self._zeros(0.03)
         copies = [replace(zeros, names=tuple(f"run/{r}/{n}" for n in zeros.names)) for r in runs]
         return sum(copies, NOTHING) if len(runs) > 1 else NOTHING
 
@@ -168,6 +190,49 @@ class Priors:
         """Not physics: the observer learns a force in the lead-in, and carries it forward."""
         start = self._observer({"observer/force": 10.0, "observer/forgetting": 5.0})
         return start.around(np.array([2.0, 1.0]))
+
+    def _followers(self) -> np.ndarray:
+        """Which joints a mechanism moves, as the encoders turn."""
+        return (
+            np.abs(self.windows.coupling[:, :, self.rig.dofs][..., self.encoded]).max(
+                axis=(0, 1, 3), initial=0
+            )
+            > 1e-3
+        )
+
+    def _zeros(self, radians: float) -> Parameters:
+        """Of the encoders. A transmission's is what that angle at its joints comes to."""
+        reach = np.abs(self.windows.coupling).max(axis=(0, 1, 2), initial=1e-9)[self.count :]
+        std = np.append(self._angle(radians), radians / reach)
+        names = [f"sensor/{channel}/zero" for channel in self.windows.layout.encoders]
+        chosen = self.encoded & np.isin(names, list(self.rig.catalog.places))
+        zeros = self.rig.catalog.parameters(np.array(names)[chosen].tolist())
+        return replace(zeros, covariance=np.diag(std[chosen] ** 2))
+
+    def _tendons(self) -> Parameters:
+        """A motor's friction and inertia act on its own side of a transmission."""
+        model, stated = self.rig.model, self.rig.catalog.nominal
+        on_tendon = model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON
+        chosen = np.isin(np.arange(model.ntendon), model.actuator_trnid[on_tendon & self.driven, 0])
+        if not chosen.any():
+            return NOTHING
+        data = mujoco.MjData(model)
+        data.qpos = self.rig.home
+        mujoco.mj_forward(model, data)
+        arms = np.zeros((model.ntendon, model.nv))
+        mujoco.mju_sparse2dense(
+            arms, data.ten_J, model.ten_J_rownnz, model.ten_J_rowadr, model.ten_J_colind
+        )
+        arms = np.abs(arms[:, self.rig.dofs])
+        squared = np.sum(arms**2, axis=1) + 1e-12
+        force, mass = arms @ self.torque / squared, 1 / np.maximum(model.tendon_invweight0, 1e-12)
+        return (
+            self._each("tendon/friction", chosen, 0.1 * force + stated["tendon/friction"])
+            + self._each(
+                "tendon/damping", chosen, 0.05 * force / np.sqrt(squared) + stated["tendon/damping"]
+            )
+            + self._each("tendon/armature", chosen, 0.5 * mass)
+        )
 
     def _air(self) -> Parameters:
         mass, turning = self.rig.inertias[0], self.rig.inertias[3:6].mean()
@@ -232,7 +297,7 @@ class Priors:
         return np.max([weight, 20 * rig.inertias[rig.dofs], 0.2 * rated, commanded], axis=0)
 
     def _overtravel(self) -> np.ndarray:
-        position = self.windows.future[..., 7 * self.rig.robot.floating :]
+        position = self.windows.layout.of_joints(self.windows.future)
         low, high = np.reshape([joint.range for joint in self.rig.robot.joints], (-1, 2)).T
         past = np.nan_to_num(np.fmax(low - position, position - high), nan=-1, neginf=-1)
         furthest = past.max(axis=(0, 1))

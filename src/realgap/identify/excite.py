@@ -14,6 +14,7 @@ from realgap.core.robot import Robot
 from realgap.identify.effects import Priors
 from realgap.identify.fit import Fit
 from realgap.identify.jacobian import Jacobian
+from realgap.identify.pose import Layout
 from realgap.identify.replay import Replay
 from realgap.identify.solver import SAMPLES_PER_HORIZON
 from realgap.identify.windows import HORIZON, LEAD_IN, Windows, cut_at
@@ -62,7 +63,7 @@ def excite(
         progress("excite", piece / pieces, f"{piece * PIECE:g} s")
         signals, logs = bench.safe_continuations(played, rows, last=piece == pieces - 1)
         cuts = piece * PIECE + np.arange(LEAD_IN * (piece == 0), PIECE - HORIZON + 1e-6, HORIZON)
-        windows = Windows.join([cut_at(rig, log, cuts, HORIZON) for log in logs])
+        windows = Windows.join([cut_at(rig, Layout.of(rig), log, cuts, HORIZON) for log in logs])
         if jacobian is None:
             prior = fit.prior if fit else Priors(rig, windows).rigid_body()
             known = fit.parameters if fit else prior

@@ -1,5 +1,6 @@
 """What identification found, and its stored form."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from realgap.core.files import intact, read_json, write_json
 from realgap.core.parameters import Parameters
 from realgap.core.program import Op
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Fit:
     at_bound: tuple[str, ...]
     inseparable: tuple[dict[str, float], ...]  # each a change that the logs would not show
     examples: dict[str, Any] = field(default_factory=dict)  # windows set aside, for the report
+    warnings: tuple[str, ...] = ()  # reasons to distrust the logs or the model
+    servo_gains: dict[str, dict[str, int]] = field(default_factory=dict)  # registers, by joint
 
     @property
     def plausible(self) -> Parameters:
@@ -74,7 +77,7 @@ class Fit:
             lines.append(f"- At a bound: {', '.join(self.at_bound[:6])}{more}.")
         if self.inseparable:
             lines.append(f"- Combinations that the logs cannot separate: {len(self.inseparable)}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
     def save(self, path: Path) -> None:
         content = vars(self) | {
@@ -89,13 +92,33 @@ class Fit:
         content = read_json(Path(path), FORMAT_VERSION)
         with intact(path):
             content |= {name: Parameters.from_dict(content[name]) for name in _DISTRIBUTIONS}
-            content |= {
-                name: tuple(content[name]) for name in ("channels", "at_bound", "inseparable")
-            }
+            old = "warnings" not in content  # format 1
+            content = {"warnings": ()} | content
+            for name in ("channels", "at_bound", "inseparable", "warnings"):
+                content[name] = tuple(content[name])
+            for name in ("widening", "coverage", "timestep", "band_scale"):
+                content[name] = float(content[name])
+            for name in ("errors", "observer"):
+                content[name] = {key: float(value) for key, value in content[name].items()}
+            content["examples"] = dict(content["examples"])
             content["residual"] = tuple(map(Op.from_dict, content["residual"]))
             content["trials"] = tuple(Trial(**trial) for trial in content["trials"])
-            content["band_floor"] = np.array(content["band_floor"])
+            content["band_floor"] = np.array(content["band_floor"], float)
+            if old:
+                content |= {name: _migrated(content[name]) for name in _DISTRIBUTIONS}
             return Fit(**content)
+
+
+def _migrated(old: Parameters) -> Parameters:
+    """In format 1, the gain of a motor with no joint of its own scaled only its command."""
+    names = list(old.names)
+    for k, name in enumerate(old.names):
+        own = re.fullmatch(r"motor/(?!rotor\d+/)(.+)/gain", name)
+        if own and f"joint/{own[1]}/armature" not in names:
+            names[k] = f"motor/{own[1]}/command_scale"
+    gains = old.only([name for name in old.names if name not in names])
+    ones = replace(gains, mean=np.ones(len(gains)), covariance=0 * gains.covariance)
+    return replace(old, names=tuple(names)) + ones
 
 
 _DISTRIBUTIONS = ("parameters", "prior", "training")

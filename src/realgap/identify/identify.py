@@ -16,19 +16,19 @@ from realgap.identify.black_box import black_box_error
 from realgap.identify.effects import EFFECTS, Priors
 from realgap.identify.fit import Fit
 from realgap.identify.jacobian import Jacobian
+from realgap.identify.known import known_values, without
 from realgap.identify.replay import OBSERVER, Replay
 from realgap.identify.selection import Selection, mean_error
-from realgap.identify.sensing import sensor_values
+from realgap.identify.sensing import at_servo_gains, sensor_values, servo_gains
 from realgap.identify.settings import Effect, IdentifySettings
 from realgap.identify.solver import Solver
-from realgap.identify.windows import SPACING, Windows, pose_channels, tile
+from realgap.identify.windows import SPACING, Windows, tile
 from realgap.sim.rig import Rig
 
 MOST_WINDOWS = 1000  # cut from the logs, however long they are
 # s. A flight's commands answer gusts that no log holds, and replayed for long they tumble the
 # simulation. A fit would escape that by making the rotors feeble, so it looks less far ahead.
 FLIGHT_HORIZON = 0.12
-DRAWS = 19  # The lowest and highest of 19 draws bound 90% of further ones.
 
 
 @threadpool_limits.wrap(limits=1)  # The algebra is small, and its threads would fight MuJoCo's.
@@ -49,6 +49,9 @@ def identify(
     settings = settings or IdentifySettings()
     rig = Rig(robot, timestep)
     progress("identify", 0.0, "global start")
+    gains = (start.servo_gains if start else {}) or servo_gains(robot, logs)
+    logs = [at_servo_gains(robot, log, gains) for log in logs]
+    known = known_values(rig.catalog, settings.known)
     windows = tile(rig, logs, MOST_WINDOWS)
     priors = Priors(rig, windows)
     most = settings.windows or max(80, 180 // rig.model.nv**2)
@@ -57,21 +60,22 @@ def identify(
     if priors.rotor.any():
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
     belief = _after_change(start, priors.rigid_body()) if start else priors.rigid_body()
-    unscaled = on_stand and not priors.direct.any()
+    scale_free = priors.scale_free and not scale.is_known(known)
+    unscaled = on_stand and scale_free
     # An earlier fit's prior is held already.
     belief = scale.anchored(belief) if unscaled and not start else belief
-    selection = Selection(rig, belief, fitted, held_out, settings)
+    selection = Selection(rig, belief, fitted, held_out, settings, known)
     if start:
         selection.residual, selection.trials = start.residual, list(start.trials)
     progress("identify", 0.1, "rigid bodies")
     selection.refine(fitted.most_excited(30), rounds=10, enough=0.01)
-    if priors.servo.any() and not (priors.direct | priors.rotor).any() and not start:
+    if (priors.servo | priors.native_servo).any() and scale_free and not start:
         _keep_scale(selection)
     selection.refine(fitted, rounds=6)
     wanted = get_args(Effect) if settings.effects is None else settings.effects
     wanted = () if start else wanted
     _choose_effects(selection, priors, wanted, progress)
-    black_box = black_box_error(*_split(windows, MOST_WINDOWS, dense=True), robot.floating)
+    black_box = black_box_error(*_split(windows, MOST_WINDOWS, dense=True))
 
     progress("identify", 0.8, "observer")
     observer = _choose_observer(selection, priors, "slow_force" in wanted)
@@ -92,7 +96,9 @@ def identify(
     def errors_of_draws(widening: float) -> np.ndarray:
         # About the values that had not yet seen the data set aside, which keeps the test fair.
         return errors_of(
-            _training(final, solver.prior, widening).around(best.mean).sample(rng, DRAWS)
+            _training(final, solver.prior, widening)
+            .around(best.mean)
+            .sample(rng, uncertainty.DRAWS)
         )
 
     progress("identify", 0.95, "uncertainty")
@@ -102,14 +108,16 @@ def identify(
     if start:  # At the control rate, a policy's quick motion would pass for noise.
         sensors |= {name: start.parameters[name] for name in start.prior.names if _sensed(name)}
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
+    measured = without(measured, known)
     training = _training(final, solver.prior, widening) + measured
     if unscaled:
         parameters, training = scale.with_uncertainty(parameters), scale.with_doubt(training)
-    if "battery/reference" in parameters.names:
+    if "battery/reference" in parameters.names and "battery/voltage" not in known.names:
         volts = rig.catalog.parameters(["battery/voltage"])
         mean, variance = np.nanmean(windows.voltage), np.nanvar(windows.voltage)
         training += replace(volts, mean=np.array([mean]), covariance=np.array([[variance]]))
     progress("identify", 1.0, f"{1000 * np.nanmean(np.abs(errors)):.1f} mrad")
+    channels = dict.fromkeys([*rig.channels, *windows.layout.channels])
     return Fit(
         parameters=parameters + measured,
         prior=prior + measured,
@@ -119,7 +127,7 @@ def identify(
         residual=selection.residual,
         observer=observer,
         timestep=rig.timestep,
-        channels=tuple(c for c in rig.channels if any(log.has(c) for log in logs)),
+        channels=tuple(c for c in channels if any(log.has(c) for log in logs)),
         errors={
             "model": float(np.nanmean(np.abs(unfitted))),
             "fit": float(np.nanmean(np.abs(errors))),
@@ -130,7 +138,8 @@ def identify(
         band_floor=band_floor,
         at_bound=uncertainty.at_bound(parameters),
         inseparable=uncertainty.inseparable(parameters, prior),
-        examples=_examples(robot, logs, held_out, unfitted, errors),
+        examples=_examples(logs, held_out, unfitted, errors),
+        servo_gains=gains,
     )
 
 
@@ -244,12 +253,14 @@ def _training(fit: Parameters, prior: Parameters, widening: float) -> Parameters
 
 
 def _examples(
-    robot: Robot, logs: Sequence[Log], held_out: Windows, before: np.ndarray, after: np.ndarray
+    logs: Sequence[Log], held_out: Windows, before: np.ndarray, after: np.ndarray
 ) -> dict[str, Any]:
     """Windows with a typical, a large and the largest error, in the channels that move most."""
-    joints = np.arange(len(robot.joints))
-    base = np.arange(3 * robot.floating)
-    poses, freedoms = (np.concatenate([base, joints + skip * robot.floating]) for skip in (7, 6))
+    layout = held_out.layout
+    names = [name for name in layout.freedoms if name in layout.channels]
+    poses, freedoms = (
+        [order.index(n) for n in names] for order in (layout.channels, layout.freedoms)
+    )
     measured = held_out.future[..., poses]
     motion = np.nansum(np.abs(np.diff(measured, axis=1)), axis=1)
     shown = np.sort(np.argsort(-motion.sum(axis=0))[: min(4, np.sum(motion.sum(axis=0) > 0))])
@@ -263,7 +274,7 @@ def _examples(
 
     return {
         "titles": [f"{logs[held_out.run[w]].name}, {held_out.cut[w]:.1f} s" for w in picks],
-        "channels": [pose_channels(robot)[k] for k in poses[shown]],
+        "channels": [names[k] for k in shown],
         "spacing": SPACING,
         "measured": listed(0 * after),
         "model": listed(before),

@@ -6,6 +6,7 @@ And perturbations that cannot meet, being on separate legs or in separate logs, 
 
 from dataclasses import dataclass
 
+import mujoco
 import numpy as np
 
 from realgap.core.parameters import Parameters
@@ -44,6 +45,7 @@ class Jacobian:
     def of(replay: Replay, prior: Parameters, values: np.ndarray, windows: Windows) -> "Jacobian":
         """Find out which combinations of inertias matter in these windows."""
         rig, inertial = replay.rig, prior.bodies.ravel()
+        inertial = inertial[prior.std[inertial] > 0]
         trees = np.array([_tree(rig, prior.names[k]) for k in inertial])
         blocks = [inertial[trees == tree] for tree in np.unique(trees)]
         perturbations = []
@@ -119,8 +121,7 @@ class Jacobian:
             return
         changes = np.nan_to_num(self.replay.errors(np.array(rows), windows) - errors)
         changes[np.abs(changes).max(axis=(2, 3)) > 100 * STEP] = 0  # a jump, not a slope
-        rig = self.replay.rig
-        trees = rig.model.dof_treeid[np.concatenate([np.arange(6 * rig.robot.floating), rig.dofs])]
+        trees = column_trees(self.replay.rig, windows)
         for k, perturbation, row, step in plan:
             reached = ((perturbation.run == EVERY) | (windows.run == perturbation.run))[
                 :, None, None
@@ -141,11 +142,25 @@ def _one_each(rig: Rig, prior: Parameters, columns: np.ndarray) -> list[Perturba
     return perturbations
 
 
+def separable(rig: Rig) -> bool:
+    """Whether each kinematic tree moves as if the others were not there."""
+    model = rig.model
+    untouched = model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CONTACT
+    return bool(untouched and not (model.neq or model.ntendon or rig.mode("native").any()))
+
+
+def column_trees(rig: Rig, windows: Windows) -> np.ndarray:
+    """The tree that each column of the errors belongs to; 0 for all if they are not separable."""
+    if not separable(rig):
+        return np.zeros(len(windows.layout.freedoms), int)
+    return rig.model.dof_treeid[windows.layout.addresses(rig)[1]]
+
+
 def _tree(rig: Rig, name: str) -> int:
     """The one kinematic tree that a parameter can move, if there is just one."""
     model = rig.model
     kind, member = rig.catalog.places.get(name, ("", 0))
-    if model.neq or model.ntendon or rig.scene or name.count("/") < 2 or not kind:
+    if not separable(rig) or name.count("/") < 2 or not kind:
         return EVERY
     if kind.startswith("body/"):
         return int(model.body_treeid[rig.bodies[member]])

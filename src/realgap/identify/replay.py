@@ -1,13 +1,19 @@
 """Simulate every window under every candidate set of parameters, in one batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+import mujoco
 import numpy as np
+from mujoco.batch import SimulationError
 
 from realgap.core import rotation
+from realgap.core.log import FEEDFORWARD
 from realgap.core.program import Op
-from realgap.identify.windows import Windows, difference, stride
+from realgap.identify.pose import displace
+from realgap.identify.windows import Windows, stride
+from realgap.sim.actuators import first_order_lag
 from realgap.sim.delay import Delay
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig
@@ -43,23 +49,29 @@ class Replay:
     ) -> np.ndarray:
         """(rows, windows, samples, freedoms): simulated less measured, NaN where unmeasured."""
         poses = self.poses(rows, windows, pushes=pushes)
-        errors = difference(poses, windows.future, self.rig.robot.floating)
-        measured = np.isfinite(difference(windows.future, windows.future, self.rig.robot.floating))
+        errors = windows.layout.difference(poses, windows.future)
+        measured = np.isfinite(windows.layout.difference(windows.future, windows.future))
         return np.where(measured, np.clip(np.nan_to_num(errors, nan=LOST), -LOST, LOST), np.nan)
 
     def poses(
-        self, rows: np.ndarray, windows: Windows, every: int = 0, pushes: np.ndarray | None = None
+        self,
+        rows: np.ndarray,
+        windows: Windows,
+        every: int = 0,
+        pushes: np.ndarray | None = None,
+        more: Callable[[Physics], np.ndarray] | None = None,
     ) -> np.ndarray:
         """(rows, windows, samples, pose) as a sensor would read them, NaN if diverged.
 
         A sample is taken `every` so many steps. `pushes` is (rows, steps, joints) of further force.
+        What `more` reads from the simulations follows each pose.
         """
         rig = self.rig.with_gaps(self.names)
         pairs = np.indices((len(rows), len(windows))).reshape(2, -1)
         parts = []
         for row, window in np.array_split(pairs, -(-pairs.shape[1] // BATCH), axis=1):
             run = _Run(rig, self, rows[row], windows, window)
-            parts.append(run.record(every or stride(rig), pushes, row))
+            parts.append(run.record(every or stride(rig), pushes, row, more))
         poses = np.concatenate(parts)
         return poses.reshape(len(rows), len(windows), *poses.shape[1:])
 
@@ -71,7 +83,7 @@ class _Run:
         self, rig: Rig, replay: Replay, rows: np.ndarray, windows: Windows, which: np.ndarray
     ) -> None:
         self.rig, self.windows, self.which = rig, windows, which
-        self.floating = rig.robot.floating
+        self.layout = layout = windows.layout
         values = dict(zip(replay.names, rows.T.copy(), strict=True))
         self.rates = [
             values.pop(name, np.full(len(rows), r))[:, None] for name, r in OBSERVER.items()
@@ -89,38 +101,65 @@ class _Run:
 
         self.physics = physics = Physics(rig, list(values), len(rows), replay.residual)
         physics.set_parameters(np.array(list(values.values())).reshape(-1, len(rows)).T)
-        self.zero = physics.values["sensor/zero"][:, : len(rig.dofs)]
+        zeros = [physics.values.named(f"sensor/{channel}/zero") for channel in layout.encoders]
+        self.zero = np.reshape(zeros, (-1, len(rows))).T
         tilt = np.concatenate([physics.values[f"imu/tilt_{axis}"] for axis in "xyz"], axis=1)
         self.mount = rotation.from_vector(tilt)
-        self.dofs = np.concatenate([np.arange(6 * self.floating), rig.dofs]).astype(int)
+        self.at, self.dofs = layout.addresses(rig)
+        self.ungapped = np.setdiff1d(np.arange(rig.model.nv), rig.gap_dofs)
+        self.outputs = rig.model.actuator_outadr[layout.actuators(rig)[len(rig.dofs) :]]
+        self.lengths = physics.batch.bind("actuator_length") if len(self.outputs) else None
         self._widen_limits()
         self._place(physics.everyone)
 
-        # Gains and the enable switch reach the motor as late as the command does.
+        # Gains, the enable switch and feed-forward terms reach the motor as late as the command.
         drive, self.switches = physics.drive, {}
+        self.forward = (
+            [self._delayed(getattr(windows, name)) for name in FEEDFORWARD]
+            if windows.feeds_forward
+            else []
+        )
         for name in ("kp", "kd", "enabled"):
             logged = getattr(windows, name) * (drive.servo if name == "kp" else 1)
             setattr(drive, name, logged[which, 0])
-            if np.ptp(logged, axis=1).max() > 1e-6:
-                delay = Delay(drive.kp.shape, drive.delay.longest)
-                delay.set(physics.values["motor/delay"] / rig.timestep)
-                delay.fill(logged[which, 0], physics.everyone)
-                self.switches[name] = (logged, delay)
+            if np.ptp(logged, axis=1).max(initial=0) > 1e-6:
+                self.switches[name] = self._delayed(logged, 0.0)
         drive.tune()
 
-    def record(self, every: int, pushes: np.ndarray | None, row: np.ndarray) -> np.ndarray:
+    def _delayed(self, logged: np.ndarray, later: float = 0.5) -> Callable[[int], np.ndarray]:
+        """What arrives at each step in turn. `later` is in steps: see `Drive.configure`."""
+        physics = self.physics
+        delay = Delay(physics.drive.kp.shape, physics.drive.delay.longest)
+        delay.set(physics.values["motor/delay"] / self.rig.timestep + later)
+        delay.fill(logged[self.which, 0], physics.everyone)
+        return lambda step: delay(logged[self.which, step])
+
+    def record(
+        self,
+        every: int,
+        pushes: np.ndarray | None,
+        row: np.ndarray,
+        more: Callable[[Physics], np.ndarray] | None,
+    ) -> np.ndarray:
         windows, physics, dt = self.windows, self.physics, self.rig.timestep
         lead, poses = windows.lead_in.shape[1] - 1, []
+        if more:  # What it reads is kept up to date only from its first use.
+            more(physics)
         position, velocity, learning, forgetting = (np.exp(-rate * dt) for rate in self.rates)
         pull, nudge = 1 - position * velocity, (1 - position) * (1 - velocity) / dt
         learns = bool(np.any(learning < 1))
         unexplained = np.zeros((physics.count, len(self.dofs)))
         begin = windows.begin[self.which]
-        for step in range(windows.command.shape[1]):
-            for name, (logged, delay) in self.switches.items():
-                setattr(physics.drive, name, delay(logged[self.which, step]))
+        sent = np.array([getattr(windows, name)[self.which, 0] for name in FEEDFORWARD])
+        for step in range(begin.min(), windows.command.shape[1]):
+            for name, arriving in self.switches.items():
+                setattr(physics.drive, name, arriving(step))
             if self.switches:
                 physics.drive.tune()
+            if self.forward:
+                arrived = np.array([arriving(step) for arriving in self.forward])
+                sent = first_order_lag(sent, arrived, physics.values["motor/lag"], dt)
+                physics.drive.feed_forward(*sent)
             if learns or pushes is not None:
                 physics.force[:, self.dofs] = unexplained
             if pushes is not None:
@@ -129,14 +168,17 @@ class _Run:
             if step >= lead:
                 unexplained *= forgetting if learns else 1
                 if (step + 1 - lead) % every == 0:
-                    poses.append(self._pose())
+                    poses.append(np.hstack([self._pose(), more(physics)]) if more else self._pose())
                 continue
             measured = windows.lead_in[self.which, step + 1]
-            error = difference(measured, self._pose(), self.floating)
+            error = self.layout.difference(measured, self._pose())
             error[~np.isfinite(error)] = 0
-            self._correct(pull * error, nudge * error)
+            motion = self._motion(error, self.which, step + 1)
+            displace(self.rig.model, physics.qpos, pull * motion)
+            physics.qvel += nudge * motion
             if learns:
-                force = self._force_behind(pull * error, nudge * error)
+                motion = motion[:, self.dofs]
+                force = self._force_behind(pull * motion, nudge * motion)
                 unexplained += (1 - learning) * force * ((step - begin) * dt > SETTLING)[:, None]
             if np.any(begin == step + 1):
                 self._place(np.flatnonzero(begin == step + 1))
@@ -145,44 +187,52 @@ class _Run:
         return result
 
     def _pose(self) -> np.ndarray:
-        joints, qpos = self.physics.position + self.zero, self.physics.qpos
-        if not self.floating:
-            return joints
-        return np.concatenate([qpos[:, :3], rotation.multiply(qpos[:, 3:7], self.mount), joints], 1)
+        physics, encoders = self.physics, self.physics.position
+        if self.lengths is not None:
+            with suppress(SimulationError):
+                physics.batch.forward(stage=mujoco.mjtStage.mjSTAGE_POS)
+            encoders = np.hstack([encoders, self.lengths[:, self.outputs]])
+        bodies = physics.qpos[:, self.at[: 7 * len(self.layout.bodies)]]
+        if self.rig.robot.floating:
+            bodies[:, 3:7] = rotation.multiply(bodies[:, 3:7], self.mount)
+        return np.hstack([bodies, encoders + self.zero])
 
-    def _correct(self, shift: np.ndarray, speed_up: np.ndarray) -> None:
-        qpos = self.physics.qpos
-        qpos[:, self.rig.qpos] += shift[:, 6 * self.floating :]
-        self.physics.qvel[:, self.dofs] += speed_up
-        if self.floating:
-            qpos[:, :3] += shift[:, :3]
-            qpos[:, 3:7] = rotation.multiply(qpos[:, 3:7], rotation.from_vector(shift[:, 3:6]))
+    def _motion(self, change: np.ndarray, which: np.ndarray, step: int | np.ndarray) -> np.ndarray:
+        """(simulations, nv): how to move for this change of pose, with every loop kept closed."""
+        motion, coupling = np.zeros((len(change), self.rig.model.nv)), self.windows.coupling
+        if coupling.size:
+            knot = np.rint(step * (coupling.shape[1] - 1) / (self.windows.lead_in.shape[1] - 1))
+            linear, encoders = coupling[which, knot.astype(int)], self.layout.of_encoders(change)
+            motion[:, self.ungapped] = np.einsum("nve,ne->nv", linear, encoders)
+        direct = self.dofs[: 6 * len(self.layout.bodies)] if coupling.size else self.dofs
+        motion[:, direct] = change[:, : len(direct)]
+        return motion
 
     def _force_behind(self, shift: np.ndarray, speed_up: np.ndarray) -> np.ndarray:
         """The force that would have had about the effect of this correction."""
         physics, batch = self.physics, self.physics.batch
         inertia = batch.expand("dof_M0")[:, self.dofs]
         damping = batch.expand("dof_damping")[:, self.dofs]
-        damping[:, 6 * self.floating :] += physics.drive.damper[:, physics.drive.joints]
+        damping[:, 6 * len(self.layout.bodies) :] += physics.drive.damper[:, physics.drive.joints]
         return (inertia * speed_up + damping * shift) / self.rig.timestep
 
     def _place(self, ids: np.ndarray) -> None:
         rig, which = self.rig, self.which[ids]
-        start = self.windows.start[which]
         qpos, qvel = np.tile(rig.home, (len(ids), 1)), np.zeros((len(ids), rig.model.nv))
-        qpos[:, rig.qpos] = start[:, 7 * self.floating :] - self.zero[ids]
-        qvel[:, self.dofs] = self.windows.speed[which]
-        if self.floating:
-            qpos[:, :3] = start[:, :3]
-            qpos[:, 3:7] = rotation.multiply(start[:, 3:7], rotation.inverse(self.mount[ids]))
+        qpos[:, np.setdiff1d(np.arange(rig.model.nq), rig.gap_qpos)] = self.windows.qpos[which]
+        qvel[:, self.ungapped] = self.windows.qvel[which]
+        offset = np.pad(-self.zero[ids], [(0, 0), (6 * len(self.layout.bodies), 0)])
+        displace(rig.model, qpos, self._motion(offset, which, self.windows.begin[which]))
+        if rig.robot.floating:
+            qpos[:, 3:7] = rotation.multiply(qpos[:, 3:7], rotation.inverse(self.mount[ids]))
         self.physics.place(ids, qpos, qvel, self.windows.command[which, 0])
         self.physics.drive.heat[ids] = self.windows.heat[which]
 
     def _widen_limits(self) -> None:
         """A joint measured past the model's stop would be thrown back, so the stop gives way."""
-        joints = self.windows.lead_in[..., 7 * self.floating :]
-        lowest = np.fmin.reduce(joints, axis=1)[self.which] - self.zero
-        highest = np.fmax.reduce(joints, axis=1)[self.which] - self.zero
+        joints, zero = self.layout.of_joints(self.windows.lead_in), self.layout.of_joints(self.zero)
+        lowest = np.fmin.reduce(joints, axis=1)[self.which] - zero
+        highest = np.fmax.reduce(joints, axis=1)[self.which] - zero
         ranges = self.physics.batch.expand("jnt_range")
         ranges[:, self.rig.joint_ids, 0] = np.fmin(ranges[:, self.rig.joint_ids, 0], lowest)
         ranges[:, self.rig.joint_ids, 1] = np.fmax(ranges[:, self.rig.joint_ids, 1], highest)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from realgap.core.program import Op, network
+from realgap.identify.jacobian import column_trees
 from realgap.identify.replay import Replay
 from realgap.identify.windows import Windows, stride
 
@@ -33,7 +34,7 @@ class Response:
         knots = np.linspace(0, steps - 1, round(steps * rig.timestep / PUSH_SPACING) + 1)
         hats = np.array([np.interp(np.arange(steps), knots, row) for row in np.eye(len(knots))])
         # Joints on separate trees are pushed in the same simulation.
-        trees = rig.model.dof_treeid[rig.dofs] * (not rig.model.neq and not rig.model.ntendon)
+        trees = windows.layout.of_joints(column_trees(rig, windows))
         turn = np.array([np.sum(trees[:k] == trees[k]) for k in range(joints)])
         size = 0.003 * torque * (np.arange(turn.max() + 1)[:, None] == turn)
         pushes = np.einsum("ks,tj->ktsj", hats, size).reshape(-1, steps, joints)
@@ -43,13 +44,13 @@ class Response:
         scale = scale / np.maximum(np.isfinite(errors[0]).sum(axis=(0, 1)), 1) + 1e-4
         errors = (np.nan_to_num(errors) / scale).astype(np.float32)
         change = (errors[1:] - errors[0]).reshape(len(knots), -1, *errors.shape[1:])[:, turn]
-        reached = trees[:, None] == np.concatenate([np.zeros(6 * rig.robot.floating), trees])
+        reached = trees[:, None] == column_trees(rig, windows)
         change = np.clip(change, -3, 3) * (reached / (0.003 * torque[:, None]))[:, None, None]
         per_push = np.moveaxis(change.reshape(len(knots), joints, count, -1), (0, 1), (2, 3))
 
         lead = windows.lead_in.shape[1] - 1
         known = np.append(np.arange(lead + 1), np.arange(lead, steps, stride(rig)) + stride(rig))
-        poses = np.concatenate([windows.lead_in, windows.future], axis=1)[..., -joints:]
+        poses = windows.layout.of_joints(np.concatenate([windows.lead_in, windows.future], axis=1))
         moments = np.arange(0, steps, every)
         position = np.apply_along_axis(_bridge, 1, poses, known, moments)
         velocity = np.gradient(position, every * rig.timestep, axis=1)

@@ -16,7 +16,12 @@ FIRM = 0.15  # the share that is left of each link's usual freedom
 UNCERTAINTY = 0.12  # how far the model's masses may be off together, as a standard deviation
 DRIFTED = 2.0  # times too light or too heavy, at which a fit is brought back to the drawing
 FORCES = {"armature", "friction", "damping", "twist_damping", "stiction", "cogging_sin"}
-FORCES |= {"cogging_cos", "residual_scale", "gain", "kd_scale", "back_emf"}
+FORCES |= {"cogging_cos", "residual_scale", "gain", "kd_scale", "back_emf", "feedforward_scale"}
+
+
+def is_known(known: Parameters) -> bool:
+    """Whether one of these values fixes the scale."""
+    return bool(np.any(_powers(known) * known.mean))
 
 
 def anchored(prior: Parameters) -> Parameters:
@@ -57,4 +62,4 @@ def _powers(parameters: Parameters) -> np.ndarray:
         quantity = name.rpartition("/")[2]
         return (name.startswith("body/") or quantity in FORCES) - (quantity == "compliance")
 
-    return np.array([power(name) for name in parameters.names])
+    return np.array([power(name) for name in parameters.names], int)

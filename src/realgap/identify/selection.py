@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from realgap.core.parameters import Parameters
+from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.program import Op
 from realgap.identify import start
 from realgap.identify.effects import tied
 from realgap.identify.fit import Trial
 from realgap.identify.jacobian import Jacobian
+from realgap.identify.known import including, without
 from realgap.identify.replay import Replay
 from realgap.identify.settings import IdentifySettings
 from realgap.identify.solver import Estimate, Solver, recentred
@@ -29,13 +30,17 @@ class Selection:
         fitted: Windows,
         held_out: Windows,
         settings: IdentifySettings,
+        known: Parameters = NOTHING,
     ) -> None:
         self.rig, self.fitted, self.held_out, self.settings = rig, fitted, held_out, settings
         self.trials: list[Trial] = []
         self.alternatives: list[np.ndarray] = []  # how rejected effects moved the other parameters
         self.residual: tuple[Op, ...] = ()
-        self.first, self._few = self._tied(prior), fitted.most_excited(14)
-        self.start_at(start.search(Replay(rig, prior.names), self.first, self._few, settings.seed))
+        self.known = known
+        self.first, self._few = including(self._tied(prior), known), fitted.most_excited(14)
+        self.start_at(
+            start.search(Replay(rig, self.first.names), self.first, self._few, settings.seed)
+        )
 
     def start_at(self, values: np.ndarray) -> None:
         """Begin with these values of the `first` prior, whose vague scales centre on them."""
@@ -57,7 +62,7 @@ class Selection:
 
     def attempt(self, name: str, effect: Parameters) -> bool:
         """Fit the model with `effect` added, and keep it if it helps."""
-        if not len(effect):
+        if not len(effect := without(effect, self.known)):
             return False
         known, trial = len(self.estimate.prior), self.estimate.plus(self._tied(effect))
         replay = Replay(self.rig, trial.prior.names, self.residual)
@@ -80,7 +85,7 @@ class Selection:
         return True
 
     def adopt(self, residual: tuple[Op, ...], scales: Parameters) -> None:
-        self.residual, self.estimate = residual, self.estimate.plus(scales)
+        self.residual, self.estimate = residual, self.estimate.plus(without(scales, self.known))
         self.jacobian = self.jacobian.extended(self.replay, self.estimate.prior)
         self.refine(self.fitted, rounds=2, enough=0.02)
 

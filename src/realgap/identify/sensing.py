@@ -1,7 +1,9 @@
 """A sensor's resolution, noise and lag, read straight from its samples."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,6 +36,27 @@ def sensor_values(robot: Robot, logs: Sequence[Log]) -> dict[str, float]:
             values[f"{stem}/delay"] = float(np.clip(lateness, 0, 0.1))
             values[f"{stem}/noise"] = _spread(rough)
     return values
+
+
+def servo_gains(robot: Robot, logs: Sequence[Log]) -> dict[str, dict[str, int]]:
+    """The gain registers of bus servos, from the last log that has them."""
+    gains: dict[str, dict[str, int]] = {}
+    for log in logs:
+        for name, term in itertools.product((joint.name for joint in robot.joints), "pid"):
+            if log.has(channel := f"{name}.servo_{term}"):
+                gains.setdefault(name, {})[term] = round(log.samples(channel)[1][-1])
+    return gains
+
+
+def at_servo_gains(robot: Robot, log: Log, gains: Mapping[str, Mapping[str, int]]) -> Log:
+    """The log with `kp` from its gain registers, so that the model's `kp` stands for `gains`."""
+    channels = dict(log.channels)
+    for actuator in robot.actuators:
+        name, reference = actuator.name, gains.get(actuator.name, {}).get("p")
+        if reference and log.has(f"{name}.servo_p"):
+            channels[f"{name}.kp"] = actuator.kp * log.channels[f"{name}.servo_p"] / reference
+            channels.pop(f"{name}.kd", None)
+    return replace(log, channels=channels)
 
 
 def _against_position(log: Log, joint: str) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from realgap.schema import Table
 
 Effect = Literal[
     "load_friction",
@@ -24,9 +26,7 @@ Effect = Literal[
 ]
 
 
-class IdentifySettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class IdentifySettings(Table):
     effects: list[Effect] | None = Field(
         default=None,
         description="The effects to try on top of rigid bodies, friction, gain and delay. "
@@ -41,6 +41,11 @@ class IdentifySettings(BaseModel):
     tie: list[str] = Field(
         default=[],
         description="Patterns of like joints that share friction, gains and delay: ['*_hip'].",
+    )
+    known: dict[str, float] = Field(
+        default={},
+        description="Values that are known, and so not fitted. Patterns are those of [vary]: "
+        '{ "motor/*/gain" = 1.0 }.',
     )
     windows: int | None = Field(
         default=None,

@@ -127,7 +127,7 @@ class Solver:
             self.free[np.isfinite(bound[self.free])] for bound in (prior.low, prior.high)
         )
         normals, levels = [unit[lower], -unit[upper]], [prior.low[lower], -prior.high[upper]]
-        bodies = [columns for columns in prior.bodies if prior.std[columns[0]] > 0]
+        bodies = [columns for columns in prior.bodies if prior.std[columns].any()]
         result = values
         for _ in range(5):  # Valid inertias form a cone, which planes close in on.
             for columns in bodies:
@@ -142,7 +142,7 @@ class Solver:
             if prior.valid(result[None])[0]:
                 return result
         result[prior.bodies] = inertia.made_valid(result[prior.bodies])
-        return result
+        return np.where(prior.std > 0, result, values)
 
 
 def recentred(estimate: Estimate, endings: tuple[str, ...], chosen: np.ndarray) -> Estimate:

@@ -38,7 +38,7 @@ def _scan_servos(replay: Replay, prior: Parameters, windows: Windows) -> np.ndar
         if kd:
             owned[k].append(prior.index(f"motor/{joint.name}/kd_scale"))
             rows[1:, owned[k][-1]] = (wanted - own)[1:] / kd
-    best = prior.mean.copy()
+    best, rows = prior.mean.copy(), np.where(prior.std > 0, rows, prior.mean)
     if owned:
         errors = _joint_errors(replay, rows, windows)
         errors *= 1 + 0.02 * np.abs(np.log(gain))[:, None]  # Of equals, trust the stated gain.
@@ -54,7 +54,9 @@ def _cross_entropy(
     places = [rig.catalog.places.get(name, ("", 0)) for name in prior.names]
     spread = np.array([SPREADS.get(kind.partition("/")[2], 0.0) for kind, _ in places])
     joint = np.array([member for _, member in places])
-    columns = np.flatnonzero((spread > 0) & (joint < len(rig.dofs)) & (prior.std > 0))
+    searched = np.array([kind.startswith(("joint/", "motor/")) for kind, _ in places], bool)
+    searched &= ~np.isin(joint, np.flatnonzero(rig.mode("rotor")))
+    columns = np.flatnonzero((spread > 0) & searched & (prior.std > 0))
     if not len(columns):
         return best
     spread, joint = spread[columns], joint[columns]
@@ -65,12 +67,16 @@ def _cross_entropy(
         rows = np.tile(best, (CANDIDATES + 1, 1))
         rows[:-1, columns] = np.clip(np.exp(draws), prior.low[columns], prior.high[columns])
         errors = _joint_errors(replay, rows, windows)
-        best = rows[np.argmin(np.log(errors + 1e-9).sum(axis=1))]
+        best = rows[np.argmin(np.log(errors[:, np.unique(joint)] + 1e-9).sum(axis=1))]
         elite = np.take_along_axis(draws, np.argsort(errors[:-1, joint], axis=0)[:ELITE], axis=0)
         centre, spread = elite.mean(axis=0), 0.7 * elite.std(axis=0) + 0.3 * spread
     return best
 
 
 def _joint_errors(replay: Replay, rows: np.ndarray, windows: Windows) -> np.ndarray:
-    errors = np.nansum(np.abs(replay.errors(rows, windows)), axis=(1, 2))
-    return errors[:, 6 * replay.rig.robot.floating :]
+    """(rows, actuators). One with no encoder of its own is judged by all of them."""
+    layout, rig = windows.layout, replay.rig
+    errors = layout.of_encoders(np.nansum(np.abs(replay.errors(rows, windows)), axis=(1, 2)))
+    table = np.zeros((len(rows), len(rig.robot.actuators)))
+    table[:, layout.actuators(rig)] = errors
+    return np.where(table.any(axis=0), table, errors.mean(axis=1, keepdims=True))

@@ -10,6 +10,7 @@ from realgap.core.parameters import Parameters
 from realgap.identify.solver import Solver
 
 LEVEL = 0.9  # of bands
+DRAWS = 19  # The lowest and highest of 19 draws bound 90% of further ones.
 COVERED = 0.8  # the share of the samples set aside that the training distribution must reach
 WIDENINGS = (1.0, 1.6, 2.5, 4.0, 6.0)
 # Some of a wrong model's bias leaves no trace in the errors. It is taken to be as large as a

@@ -1,45 +1,53 @@
 """Logs cut into short windows on the simulator's time grid.
 
 A window has a lead-in, whose measurements give the starting state, and then a horizon, which is
-predicted from the commands alone. A pose is the base's position and quaternion, where the base
-floats, followed by the joints' positions.
+predicted from the commands alone.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.interpolate import CubicSpline
 
-from realgap.core import rotation
 from realgap.core.errors import InputError
-from realgap.core.log import BASE_POSITION, BASE_QUAT, VOLTAGE, Log
-from realgap.core.robot import Robot
+from realgap.core.log import BASE_POSITION, SENT, VOLTAGE, Log
+from realgap.identify.mechanism import Mechanism, may_couple
+from realgap.identify.pose import Layout
 from realgap.sim.rig import Rig
 
 LEAD_IN = 0.24  # s
 HORIZON = 0.5  # s
 SPACING = 0.02  # s between the poses that are compared
 BLOCK = 2.0  # s; whole blocks are set aside, since neighbouring windows share their errors
+KNOTS = 5  # moments of a lead-in at which a mechanism is linearised
+TOSS = 1.0  # s: the longest horizon of a body that has no motor
+TOSS_LEAD_IN = 0.02  # s of its poses give its starting velocity; more could hold an impact
 
 
 @dataclass(frozen=True, eq=False)
 class Windows:
     """Arrays whose first axis is the window. NaN means that nothing was measured."""
 
+    layout: Layout
     run: np.ndarray  # which log
     cut: np.ndarray  # s from the log's start to the end of the lead-in
     block: np.ndarray
     command: np.ndarray  # (windows, steps, actuators), the mean over each step
-    kp: np.ndarray  # as `command`
+    velocity_command: np.ndarray  # as `command`
+    effort_command: np.ndarray
+    kp: np.ndarray
     kd: np.ndarray
     enabled: np.ndarray
-    held: np.ndarray  # (windows, joints): the log lacks this joint
+    held: np.ndarray  # (windows, joints): the log lacks this joint, and no mechanism moves it
     voltage: np.ndarray
     heat: np.ndarray  # (windows, actuators): recent mean square of a torque command
     begin: np.ndarray  # the step of the first measurement
-    start: np.ndarray  # (windows, pose) at that step
-    speed: np.ndarray  # (windows, freedoms) at that step
+    qpos: np.ndarray  # (windows, nq) at that step, taking the encoders' zeros as right
+    qvel: np.ndarray
+    coupling: np.ndarray  # (windows, knots, nv, encoders): see `Mechanism.solve`; or no knots
     lead_in: np.ndarray  # (windows, lead-in steps + 1, pose)
     future: np.ndarray  # (windows, samples, pose), `SPACING` apart
 
@@ -47,7 +55,9 @@ class Windows:
         return len(self.run)
 
     def __getitem__(self, which: np.ndarray | slice) -> "Windows":
-        return Windows(*(getattr(self, field.name)[which] for field in fields(self)))
+        return Windows(
+            self.layout, *(getattr(self, field.name)[which] for field in fields(self)[1:])
+        )
 
     def at_most(self, count: int) -> "Windows":
         """An evenly spread part, which covers no moment more than about twice."""
@@ -62,7 +72,7 @@ class Windows:
         """The same, with a shorter horizon."""
         samples, lead = round(seconds / SPACING), self.lead_in.shape[1] - 1
         steps = lead + (self.command.shape[1] - lead) // self.future.shape[1] * samples
-        inputs = {n: getattr(self, n)[:, :steps] for n in ("command", "kp", "kd", "enabled")}
+        inputs = {n: getattr(self, n)[:, :steps] for n in SENT}
         return replace(self, future=self.future[:, :samples], **inputs)
 
     def most_excited(self, count: int) -> "Windows":
@@ -73,6 +83,10 @@ class Windows:
         return self[np.sort(list(dict.fromkeys([*even, *by_turns]))[:count])]
 
     @property
+    def feeds_forward(self) -> bool:
+        return bool(self.velocity_command.any() or self.effort_command.any())
+
+    @property
     def seconds(self) -> float:
         """How much of the logs the horizons cover. They may overlap."""
         order = np.lexsort((self.cut, self.run))
@@ -81,21 +95,9 @@ class Windows:
 
     @staticmethod
     def join(parts: Sequence["Windows"]) -> "Windows":
-        names = [field.name for field in fields(Windows)]
-        return Windows(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
-
-
-def pose_channels(robot: Robot) -> list[str]:
-    base = [*BASE_POSITION, *BASE_QUAT] if robot.floating else []
-    return base + [f"{joint.name}.position" for joint in robot.joints]
-
-
-def difference(a: np.ndarray, b: np.ndarray, floating: bool) -> np.ndarray:
-    """Pose `a` less pose `b`, with one column a degree of freedom."""
-    if not floating:
-        return a - b
-    turn = rotation.between(b[..., 3:7], a[..., 3:7])
-    return np.concatenate([a[..., :3] - b[..., :3], turn, a[..., 7:] - b[..., 7:]], axis=-1)
+        names = [field.name for field in fields(Windows)[1:]]
+        arrays = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
+        return Windows(parts[0].layout, *arrays)
 
 
 def stride(rig: Rig) -> int:
@@ -105,13 +107,28 @@ def stride(rig: Rig) -> int:
 
 def tile(rig: Rig, logs: Sequence[Log], most: int) -> Windows:
     """Up to about `most` windows, spread over all that the logs hold."""
+    layout = Layout.of(rig, {name for log in logs for name in log.channels if log.has(name)})
+    parts = (_tile_driven if rig.robot.actuators else _tile_tosses)(rig, layout, logs, most)
+    if sum(map(len, parts)) < 4:
+        need = "positions" if not rig.robot.floating else "the base's pose"
+        need += " in free flight" * bool(rig.mode("rotor").any())
+        advice = f"at least 3 s of commands and {need}"
+        advice = advice if rig.robot.actuators else "the pose in at least 4 tosses or slides"
+        raise InputError(
+            f"{', '.join(log.name for log in logs[:8])}: too little to fit. Record {advice}, "
+            "without gaps."
+        )
+    return Windows.join(parts)
+
+
+def _tile_driven(rig: Rig, layout: Layout, logs: Sequence[Log], most: int) -> list[Windows]:
     total = sum(log.duration for log in logs)
     length = float(np.clip(total / 12, HORIZON, BLOCK))
     spacing = max(HORIZON / 8, total / most)
     length = max(length, spacing)
     parts, blocks = [], 0
     for run, log in enumerate(logs):
-        time = _measured_times(rig.robot, log)
+        time = _measured_times(rig, layout, log)
         if len(time) < 2:
             continue
         starts = np.arange(time[0] + LEAD_IN, time[-1] - HORIZON + 1e-6, length)
@@ -121,19 +138,36 @@ def tile(rig: Rig, logs: Sequence[Log], most: int) -> Windows:
         cuts = time[np.searchsorted(time, wanted + 1e-9) - 1]
         keep = np.array([_usable(rig, log, time, cut) for cut in cuts], bool)
         if keep.any():
-            parts.append(cut_at(rig, log, cuts[keep], HORIZON, run, block[keep]))
+            parts.append(cut_at(rig, layout, log, cuts[keep], HORIZON, run, block[keep]))
         blocks += len(starts)
-    if sum(map(len, parts)) < 4:
-        need = "base pose in free flight" if rig.robot.floating else "positions"
-        raise InputError(
-            f"{', '.join(log.name for log in logs)}: too little to fit. Record at least 3 s of "
-            f"commands and {need}, without gaps."
-        )
-    return Windows.join(parts)
+    return parts
+
+
+def _tile_tosses(rig: Rig, layout: Layout, logs: Sequence[Log], most: int) -> list[Windows]:
+    """From each log's first poses on, end to end. Windows in which nothing moves are left out."""
+    horizon, parts = min(float(np.median([log.duration for log in logs])), TOSS), []
+    for run, log in enumerate(logs[:most]):
+        time = _measured_times(rig, layout, log)
+        if len(time) > 5:
+            wanted = np.arange(max(time[0] + TOSS_LEAD_IN, time[2]), time[-1] - 0.1, horizon)
+            wanted = wanted[(time[-1] - wanted > horizon / 2) | (wanted <= wanted[:1])]
+            cuts = time[np.searchsorted(time, wanted + 1e-9) - 1]
+            if len(cuts):
+                blocks = sum(map(len, parts)) + np.arange(len(cuts))
+                windows = cut_at(rig, layout, log, cuts, horizon, run, blocks)
+                travel = layout.difference(windows.future, windows.lead_in[:, -1:])
+                parts.append(windows[np.any(np.abs(travel) > 0.01, axis=(1, 2))])
+    return parts
 
 
 def cut_at(
-    rig: Rig, log: Log, cuts: np.ndarray, horizon: float, run: int = 0, block: np.ndarray | int = 0
+    rig: Rig,
+    layout: Layout,
+    log: Log,
+    cuts: np.ndarray,
+    horizon: float,
+    run: int = 0,
+    block: np.ndarray | int = 0,
 ) -> Windows:
     """The windows of one log whose lead-ins end at `cuts`."""
     robot, dt, count = rig.robot, rig.timestep, len(cuts)
@@ -141,68 +175,114 @@ def cut_at(
     log, cuts = replace(log, time=log.time - log.time[0]), cuts - log.time[0]
     lead, samples = round(LEAD_IN / dt), int(np.ceil(horizon / (stride(rig) * dt) - 1e-9))
     grid = cuts[:, None] + dt * np.arange(-lead, samples * stride(rig) + 1)
-    channels = pose_channels(robot)
-    home = np.concatenate([rig.home[:7] if robot.floating else [], rig.home[rig.qpos]])
-    poses = log.table(channels)
-    if robot.floating:
-        _keep_hemisphere(poses[:, 3:7])
+    poses = log.table(layout.channels)
+    for quat in layout.quats:
+        _keep_hemisphere(poses[:, quat])
     lead_in = np.stack([_resample(log.time, poses, t[: lead + 1], t[lead]) for t in grid])
     ahead = grid[:, lead + stride(rig) :: stride(rig)]
     future = np.stack([_resample(log.time, poses, t, np.inf) for t in ahead])
-    if robot.floating:
-        for pose in (lead_in, future):
-            pose[..., 3:7] /= np.linalg.norm(pose[..., 3:7], axis=-1, keepdims=True)
+    for pose, quat in itertools.product((lead_in, future), layout.quats):
+        pose[..., quat] /= np.linalg.norm(pose[..., quat], axis=-1, keepdims=True)
 
-    known = np.isfinite(lead_in)
-    begin = np.where(known.any(axis=(1, 2)), known.any(axis=2).argmax(axis=1), lead)
-    first = np.take_along_axis(lead_in, known.argmax(axis=1)[:, None], axis=1)[:, 0]
-    for k, channel in enumerate(channels):  # With no sample in the lead-in, take the last before.
-        earlier = _latest(log, channel, cuts, home[k])
-        first[:, k] = np.where(np.isfinite(first[:, k]), first[:, k], earlier)
-    later = np.minimum(begin + round(0.03 / dt), lead)
-    moved = difference(lead_in[np.arange(count), later], first, robot.floating)
-    speed = np.nan_to_num(moved / (dt * np.maximum(later - begin, 1))[:, None])
-    for k, joint in enumerate(robot.joints, start=6 * robot.floating):
-        logged = _latest(log, f"{joint.name}.velocity", cuts, 0.0)
-        speed[:, k] = np.where((later - begin) * dt < 0.01, logged, speed[:, k])
+    begin, first, speed = _start(rig, layout, log, cuts, lead_in)
+    (at, dofs), mechanism = layout.addresses(rig), Mechanism(rig, layout, log)
+    qpos, qvel = np.tile(rig.home, (count, 1)), np.zeros((count, rig.model.nv))
+    qpos[:, at], qvel[:, dofs] = first[:, : len(at)], speed[:, : len(dofs)]
+    knots = np.linspace(0, lead, KNOTS * may_couple(rig)).round().astype(int)
+    coupling = np.zeros((count, len(knots), rig.model.nv, len(layout.encoders)))
+    coupling[..., rig.dofs, np.arange(len(rig.dofs))] = 1
+    for w in range(count * mechanism.coupled):
+        qpos[w], moving = mechanism.solve(first[w])
+        qvel[w, rig.dofs] = 0
+        qvel[w] += moving @ layout.of_encoders(speed[w])
+        for k, pose in enumerate(lead_in[w, knots]):
+            coupling[w, k] = mechanism.solve(np.where(np.isfinite(pose), pose, first[w]))[1]
 
     names = [actuator.name for actuator in robot.actuators]
     resting = np.zeros((count, len(names)))
-    resting[:, : len(robot.joints)] = first[:, 7 * robot.floating :]
+    resting[:, : len(robot.joints)] = qpos[:, rig.qpos]
     resting *= rig.mode("position")
-    # A motor that no policy drives is taken to be off, unless the log commands it.
-    on = [not a.passive or log.has(f"{a.name}.command") for a in robot.actuators]
+    # A motor that no policy drives, or whose joint only follows, is off unless the log commands it.
+    on = np.array([not a.passive or log.has(f"{a.name}.command") for a in robot.actuators], bool)
+    on[: len(robot.joints)] &= ~mechanism.follows
 
-    def means(quantity: str, defaults: Sequence) -> np.ndarray:
-        pairs = zip(names, defaults, strict=True)
-        return np.stack([_step_means(log, f"{n}.{quantity}", grid, d) for n, d in pairs], axis=-1)
+    def means(quantity: str, defaults: ArrayLike) -> np.ndarray:
+        table = np.zeros((count, grid.shape[1] - 1, len(names))) + defaults
+        for k, name in enumerate(names):
+            if log.has(f"{name}.{quantity}"):
+                table[..., k] = _step_means(log, f"{name}.{quantity}", grid)
+        return table
 
-    held = [
-        not (log.has(f"{j.name}.position") or log.has(f"{j.name}.command")) for j in robot.joints
-    ]
+    heat = [_heat(log, a.name, a.mode, cuts - LEAD_IN) for a in robot.actuators]
     return Windows(
+        layout=layout,
         run=np.full(count, run),
         cut=cuts,
         block=np.broadcast_to(block, count),
-        command=means("command", list(resting.T[..., None])),
+        command=means("command", resting[:, None]),
+        velocity_command=means("velocity_command", 0.0),
+        effort_command=means("effort_command", 0.0),
         kp=means("kp", [a.kp for a in robot.actuators]),
         kd=means("kd", [a.kd for a in robot.actuators]),
         enabled=np.clip(means("enabled", on), 0, 1),
-        held=np.tile(np.array(held, bool), (count, 1)),
+        held=np.tile(mechanism.held, (count, 1)),
         voltage=_latest(log, VOLTAGE, cuts, np.nan),
-        heat=np.stack([_heat(log, a.name, a.mode, cuts - LEAD_IN) for a in robot.actuators], 1),
+        heat=np.reshape(heat, (len(names), count)).T,
         begin=begin,
-        start=first,
-        speed=speed,
+        qpos=qpos,
+        qvel=qvel,
+        coupling=coupling,
         lead_in=lead_in,
         future=future,
     )
 
 
-def _measured_times(robot: Robot, log: Log) -> np.ndarray:
-    channels = BASE_POSITION + BASE_QUAT if robot.floating else pose_channels(robot)
-    present = np.isfinite(log.table(channels))
-    return log.time[present.all(axis=1) if robot.floating else present.any(axis=1)]
+def _start(
+    rig: Rig, layout: Layout, log: Log, cuts: np.ndarray, lead_in: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The step at which each simulation starts, and the pose and its velocity there."""
+    dt, lead, known = rig.timestep, lead_in.shape[1] - 1, np.isfinite(lead_in)
+    begin = np.where(known.any(axis=(1, 2)), known.any(axis=2).argmax(axis=1), lead)
+    first = np.take_along_axis(lead_in, known.argmax(axis=1)[:, None], axis=1)[:, 0]
+    home = np.append(rig.home[layout.addresses(rig)[0]], np.zeros(len(layout.transmissions)))
+    for k, channel in enumerate(layout.channels):  # With no sample in the lead-in, the last before.
+        earlier = _latest(log, channel, cuts, home[k])
+        first[:, k] = np.where(np.isfinite(first[:, k]), first[:, k], earlier)
+    if not rig.robot.actuators:  # An observer would fight the contacts, and has no lag to settle.
+        last = np.where(known[:, -1], lead_in[:, -1], first)
+        speeds = [_toss_velocity(rig, layout, log.between(-np.inf, cut + 1e-9)) for cut in cuts]
+        return np.full(len(cuts), lead), last, np.array(speeds)
+    later = np.minimum(begin + round(0.03 / dt), lead)
+    moved = layout.difference(lead_in[np.arange(len(cuts)), later], first)
+    speed = np.nan_to_num(moved / (dt * np.maximum(later - begin, 1))[:, None])
+    for k, name in enumerate((*layout.joints, *layout.transmissions), 6 * len(layout.bodies)):
+        logged = _latest(log, f"{name}.velocity", cuts, 0.0)
+        speed[:, k] = np.where((later - begin) * dt < 0.01, logged, speed[:, k])
+    return begin, first, speed
+
+
+def _toss_velocity(rig: Rig, layout: Layout, log: Log) -> np.ndarray:
+    """At the log's end, from a line through its last poses, less their fall if they are falling."""
+    poses, speed = log.table(layout.channels), np.zeros((len(layout.bodies), 6))
+    gravity = rig.model.opt.gravity
+    for body, quat in enumerate(layout.quats):
+        rows = np.flatnonzero(np.isfinite(poses[:, quat.start - 3 : quat.stop]).all(axis=1))
+        if len(rows) < 2:
+            continue
+        ago = log.time[rows] - log.time[rows[-1]]
+        recent = slice(-max(np.sum(ago >= -TOSS_LEAD_IN - 1e-9), 3), None)
+        own, time = poses[rows[recent]], ago[recent]
+        path = np.nan_to_num(layout.difference(own, own[-1])[:, 6 * body : 6 * body + 6])
+        bend = np.polyfit(time, path[:, :3], 2)[0] if len(time) > 2 else gravity / 2
+        if 2 * bend @ gravity > gravity @ gravity / 2:
+            path[:, :3] -= np.outer(time**2, gravity / 2)
+        speed[body] = np.polyfit(time, path, 1)[0]
+    return speed.ravel()
+
+
+def _measured_times(rig: Rig, layout: Layout, log: Log) -> np.ndarray:
+    present = np.isfinite(log.table(layout.channels))
+    return log.time[present[:, :7].all(axis=1) if rig.robot.floating else present.any(axis=1)]
 
 
 def _usable(rig: Rig, log: Log, time: np.ndarray, cut: float) -> bool:
@@ -243,10 +323,8 @@ def _resample(time: np.ndarray, table: np.ndarray, at: np.ndarray, until: float)
     return result
 
 
-def _step_means(log: Log, channel: str, grid: np.ndarray, default: np.ndarray) -> np.ndarray:
+def _step_means(log: Log, channel: str, grid: np.ndarray) -> np.ndarray:
     """The mean over each step of a channel that holds its value until the next sample."""
-    if not log.has(channel):
-        return np.broadcast_to(default, grid[:, 1:].shape).astype(float)
     time, values = log.samples(channel)
     time = np.concatenate([[min(grid.min(), time[0]) - 1], time, [max(grid.max(), time[-1]) + 1]])
     area = np.append(0, np.cumsum(np.append(values[0], values) * np.diff(time)))

@@ -62,6 +62,8 @@ KINDS = {
     "joint/overtravel": Kind("rad", "how far the real stops lie past the model's range"),
     "motor/gain": Kind("1", "scale on the torque, thrust or position gain", 1.0, 1e-3),
     "motor/kd_scale": Kind("1", "scale on the velocity gain", 1.0),
+    "motor/feedforward_scale": Kind("1", "scale on a feed-forward torque", 1.0),
+    "motor/command_scale": Kind("1", "scale on the command of a motor on a transmission", 1.0),
     "motor/offset": _signed("command", "added to the command"),
     "motor/delay": Kind("s", "dead time before a command acts", high=LONGEST_DELAY),
     "motor/lag": Kind("s", "time constant with which a command takes effect", high=0.5),
@@ -76,6 +78,9 @@ KINDS = {
     "motor/heat_time": Kind("s", "time constant of heating", 30.0, 0.1),
     "motor/curve": Kind("1", "a rotor's thrust is linear in throttle at 0, square at 1", high=1),
     "motor/yaw_scale": Kind("1", "scale on a rotor's torque about its axis", 1.0),
+    "tendon/friction": Kind("N", "dry friction along a tendon"),
+    "tendon/damping": Kind("N s/m", "viscous friction along it"),
+    "tendon/armature": Kind("kg", "inertia that moves with it, such as its motor's"),
     "battery/voltage": Kind("V", "voltage now"),
     "battery/reference": Kind("V", "voltage at which the motors have their stated strength"),
     "battery/sensitivity": Kind("1/V", "strength gained per volt"),
@@ -227,6 +232,13 @@ class Values:
         if kind not in self._arrays:
             self._arrays[kind] = np.tile(self._catalog.nominal[kind], (self._count, 1))
         return self._arrays[kind]
+
+    def named(self, name: str) -> np.ndarray:
+        """(simulations,) of one parameter, or zeros if this robot has none of that name."""
+        if name not in self._catalog.places:
+            return np.zeros(self._count)
+        kind, member = self._catalog.places[name]
+        return self[kind][:, member]
 
     def has(self, *kinds: str) -> bool:
         """Whether a name of any of these kinds was given. An effect with none costs nothing."""

@@ -8,6 +8,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 from realgap.core.program import Op, run
+from realgap.sim import actuators
 from realgap.sim.catalog import LONGEST_DELAY, Values
 from realgap.sim.delay import Delay
 from realgap.sim.rig import GAP_INERTIA, Rig
@@ -15,13 +16,19 @@ from realgap.sim.rig import GAP_INERTIA, Rig
 FRICTION = ("joint/motor_friction", "joint/load_friction", "joint/stiction")
 COGGING = ("joint/cogging_sin", "joint/cogging_cos")
 FEEDBACK = ("motor/dead_band", "motor/winding_lag", "motor/droop", "motor/heat_loss")
+TENDON = {
+    "tendon/friction": "frictionloss",
+    "tendon/damping": "damping",
+    "tendon/armature": "armature",
+}
 
 
 class Drive:
     """The actuators of a batch. Arrays are (simulations, actuators), with the joints' first.
 
     MuJoCo's own affine actuator closes the PD loop, implicitly. `aim` adds what depends on the
-    commands alone, and `react`, once a substep, what depends on the state.
+    commands alone, and `react`, once a substep, what depends on the state. The equations are in
+    `actuators.py`.
     """
 
     def __init__(self, rig: Rig, batch: Batch, values: Values, residual: Sequence[Op]) -> None:
@@ -40,6 +47,9 @@ class Drive:
         self.sensed = np.zeros((batch.nsim, len(rig.robot.joints)))  # what a servo acts on
         self.collides = not rig.model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CONTACT
         self.delay = Delay(shape, math.ceil(LONGEST_DELAY / self.dt) + 1)
+        self.feedforward: np.ndarray | float = 0.0  # N m
+        self.shares, self.summed_shares, self.summed = _limit_shares(rig)
+        self.affine = np.flatnonzero(affine_natives(rig))
         if values.has(*FRICTION):
             batch.bind("qfrc_bias")
 
@@ -49,7 +59,12 @@ class Drive:
         # MuJoCo's step treats its input as centred on the step's start, half a step early.
         self.delay.set(values["motor/delay"][ids] / self.dt + 0.5, ids)
         volts = values["battery/voltage"][ids] - values["battery/reference"][ids]
-        self.supply[ids] = 1 + values["battery/sensitivity"][ids] * volts
+        self.supply[ids] = actuators.battery_strength(
+            volts, values["battery/sensitivity"][ids], 0, 0
+        )
+        for kind, field in TENDON.items():
+            if values.has(kind):
+                self.batch.expand(f"tendon_{field}")[ids] = values[kind][ids]
         if values.has("motor/yaw_scale"):
             stated = self.rig.model.actuator_gear[:, 5]
             self.batch.expand("actuator_gear")[ids, :, 5] = stated * values["motor/yaw_scale"][ids]
@@ -58,7 +73,7 @@ class Drive:
     def tune(self, ids: np.ndarray | slice = slice(None)) -> None:
         """Take up new gains, supply, heat or `enabled`."""
         values, joints, on = self.values, self.joints, self.enabled[ids]
-        strength = on / (1 + values["motor/heat_loss"][ids] * self.heat[ids])
+        strength = on * actuators.thermal_derating(self.heat[ids], values["motor/heat_loss"][ids])
         supplied = strength * np.where(self.rotor, 1, self.supply[ids])
         gain = values["motor/gain"][ids] * supplied
         self.stiffness[ids] = gain * self.kp[ids]
@@ -71,13 +86,19 @@ class Drive:
         feedback = self.batch.expand("actuator_biasprm")
         feedback[ids, joints, 1] = -self.stiffness[ids, joints]
         feedback[ids, joints, 2] = -self.damper[ids, joints]
-        most = np.minimum(values["motor/max_effort"][ids], 1e9)[:, joints] * supplied[:, joints]
-        self.batch.expand("actuator_forcerange")[ids, joints] = most[..., None] * [-1, 1]
+        limits = self._limits(ids, supplied)
+        self.batch.expand("actuator_forcerange")[ids, joints] = limits * self.shares
+        for k in np.flatnonzero(self.summed):
+            self.batch.expand("jnt_actfrcrange")[ids, self.rig.joint_ids[k]] = (
+                limits[:, k] * self.summed_shares[k]
+            )
         emf = (values["motor/back_emf"][ids] * on)[:, joints]
         damping = self.batch.expand("dof_damping")
         rows = damping[ids]
         rows[:, self.rig.dofs] = values["joint/damping"][ids] + emf
         damping[ids] = rows
+        if len(self.affine):
+            self._tune_natives(np.arange(len(self.slope))[ids], supplied)
 
     def reset(self, ids: np.ndarray, command: np.ndarray) -> None:
         """Start as if `command` had always been given, so that nothing jerks."""
@@ -91,19 +112,23 @@ class Drive:
         values = self.values
         command = self.delay(command)
         if values.has("motor/rate_limit"):
-            most = values["motor/rate_limit"] * self.dt
-            command = self.slewed = self.slewed + np.clip(command - self.slewed, -most, most)
+            fastest = values["motor/rate_limit"]
+            command = self.slewed = actuators.rate_limit(self.slewed, command, fastest, self.dt)
         if values.has("motor/lag"):
-            share = self.dt / (self.dt + values["motor/lag"])
-            command = self.lagged = self.lagged + (command - self.lagged) * share
+            lag = values["motor/lag"]
+            command = self.lagged = actuators.first_order_lag(self.lagged, command, lag, self.dt)
         if self.rotor.any():
-            speed = command * self.supply
-            thrust = speed + values["motor/curve"] * (speed * speed - speed)
+            thrust = actuators.thrust_curve(command * self.supply, values["motor/curve"])
             command = np.where(self.rotor, thrust, command)
         return command
 
+    def feed_forward(self, velocity: np.ndarray, effort: np.ndarray) -> None:
+        """From now on add kd × `velocity` + `effort` to what the motors are asked for."""
+        scale = self.values["motor/feedforward_scale"] * self.enabled * self.supply
+        self.feedforward = self.damper * velocity + scale * effort
+
     def control(self, target: np.ndarray) -> np.ndarray:
-        return target * self.slope + self.bias
+        return target * self.slope + self.bias + self.feedforward
 
     def react(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """MuJoCo's control, and a further force on each degree of freedom."""
@@ -111,36 +136,35 @@ class Drive:
         position, speed = self.batch.qpos[:, rig.qpos], self.batch.qvel[:, rig.dofs]
         force = np.zeros(self.batch.qvel.shape)
         if values.has("motor/heat_loss", "battery/sag"):
-            self._tire()
+            self._heat_and_sag()
         control = self.control(target)
         sensed = position
         if rig.loose:
             sensed = position + self.twist()
             force[:, rig.gap_dofs] = self._gap_force()
         if values.has("motor/winding_lag"):
-            share = self.dt / (self.dt + values["motor/winding_lag"][:, joints])
-            sensed = self.sensed = self.sensed + (sensed - self.sensed) * share
+            lag = values["motor/winding_lag"][:, joints]
+            sensed = self.sensed = actuators.first_order_lag(self.sensed, sensed, lag, self.dt)
         stiffness = self.stiffness[:, joints]
         demand = control[:, joints] - stiffness * sensed
         if values.has("motor/dead_band"):
             band = (values["motor/dead_band"] * self.slope)[:, joints]
-            demand -= np.clip(demand, -band, band)
+            demand = actuators.dead_band(demand, band)
         control[:, joints] = demand + stiffness * position
         limits = self.batch.expand("actuator_forcerange")[:, joints]
         if values.has("motor/droop"):
-            most = np.minimum(values["motor/max_effort"], 1e9) * self.enabled * self.supply
-            lost = np.clip(values["motor/droop"][:, joints] * speed, -1, 1)
-            limits[..., 0] = -most[:, joints] * (1 + np.minimum(lost, 0))
-            limits[..., 1] = most[:, joints] * (1 - np.maximum(lost, 0))
+            full = self._limits(slice(None), self.enabled * self.supply) * self.shares
+            low, high = full[..., 0], full[..., 1]
+            droop = values["motor/droop"][:, joints]
+            limits[..., 0], limits[..., 1] = actuators.torque_speed_limits(speed, low, high, droop)
         effort = np.clip(demand - self.damper[:, joints] * speed, limits[..., 0], limits[..., 1])
         self.effort[:] = control
         self.effort[:, joints] = effort
         if values.has(*FRICTION):
             self.batch.expand("dof_frictionloss")[:, rig.dofs] = self._friction(effort, speed)
         if values.has(*COGGING):
-            phase = (values["joint/cogging_cycles"] * position).astype(np.float32)
-            ripple = values[COGGING[0]] * np.sin(phase) + values[COGGING[1]] * np.cos(phase)
-            force[:, rig.dofs] += ripple
+            ripple = (values[kind] for kind in (*COGGING, "joint/cogging_cycles"))
+            force[:, rig.dofs] += actuators.cogging_torque(position, *ripple)
         if self.residual:
             state = np.concatenate([position, speed, target[:, joints]], 1, dtype=np.float32)
             learned = run(self.residual, {"state": state})["force"]
@@ -153,26 +177,48 @@ class Drive:
         twist[:, self.rig.gap_joints] = self.batch.qpos[:, self.rig.gap_qpos]
         return twist * self.values["joint/output_encoder"]
 
+    def _limits(self, ids: np.ndarray | slice, supplied: np.ndarray) -> np.ndarray:
+        """(simulations, joints, 1): the size of each motor's larger limit."""
+        most = np.minimum(self.values["motor/max_effort"][ids], 1e9) * supplied
+        return most[:, self.joints, None]
+
+    def _tune_natives(self, ids: np.ndarray, supplied: np.ndarray) -> None:
+        """The model's own servos and motors keep their commands' units and range in MuJoCo."""
+        values, model, own = self.values, self.rig.model, self.affine
+        each = np.ix_(ids, own)
+        gain, damping = (
+            values[k][each] * supplied[:, own] for k in ("motor/gain", "motor/kd_scale")
+        )
+        constant, spring, damper = model.actuator_biasprm[own, :3].T
+        names = [f"sensor/{self.rig.robot.actuators[k].name}.position/zero" for k in own]
+        zero = np.stack([values.named(name)[ids] for name in names], axis=1)
+        wheel = np.where((spring == 0) & (damper != 0), values["motor/kd_scale"][each], 1)
+        self.slope[each] = values["motor/command_scale"][each]
+        self.bias[each] = self.slope[each] * values["motor/offset"][each]
+        stated = model.actuator_gainprm[own, 0]
+        self.batch.expand("actuator_gainprm")[*each, 0] = stated * gain * wheel
+        terms = [gain * (constant + spring * zero), gain * spring, damping * damper]
+        self.batch.expand("actuator_biasprm")[*each, :3] = np.stack(terms, axis=-1)
+
     def _friction(self, effort: np.ndarray, speed: np.ndarray) -> np.ndarray:
         values, gravity = self.values, self.batch.qfrc_bias[:, self.rig.dofs]
-        load = values["joint/motor_friction"] * effort + values["joint/load_friction"] * gravity
-        friction = values["joint/friction"] + np.abs(load)
+        shares = values["joint/motor_friction"], values["joint/load_friction"]
+        friction = values["joint/friction"]
+        friction = friction + actuators.load_dependent_friction(effort, gravity, *shares)
         if values.has("joint/stiction"):
-            fading = np.exp(-np.abs(speed) / values["joint/stribeck_speed"])
-            friction += values["joint/stiction"] * fading
+            stribeck = values["joint/stiction"], values["joint/stribeck_speed"]
+            friction += actuators.stribeck_friction(speed, *stribeck)
         return friction
 
     def _gap_force(self) -> np.ndarray:
-        values, rig = self.values, self.rig
-        play = values["joint/backlash"][:, rig.gap_joints] / 2
-        stiffness = 1 / values["joint/compliance"][:, rig.gap_joints]
+        values, rig, field = self.values, self.rig, self.batch.expand
+        play, compliance, damping = (
+            values[f"joint/{quantity}"][:, rig.gap_joints]
+            for quantity in ("backlash", "compliance", "twist_damping")
+        )
         gap, speed = self.batch.qpos[:, rig.gap_qpos], self.batch.qvel[:, rig.gap_dofs]
-        # Damping of stiffness × step makes the spring implicit, so it is stable however stiff.
-        # It fades in over the step that closes the gap, which keeps the motion continuous.
-        reach = np.abs(speed) * self.dt + 1e-9
-        closed = np.clip((np.abs(gap) + reach - play) / reach, 0, 1)
-        damping = values["joint/twist_damping"][:, rig.gap_joints] + closed * stiffness * self.dt
-        spring, field = stiffness * (np.clip(gap, -play, play) - gap), self.batch.expand
+        spring, steadying = actuators.backlash(gap, speed, play, compliance, self.dt)
+        damping = damping + steadying
         if not self.collides:
             field("dof_damping")[:, rig.gap_dofs] = damping
             return spring
@@ -182,10 +228,42 @@ class Drive:
         field("dof_armature")[:, rig.gap_dofs] = inertia + damping * self.dt
         return spring - damping * speed
 
-    def _tire(self) -> None:
+    def _heat_and_sag(self) -> None:
         values = self.values
-        self.heat += (self.effort**2 - self.heat) * self.dt / values["motor/heat_time"]
+        self.heat = actuators.winding_heat(
+            self.heat, self.effort, values["motor/heat_time"], self.dt
+        )
         volts = values["battery/voltage"] - values["battery/reference"]
-        sag = values["battery/sag"] * np.abs(self.effort).sum(axis=1, keepdims=True)
-        self.supply = (1 + values["battery/sensitivity"] * volts) / (1 + sag)
+        load = np.abs(self.effort).sum(axis=1, keepdims=True)
+        sensitivity, sag = values["battery/sensitivity"], values["battery/sag"]
+        self.supply = actuators.battery_strength(volts, sensitivity, load, sag)
         self.tune()
+
+
+def _limit_shares(rig: Rig) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(joints, 2): the model's force ranges, which may be one-sided, as shares of `max_effort`.
+
+    The first is the motor's own. The second is the joint's, which MuJoCo applies to the sum of its
+    motors and their gravity compensation, and the third says which joints have one.
+    """
+    model, joints = rig.model, slice(len(rig.dofs))
+    most = rig.catalog.nominal["motor/max_effort"][joints, None]
+    stated = np.isfinite(most[:, 0])
+    summed = stated & model.jnt_actfrclimited[rig.joint_ids].astype(bool)
+    of_joint = model.jnt_actfrcrange[rig.joint_ids] / most
+    compensated = model.jnt_actgravcomp[rig.joint_ids].astype(bool)
+    own = np.tile([-1.0, 1.0], (len(most), 1))
+    own[summed] = np.where(compensated[:, None], 1e6 * own, of_joint)[summed]
+    limited = stated & model.actuator_forcelimited[joints].astype(bool)
+    own[limited] = (model.actuator_forcerange[joints] / most)[limited]
+    return own, of_joint, summed
+
+
+def affine_natives(rig: Rig) -> np.ndarray:
+    """Which actuators are the model's own motors and servos, such as on a tendon."""
+    fixed = rig.model.actuator_gaintype == mujoco.mjtGain.mjGAIN_FIXED
+    return (
+        rig.mode("native")
+        & fixed
+        & (rig.model.actuator_biastype <= int(mujoco.mjtBias.mjBIAS_AFFINE))
+    )

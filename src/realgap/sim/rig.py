@@ -96,6 +96,7 @@ class Rig:
             "joint": [joint.name for joint in robot.joints],
             "motor": [actuator.name for actuator in robot.actuators],
             "sensor": self.channels,
+            "tendon": [model.tendon(k).name or f"tendon{k}" for k in range(model.ntendon)],
         }
         efforts = np.array([actuator.max_effort for actuator in robot.actuators])
         stated = {
@@ -103,6 +104,9 @@ class Rig:
             "joint/armature": model.dof_armature[self.dofs],
             "joint/friction": model.dof_frictionloss[self.dofs],
             "joint/damping": model.dof_damping[self.dofs],
+            "tendon/friction": model.tendon_frictionloss,
+            "tendon/damping": model.tendon_damping,
+            "tendon/armature": model.tendon_armature,
             # A torque command is limited by the policy, and a logged one is applied as logged.
             "motor/max_effort": np.where(self.mode("position", "velocity"), efforts, np.inf),
             "world/gravity": np.linalg.norm(model.opt.gravity),

@@ -1,9 +1,13 @@
 """`realgap predict`: open-loop prediction of logs."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from realgap.core.errors import InputError
+from realgap.core.log import SENT, Log
 from realgap.project.fit import replayable, stored_fit
 from realgap.project.folder import Folder
 from realgap.project.paths import Paths, as_paths
@@ -30,6 +34,22 @@ def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = Fal
             f"Nothing to predict in {', '.join(whole[:5])}: the last row is measured. "
             "Empty the measured cells from where the prediction should start."
         )
+    if empty := _left_empty(read, filled):
+        project.say(
+            f"These stay empty, since the simulator has nothing of that name: {', '.join(empty)}. "
+            "If one is a joint's, give its name in the model under [logs.rename] in realgap.toml."
+        )
     written = write_logs(filled, paths, Path(out))
     project.say(f"Wrote {len(written)} logs to {out}.")
     return written
+
+
+def _left_empty(logs: Sequence[Log], filled: Sequence[Log]) -> list[str]:
+    """The measured channels that end in empty cells."""
+    names = [
+        name
+        for log, after in zip(logs, filled, strict=True)
+        for name, values in after.channels.items()
+        if name in log.channels and np.isnan(values[-1]) and name.rpartition(".")[2] not in SENT
+    ]
+    return list(dict.fromkeys(names))

@@ -1,0 +1,96 @@
+"""Actuator models: what lies between a command and the torque on a joint.
+
+Each is a pure function of arrays that broadcast, with no assignment in place and no branch on a
+value. It gives the same result on NumPy's arrays and under `jax.jit`. `drive.py` holds their
+state and applies them. Units are a hinge's: for a slide, read N for N m and m for rad.
+"""
+
+from typing import Any
+
+Array = Any  # NumPy's or JAX's. Each function's first argument is an array.
+
+
+def _library(array: Array) -> Any:
+    return array.__array_namespace__()
+
+
+def first_order_lag(previous: Array, target: Array, time_constant: Array, dt: float) -> Array:
+    """One backward Euler step of τ dy/dt = u - y, which is stable for any τ ≥ 0."""
+    return previous + (target - previous) * (dt / (dt + time_constant))
+
+
+def rate_limit(previous: Array, target: Array, fastest: Array, dt: float) -> Array:
+    """One step toward the target, with |dy/dt| ≤ `fastest`."""
+    return previous + _library(previous).clip(target - previous, -fastest * dt, fastest * dt)
+
+
+def dead_band(demand: Array, half_width: Array) -> Array:
+    """sign(u) max(|u| - w, 0): the first w of a demand does nothing."""
+    return demand - _library(demand).clip(demand, -half_width, half_width)
+
+
+def thrust_curve(throttle: Array, curve: Array) -> Array:
+    """(1 - c) u + c u²: the share of a rotor's full thrust at the throttle u, from 0 to 1."""
+    return throttle + curve * (throttle * throttle - throttle)
+
+
+def torque_speed_limits(
+    speed: Array, lowest: Array, highest: Array, droop: Array
+) -> tuple[Array, Array]:
+    """A DC motor's torque limits, which back EMF lowers in the direction of motion.
+
+    τ ≤ τ_max (1 - d ω) for ω > 0, and likewise backward. The no-load speed is 1 / d.
+    """
+    xp = _library(speed)
+    lost = xp.clip(droop * speed, -1, 1)
+    return lowest * (1 + xp.minimum(lost, 0)), highest * (1 - xp.maximum(lost, 0))
+
+
+def load_dependent_friction(
+    motor_torque: Array, load_torque: Array, motor_share: Array, load_share: Array
+) -> Array:
+    """|μ_m τ_m + μ_l τ_l|: the dry friction of gear teeth, which grows with what they carry.
+
+    The load's torque is the one that the motor must give to hold it.
+    """
+    return abs(motor_share * motor_torque + load_share * load_torque)
+
+
+def stribeck_friction(speed: Array, stiction: Array, stribeck_speed: Array) -> Array:
+    """τ_s exp(-|ω| / ω_s): dry friction beyond Coulomb's, which fades with speed."""
+    return stiction * _library(speed).exp(-abs(speed) / stribeck_speed)
+
+
+def cogging_torque(position: Array, sine: Array, cosine: Array, cycles: Array) -> Array:
+    """a sin(n q) + b cos(n q): torque ripple, with n cycles a turn."""
+    xp = _library(position)
+    phase = xp.astype(cycles * position, xp.float32)  # whose sine is several times quicker
+    return sine * xp.sin(phase) + cosine * xp.cos(phase)
+
+
+def backlash(
+    twist: Array, speed: Array, play: Array, compliance: Array, dt: float
+) -> tuple[Array, Array]:
+    """A gearbox's spring torque, -dead_band(θ, play / 2) / c, and the damping that steadies it.
+
+    Damping of dt / c makes the spring implicit, so it is stable however stiff. It fades in over
+    the step that closes the gap, which keeps the motion continuous.
+    """
+    stiffness, reach = 1 / compliance, abs(speed) * dt + 1e-9
+    closed = _library(twist).clip((abs(twist) + reach - play / 2) / reach, 0, 1)
+    return -stiffness * dead_band(twist, play / 2), closed * stiffness * dt
+
+
+def winding_heat(heat: Array, torque: Array, time_constant: Array, dt: float) -> Array:
+    """One step of τ dh/dt = torque² - h. The heat h is the recent mean square torque."""
+    return heat + (torque**2 - heat) * dt / time_constant
+
+
+def thermal_derating(heat: Array, loss: Array) -> Array:
+    """1 / (1 + k h): the share of its strength that a warm motor keeps."""
+    return 1 / (1 + loss * heat)
+
+
+def battery_strength(surplus_voltage: Array, sensitivity: Array, load: Array, sag: Array) -> Array:
+    """(1 + s ΔV) / (1 + r L): the scale on every motor, where L is the sum of their |torque|."""
+    return (1 + sensitivity * surplus_voltage) / (1 + sag * load)
