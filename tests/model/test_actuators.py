@@ -95,7 +95,7 @@ def test_an_actuator_with_several_inputs_needs_control(tmp_path):
 
 
 def test_control_powers_a_model_without_actuators_but_not_an_unpowered_joint(tmp_path):
-    assert not load(tmp_path, arm(""))[0].driven
+    assert [a.mode for a in load(tmp_path, arm(""))[0].driven] == ["torque"] * 2
     assert len(load(tmp_path, arm(""), control="torque")[0].driven) == 2
     assert len(load(tmp_path, arm('<motor joint="b"/>'), control="position")[0].driven) == 1
 

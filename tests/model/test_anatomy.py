@@ -76,11 +76,8 @@ def test_the_lowest_point_touches_the_floor(tmp_path, shape):
       <geom name="g" type="{shape}" {mesh} size=".1 .2 .3" pos=".1 .2 .3" euler="20 130 10"/>
       </body></worldbody></mujoco>"""
     robot, model, _ = load(tmp_path, source)
-    assert model.ngeom == 1
-    spec = mujoco.MjSpec.from_string(robot.mjcf)
-    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(1, 1, 1))
-    floored = spec.compile()
-    assert mujoco.mj_geomDistance(floored, at_home(floored), 0, 1, 1, None) == pytest.approx(
+    assert robot.surroundings == (model.geom(0).name,)
+    assert mujoco.mj_geomDistance(model, at_home(model), 0, 1, 1, None) == pytest.approx(
         0, abs=1e-6
     )
 

@@ -19,6 +19,7 @@ from realgap.core.program import op
 from realgap.demo import EXAMPLES, ROBOTS
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.sim import objects
+from realgap.sim.contacts import colliding
 from realgap.sim.ground import add_floor
 from realgap.sim.model import open_model
 from realgap.sim.population import Population
@@ -30,7 +31,7 @@ from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import Task, wiring
 from realgap.validate import engines
 from realgap.validate.engines.gaps import unrepresented
-from realgap.validate.engines.pairs import colliding, own_friction, pair_friction
+from realgap.validate.engines.pairs import own_friction, pair_friction
 
 pytest.importorskip("pydrake")
 

@@ -51,6 +51,8 @@ class Robot:
     floating: bool = False  # if so, the free joint comes first and there is a site "imu"
     period: float = 0.02  # s between a policy's commands
     assets: Mapping[str, bytes] = field(default_factory=dict)
+    surroundings: tuple[str, ...] = ()  # the file's solid geoms that are not the robot's
+    ground: float = 0.0  # m, the height of the file's floor under a floating robot
 
     @property
     def driven(self) -> tuple[Actuator, ...]:

@@ -110,7 +110,7 @@ def init(
     say: Callable[[str], object] = to_stderr,
 ) -> Project:
     """Make a project in the folder `out` from a URDF, xacro or MJCF file."""
-    from realgap.project.create import create
+    from realgap.project.stages.init import create
 
     options: dict[str, Any] = {"control": control, "kp": kp, "kd": kd, "max_effort": max_effort}
     options |= {"rate": rate, "base": "fixed" if fixed_base else None}

@@ -6,6 +6,7 @@ from mujoco.batch import Batch
 from scipy.ndimage import gaussian_filter
 
 from realgap.sim.catalog import KINDS, Values
+from realgap.sim.contacts import FLOOR_PRIORITY, replace_floor
 
 FLOOR, BUMPS = "realgap/floor", "realgap/bumps"
 EXTENT = 20.0  # m from the centre of rough ground to its edge
@@ -14,6 +15,11 @@ TALLEST = KINDS["floor/roughness"].high
 
 
 def add_floor(spec: mujoco.MjSpec, rough: bool = False) -> None:
+    """The plane z = 0, in place of the file's floor. See `contacts.replace_floor`."""
+    lay_floor(spec, replace_floor(spec), rough)
+
+
+def lay_floor(spec: mujoco.MjSpec, affinity: int, rough: bool = False) -> None:
     """Rough ground is one landscape for all, sunk until `floor/roughness` of it shows."""
     geoms = [spec.worldbody.add_geom(name=FLOOR, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])]
     if rough:
@@ -24,10 +30,10 @@ def add_floor(spec: mujoco.MjSpec, rough: bool = False) -> None:
         body = spec.worldbody.add_body(name=BUMPS, mocap=True, pos=[0, 0, -TALLEST])
         geoms.append(body.add_geom(name=BUMPS, type=mujoco.mjtGeom.mjGEOM_HFIELD, hfieldname=BUMPS))
     for geom in geoms:
-        # A contact takes the larger friction of its two geoms, unless one has priority.
-        geom.priority, geom.condim, geom.contype, geom.conaffinity = 100, 3, 0, 0xFFFF
+        geom.priority, geom.condim, geom.contype, geom.conaffinity = FLOOR_PRIORITY, 3, 0, affinity
         geom.solref, geom.solimp = [0.02, 1], [0.9, 0.95, 0.001, 0.5, 2]
         geom.friction[0], geom.margin = 1, 0
+        geom.pos, geom.quat = [0, 0, 0], [1, 0, 0, 0]  # whatever the model's defaults say
 
 
 def configure_floor(batch: Batch, values: Values, ids: np.ndarray) -> None:

@@ -4,8 +4,9 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from realgap.sim import contacts
 from realgap.sim.catalog import Values
-from realgap.sim.ground import add_floor
+from realgap.sim.ground import FLOOR, lay_floor
 from realgap.sim.rig import OBJECT, Rig
 
 GEOM = mujoco.mjtGeom
@@ -17,11 +18,18 @@ HOLE = "realgap/hole"
 WALLS = 16  # around the hole, which is then round to 2% of its width
 ROLLING = 0.2  # s in which a free spin fades, or a ball would roll for ever
 GRIPS, FALLS = 1 << 14, 1 << 15  # the contact types of the robot and of the object
+LEANS = 1 << 16  # that of the robot's first links, which may stand on the table
+FLUSH = 0.005  # m: what is no higher than this lies under the table
 
 
 def add_table(spec: mujoco.MjSpec) -> None:
     """The floor, an object whose form each simulation sets for itself, and the floor's touch."""
-    add_floor(spec)
+    around = contacts.Surroundings.of(spec)
+    lay_floor(spec, GRIPS | FALLS)
+    if not around.floors and not around.fixtures:  # Otherwise they rest as the file has them.
+        for name in around.loose:
+            spec.geom(name).contype |= contacts.ON_FLOOR
+            spec.geom(FLOOR).conaffinity |= contacts.ON_FLOOR
     # With MuJoCo's defaults, a gripped object slides out by a millimetre a second.
     spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10
     off = mujoco.mjtDisableBit  # The midphase's boxes would not follow the object's size.
@@ -33,7 +41,41 @@ def add_table(spec: mujoco.MjSpec) -> None:
     geom.rgba = [0.8, 0.1, 0.1, 1]
     harden(geom, FALLS, GRIPS, priority=200)
     geom.condim, geom.friction = 4, [1, 0.004, 0]  # A pad's patch resists twisting.
-    add_touch(spec, "world")
+    add_touch(spec, FLOOR, kind=mujoco.mjtObj.mjOBJ_GEOM)
+
+
+def open_surroundings(spec: mujoco.MjSpec) -> None:
+    """Lets the arm and the object meet the file's own things, as far as those rise over the table.
+
+    Call it before the arm's geoms get the contact types GRIPS and LEANS.
+    """
+    around, arm = contacts.Surroundings.of(spec), contacts.robot_geoms(spec)
+    raised = [name for name, top in around.fixtures.items() if top > FLUSH]
+    for geom in map(spec.geom, [*raised, *around.loose]):
+        met = any(contacts.touch(spec, geom, part) for part in arm)
+        geom.conaffinity |= FALLS | met * (GRIPS | LEANS * (geom.name in around.loose))
+
+
+def clear_way(
+    rig: Rig, start: np.ndarray, ahead: np.ndarray, radii: np.ndarray, room: float, turn: float
+) -> np.ndarray:
+    """The direction nearest to `ahead`, within `turn` rad, that has `room` m of bare table around
+    the points at `radii` from `start`. Failing that, the one with the most."""
+    model, data, around = rig.model, mujoco.MjData(rig.model), contacts.Surroundings.of(rig.spec)
+    data.qpos = rig.home
+    mujoco.mj_kinematics(model, data)
+    angles = np.outer(np.arange(0, max(turn, 0.01), 0.1), [1, -1]).ravel()[:, None]
+    ways = np.cos(angles) * ahead + np.sin(angles) * ahead[::-1] * [-1, 1]
+    points, free = start + ways[:, None] * radii[:, None], np.full(len(ways), room)
+    for geom in (model.geom(name).id for name in [*around.fixtures, *around.loose]):
+        sides = [
+            [contacts.extent(model, data, geom, way) for way in s * np.eye(3)] for s in (1, -1)
+        ]
+        high, low = np.array(sides) * [[1], [-1]]
+        if high[2] > FLUSH and low[2] < 2 * room:
+            outside = points - np.clip(points, low[:2], high[:2])
+            free = np.minimum(free, np.linalg.norm(outside, axis=2).min(axis=1))
+    return ways[free.argmax()]
 
 
 def add_hole(spec: mujoco.MjSpec, width: float, depth: float) -> None:
@@ -54,11 +96,13 @@ def harden(geom: mujoco.MjsGeom, kind: int, meets: int, priority: int) -> None:
     geom.solref, geom.solimp = [0.01, 1], [0.99, 0.998, 0.0005, 0.5, 2]
 
 
-def add_touch(spec: mujoco.MjSpec, body: str, other: str = "") -> None:
+def add_touch(
+    spec: mujoco.MjSpec, body: str, other: str = "", kind: mujoco.mjtObj = mujoco.mjtObj.mjOBJ_BODY
+) -> None:
     """Adds to `sensordata` the net force on a body, from one other or from all: 3 numbers, in N."""
     force, summed = 1 << int(mujoco.mjtConDataField.mjCONDATA_FORCE), 3
     sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[force, summed, 1])
-    sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_BODY, body
+    sensor.objtype, sensor.objname = kind, body
     if other:
         sensor.reftype, sensor.refname = mujoco.mjtObj.mjOBJ_BODY, other
 

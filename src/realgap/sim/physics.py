@@ -70,7 +70,7 @@ class Physics:
             body = np.stack([values[kind][ids] for kind in INERTIAL], axis=-1)
             mass, centre, tensor = inertia.unpack(body)
             centre += np.stack([values[kind][ids] for kind in SHIFT], axis=-1)
-            mass[:, 0 if rig.robot.floating else -1] += values["base/payload"][ids, 0]
+            mass[:, rig.carrier] += values["base/payload"][ids, 0]
             for name, value in inertial_fields(mass, centre, tensor).items():
                 field(name)[each, rig.bodies] = value
         if values.has("body/length"):
@@ -83,8 +83,7 @@ class Physics:
             further = values["joint/overtravel"][ids, :, None] * [-1, 1]
             field("jnt_range")[each, rig.joint_ids] = rig.model.jnt_range[rig.joint_ids] + further
         if values.has("world/gravity"):
-            down = rig.model.opt.gravity / max(rig.catalog.value("world/gravity"), 1e-9)
-            field("opt.gravity")[ids] = down * values["world/gravity"][ids]
+            field("opt.gravity")[ids] = rig.down * values["world/gravity"][ids]
         if values.has("base/spin_drag") and rig.robot.floating:
             field("dof_damping")[ids, 3:6] = values["base/spin_drag"][ids]
         configure_floor(self.batch, values, ids)

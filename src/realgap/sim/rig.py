@@ -10,8 +10,11 @@ import numpy as np
 from realgap.core import inertia
 from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT
 from realgap.core.robot import Robot
+from realgap.sim import contacts
 from realgap.sim.camera import Camera
 from realgap.sim.catalog import Catalog
+from realgap.sim.contacts import Off
+from realgap.sim.ground import BUMPS, FLOOR
 from realgap.sim.model.mjcf import lighten
 from realgap.sim.unstated import ceilings
 
@@ -27,7 +30,7 @@ GAP_KINDS = ("/backlash", "/compliance")
 class Rig:
     """The compiled model. A joint in `loose` gets a second hinge, for backlash and twist.
 
-    Without a scene nothing collides: logs are taken to be recorded in free space.
+    Without a scene, contacts are `contacts.usual`: the file's own, unless the robot is alone.
     """
 
     def __init__(
@@ -59,6 +62,13 @@ class Rig:
             start, own = drawn.jnt_qposadr[k], model.joint(drawn.joint(k).name)
             pose = drawn.key("home").qpos[start : start + len(own.qpos0)]
             self.home[own.qposadr[0] :][: len(pose)] = pose
+            if own.type[0] == mujoco.mjtJoint.mjJNT_FREE and self.spec.geom(FLOOR):
+                self.home[own.qposadr[0] + 2] -= robot.ground
+        floors = {FLOOR, BUMPS, *contacts.Surroundings.of(self.spec).floors}
+        self.floors = np.flatnonzero([model.geom(g).name in floors for g in range(model.ngeom)])
+        self.imu = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, "imu")  # or else -1
+        if self.imu >= 0 and model.body_treeid[model.site_bodyid[self.imu]] < 0:
+            self.imu = -1  # Nothing moves it.
         self.object = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, OBJECT)  # or else -1
         # Its place and then its attitude in `qpos`, and its velocity and then spin in `qvel`.
         self.object_qpos, self.object_dofs = np.zeros((2, 0), int)
@@ -67,6 +77,13 @@ class Rig:
             self.object_dofs = model.joint(OBJECT).dofadr[0] + np.arange(6)
         self.bodies = np.setdiff1d(np.flatnonzero(model.body_jntnum), self.object)
         self._body_inertias = self._lump()
+        loose_bodies = [
+            model.geom(name).bodyid[0] for name in robot.surroundings if self.spec.geom(name)
+        ]
+        own = np.flatnonzero(
+            ~np.isin(model.body_rootid[self.bodies], model.body_rootid[loose_bodies])
+        )
+        self.carrier = 0 if robot.floating or not len(own) else own[-1]  # of a payload, in `bodies`
 
     def with_gaps(self, names: Sequence[str]) -> "Rig":
         """A rig that can simulate these parameters."""
@@ -84,9 +101,10 @@ class Rig:
     def channels(self) -> tuple[str, ...]:
         """Everything that the simulator can measure, but for a lidar."""
         joints = [f"{j.name}.{q}" for q in ("position", "velocity") for j in self.robot.joints]
-        base = (*GYRO, *ACCEL, *IMU_QUAT, *BASE_POSITION, *BASE_QUAT, *ODOMETRY)
+        imu = (*GYRO, *ACCEL, *IMU_QUAT) if self.imu >= 0 else ()
+        base = (*BASE_POSITION, *BASE_QUAT, *ODOMETRY) if self.robot.floating else ()
         tracked = TRACKED if self.object >= 0 else ()
-        return (*joints, *(base if self.robot.floating else ()), *tracked)
+        return (*joints, *imu, *base, *tracked)
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -115,6 +133,12 @@ class Rig:
         return Catalog(members, stated, ceilings(robot, moved, self.inertias[self.dofs]))
 
     @cached_property
+    def down(self) -> np.ndarray:
+        """The direction of gravity, or zero if the model has none."""
+        gravity = self.model.opt.gravity * (not self.model.opt.disableflags & Off.mjDSBL_GRAVITY)
+        return gravity / max(float(np.linalg.norm(gravity)), 1e-9)
+
+    @cached_property
     def inertias(self) -> np.ndarray:
         """The diagonal of the mass matrix at home, one entry a degree of freedom."""
         data = mujoco.MjData(self.model)
@@ -138,10 +162,10 @@ class Rig:
                 qvel[:, own_dof] = curve.deriv()(travel) * qvel[:, leader_dof]
 
     def _prepare(self, drawn: mujoco.MjModel) -> None:
-        spec, off = self.spec, mujoco.mjtDisableBit
+        spec = self.spec
         spec.option.timestep = self.timestep
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-        spec.option.disableflags |= off.mjDSBL_ISLAND | off.mjDSBL_SENSOR
+        spec.option.disableflags |= Off.mjDSBL_ISLAND | Off.mjDSBL_SENSOR
         for leftover in [*spec.keys, *spec.sensors]:
             spec.delete(leftover)
         for name in self.loose:
@@ -156,10 +180,12 @@ class Rig:
             joint.solimp_friction = [0.999, 0.999, 0.001, 0.5, 2]
         for body in spec.bodies[1:]:
             body.simple = False
-        if self.scene:
-            self.scene(spec)
-        else:
-            spec.option.disableflags |= off.mjDSBL_CONTACT
+        floors, world = contacts.Surroundings.of(spec).floors, spec.worldbody
+        stated = [*world.bodies, *(geom for geom in world.geoms if geom.name not in floors)]
+        (self.scene or contacts.usual)(spec)
+        if self.robot.ground and spec.geom(FLOOR):  # The world rises or sinks to a task's floor.
+            for part in stated:
+                part.pos[2] -= self.robot.ground
         if self.camera:
             self.camera.add_to(spec)
         spec.compiler.fusestatic = True

@@ -7,9 +7,11 @@ import numpy as np
 
 from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
+from realgap.core.log import ACCEL
 from realgap.core.program import Op
 from realgap.sim import lidar
 from realgap.sim.camera.stage import Stage
+from realgap.sim.imu import site_motion
 from realgap.sim.physics import Physics
 from realgap.sim.rig import ODOMETRY, Rig
 from realgap.sim.sensors import Sensors
@@ -50,8 +52,9 @@ class Simulator(Physics):
         self.drive.enabled[:] = self.driven
         self.drive.tune()
         self._command = np.zeros((count, len(robot.actuators)))
-        self._base_speed, self._felt = np.zeros((2, count, 3))
+        self._imu_speed, self._felt = np.zeros((2, count, 3))
         self._odometry, self._mount = np.zeros((count, 3)), np.tile([1.0, 0, 0, 0], (count, 1))
+        self._feels = any(channel in ACCEL for channel in channels)
         self._counts_travel = any(channel in ODOMETRY for channel in channels)
         self.obstacles = np.zeros((count, 0, 4))  # what a lidar sees: see `lidar.scan`
         self._ranges = np.zeros((count, lidar.BEAMS * self._scans))
@@ -74,9 +77,10 @@ class Simulator(Physics):
             held[:, self.driven] = command
         self._command[ids] = held
         self.place(ids, qpos, qvel, held)
-        if self.rig.robot.floating:
+        if self.rig.imu >= 0:
             self._mount[ids] = rotation.from_vector(np.hstack([self.values[k][ids] for k in TILT]))
-            self._base_speed[ids], self._felt[ids], self._odometry[ids] = qvel[:, :3], 0, 0
+            self._imu_speed[ids] = site_motion(self.rig.model, self.rig.imu, qpos, qvel)[2]
+            self._felt[ids], self._odometry[ids] = 0, 0
         self.sensors.reset(ids, self._truth(ids), self.rng)
         self._scan(ids)
         if self.stage:
@@ -91,7 +95,10 @@ class Simulator(Physics):
             self.force[:, self.rig.dofs] += size * self.rng.standard_normal(size.shape)
         self.advance([self._command] * self.substeps)
         self.force = outside
-        if self.rig.robot.floating:
+        if self._feels:
+            speed = site_motion(self.rig.model, self.rig.imu, self.qpos, self.qvel)[2].copy()
+            self._felt, self._imu_speed = (speed - self._imu_speed) / self.rig.robot.period, speed
+        if self._counts_travel:
             self._follow_base(before)
         self.sensors.update(self._truth(slice(None)), self.rng)
         self._scan(self.everyone)
@@ -130,31 +137,26 @@ class Simulator(Physics):
             self._ranges[ids] = lidar.scan(pose, self.obstacles[ids], self.values, ids, self.rng)
 
     def _follow_base(self, before: np.ndarray) -> None:
-        period, speed = self.rig.robot.period, self.qvel[:, :3].copy()
-        self._felt, self._base_speed = (speed - self._base_speed) / period, speed
-        if self._counts_travel:
-            # Encoders count all of a step's travel, which a sample of the speed would not give.
-            turn = rotation.between(before[:, 3:], self.qpos[:, 3:7])[:, 2]
-            moved = rotation.unrotate(before[:, 3:], self.qpos[:, :3] - before[:, :3])
-            forward = moved[:, 0] * np.cos(turn / 2) + moved[:, 1] * np.sin(turn / 2)
-            forward *= self.values["odometry/scale"][:, 0]
-            turn += self.values["odometry/turn_drift"][:, 0] * abs(forward)
-            heading = self._odometry[:, 2] + turn / 2
-            self._odometry += np.stack(
-                [forward * np.cos(heading), forward * np.sin(heading), turn], 1
-            )
+        # Encoders count all of a step's travel, which a sample of the speed would not give.
+        turn = rotation.between(before[:, 3:], self.qpos[:, 3:7])[:, 2]
+        moved = rotation.unrotate(before[:, 3:], self.qpos[:, :3] - before[:, :3])
+        forward = moved[:, 0] * np.cos(turn / 2) + moved[:, 1] * np.sin(turn / 2)
+        forward *= self.values["odometry/scale"][:, 0]
+        turn += self.values["odometry/turn_drift"][:, 0] * abs(forward)
+        heading = self._odometry[:, 2] + turn / 2
+        self._odometry += np.stack([forward * np.cos(heading), forward * np.sin(heading), turn], 1)
 
     def _truth(self, ids: np.ndarray | slice) -> np.ndarray:
+        rig, values, qpos, mount = self.rig, self.values, self.qpos[ids], self._mount[ids]
         parts = [self.position[ids], self.velocity[ids]]
-        if self.rig.robot.floating:
-            qpos, values = self.qpos[ids], self.values
-            spin, quat = self.qvel[ids, 3:6], qpos[:, 3:7]
+        if rig.imu >= 0:
+            quat, spin, _ = site_motion(rig.model, rig.imu, qpos, self.qvel[ids])
             if values.has(*TILT):
-                mount = self._mount[ids]
                 spin, quat = rotation.unrotate(mount, spin), rotation.multiply(quat, mount)
-            felt = self._felt[ids] + values["world/gravity"][ids] * [0, 0, 1]
-            if "imu.accel_x" in self.channels:
-                felt = rotation.unrotate(quat, felt)
-            parts += [spin, felt, quat, qpos[:, :3], quat, self._odometry[ids]]
-        parts.append(self.qpos[ids][:, self.rig.object_qpos[:3]])
+            felt = self._felt[ids] - values["world/gravity"][ids] * rig.down
+            parts += [spin, rotation.unrotate(quat, felt) if self._feels else felt, quat]
+        if rig.robot.floating:
+            quat = rotation.multiply(qpos[:, 3:7], mount) if values.has(*TILT) else qpos[:, 3:7]
+            parts += [qpos[:, :3], quat, self._odometry[ids]]
+        parts.append(qpos[:, rig.object_qpos[:3]])
         return np.concatenate(parts, axis=1)[:, self._columns]

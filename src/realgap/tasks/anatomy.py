@@ -1,13 +1,14 @@
 """Find a robot's tip, feet, wheels and symmetry from its model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import mujoco
 import numpy as np
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
+from realgap.sim import contacts
 from realgap.sim.rig import Scene
 from realgap.tasks.settings import TaskSettings
 
@@ -19,6 +20,8 @@ def compiled(robot: Robot) -> tuple[mujoco.MjModel, mujoco.MjData]:
     model = mujoco.MjModel.from_xml_string(robot.mjcf, dict(robot.assets))
     data = mujoco.MjData(model)
     data.qpos = model.key("home").qpos
+    if robot.floating:
+        data.qpos[2] -= robot.ground  # A task's floor is z = 0.
     mujoco.mj_forward(model, data)
     return model, data
 
@@ -63,25 +66,54 @@ def tool_tip(robot: Robot) -> tuple[str, tuple[float, ...]]:
 def solid_geoms(model: mujoco.MjModel, body: int) -> np.ndarray:
     """Those of a link and its welded parts that can collide."""
     own = model.body_weldid[model.geom_bodyid] == model.body_weldid[body]
-    return np.flatnonzero(own & ((model.geom_contype | model.geom_conaffinity) > 0))
+    return np.flatnonzero(own & contacts.solid(model))
 
 
 def sole(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> int | None:
     """The lowest solid geom of a link."""
     geoms = solid_geoms(model, body)
-    return int(geoms[np.argmin(data.geom_xpos[geoms, 2])]) if len(geoms) else None
+    return (
+        int(geoms[np.argmin([contacts.lowest(model, data, g) for g in geoms])])
+        if len(geoms)
+        else None
+    )
 
 
 def feet(robot: Robot) -> list[str]:
     """The links that end a limb, and stand in the lowest third of the robot."""
     model, data = compiled(robot)
-    moving = np.flatnonzero(model.body_jntnum)[1:]
+    moving = np.flatnonzero(model.body_jntnum * (model.body_rootid == 1))[1:]
     ends = [b for b in moving if b not in model.body_weldid[model.body_parentid[moving]]]
     soles = {model.body(b).name: sole(model, data, b) for b in ends}
     low = data.subtree_com[1, 2] / 3
     return [
-        name for name, geom in soles.items() if geom is not None and data.geom_xpos[geom, 2] < low
+        name
+        for name, geom in soles.items()
+        if geom is not None and contacts.lowest(model, data, geom) < low
     ]
+
+
+def standing_geoms(robot: Robot, soles: Sequence[str]) -> list[str]:
+    """The soles, whatever else is as low at home, and all of a foot that stands on several."""
+    model, data = compiled(robot)
+    own = np.flatnonzero(contacts.solid(model) & (model.body_rootid[model.geom_bodyid] == 1))
+    low = [g for g in own if contacts.lowest(model, data, g) < 0.05 * data.xpos[1, 2]]
+    links = model.body_weldid[model.geom_bodyid[low]].tolist()
+    feet = [model.body_weldid[model.geom(name).bodyid[0]] for name in soles]
+    whole = [g for link in feet if links.count(link) > 1 for g in solid_geoms(model, link)]
+    return list(dict.fromkeys([*soles, *(model.geom(g).name for g in [*low, *whole])]))
+
+
+def sole_centres(robot: Robot, soles: Sequence[str]) -> dict[str, np.ndarray]:
+    """For each sole, in its body's frame: the middle of the geoms that its link stands on."""
+    model, data = compiled(robot)
+    centres = {}
+    for geom in map(model.geom, soles):
+        body, bottom = geom.bodyid[0], contacts.lowest(model, data, geom.id) + 0.002
+        level = [g for g in solid_geoms(model, body) if contacts.lowest(model, data, g) < bottom]
+        shift = np.mean(data.geom_xpos[level] - data.geom_xpos[geom.id], axis=0)
+        centres[geom.name] = geom.pos + shift @ data.xmat[body].reshape(3, 3)
+    return centres
 
 
 def wheels(robot: Robot) -> list[str]:
@@ -131,12 +163,12 @@ def tip_link(model: mujoco.MjModel, settings: TaskSettings) -> int:
 
 
 def tip_site(robot: Robot, settings: TaskSettings) -> Scene:
-    """A scene with no contacts, which adds the site "tip"."""
+    """The usual contacts, in a scene which adds the site "tip"."""
     model, _ = compiled(robot)
     centre = model.body_ipos[tip_link(model, settings)]
 
     def scene(spec: mujoco.MjSpec) -> None:
-        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+        contacts.usual(spec)
         spec.body(settings.tip_body).add_site(name="realgap/tip", pos=settings.tip or centre)
 
     return scene

@@ -7,11 +7,12 @@ import numpy as np
 
 from realgap.core import rotation
 from realgap.core.errors import InputError
-from realgap.core.log import BASE_POSITION, GYRO, IMU_QUAT
+from realgap.core.log import BASE_POSITION, IMU_QUAT
 from realgap.core.robot import Robot
 from realgap.sim.rig import Rig
 from realgap.sim.variation import Spread, between, scaled, shifted
 from realgap.tasks import terms
+from realgap.tasks.imu import base_attitude
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.task import IMU, VARIED, State, Task, limits, wiring, with_history
 
@@ -47,6 +48,8 @@ def fly(
     hover = 9.81 * mass / sum(a.max_effort for a in robot.driven if a.mode == "rotor")
     if hover > 0.95:
         raise InputError("The rotors cannot lift the robot. Set `max_thrust` in realgap.toml.")
+
+    crashed = rig.home[2] + 0.01 if robot.surroundings else 0.0  # m; a floor would stop it there
 
     def direction(state: State, count: int) -> np.ndarray:
         vectors = state.rng.standard_normal((count, 3))
@@ -85,14 +88,15 @@ def fly(
         return np.column_stack([*parts, np.tanh(3 * distance(state)), distance(state)])
 
     wires = wiring(rig, settings, GOALS)
-    quat, position = wires.read(IMU_QUAT), wires.read(BASE_POSITION)
+    wires.read([*IMU_QUAT, *BASE_POSITION])  # in the order of the readings
+    (quat, spin), position = base_attitude(wires, rig), wires.read(BASE_POSITION)
     away = wires.apply("add", "goal", wires.scale(position, -1))
     near = wires.apply("tanh", wires.scale(away, 5))
     # Everything is in the body's frame, so the heading does not matter. The slow averages let
     # the policy lean into a steady wind, and carry an unknown mass.
     world = [wires.apply("clip", away, low=-1.5, high=1.5), near, wires.low_pass(near, 1.0)]
     world += [wires.rate(position), wires.constant([0, 0, -1])]
-    sensed = wires.concat(wires.read(GYRO), *(wires.apply("unrotate", quat, v) for v in world))
+    sensed = wires.concat(spin, *(wires.apply("unrotate", quat, v) for v in world))
     observed = with_history(wires, sensed, settings.history or 0)
     observed += [wires.past("applied", 3), wires.low_pass("applied", 0.15)]
     least, most = limits(robot)
@@ -126,7 +130,7 @@ def fly(
         },
         good=lambda state: distance(state) < CLOSE,
         seconds=6.0,
-        failed=lambda state: (state.sim.qpos[:, 2] < 0) | (distance(state) > 2 * furthest),
+        failed=lambda state: (state.sim.qpos[:, 2] < crashed) | (distance(state) > 2 * furthest),
         update=update,
         privileged=privileged,
         metrics={"distance, m": distance},

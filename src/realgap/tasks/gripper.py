@@ -7,7 +7,8 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.robot import Robot
-from realgap.sim.objects import GRIPS, add_touch, harden
+from realgap.sim import contacts
+from realgap.sim.objects import GRIPS, LEANS, add_touch, harden, open_surroundings
 from realgap.sim.rig import OBJECT
 from realgap.tasks import anatomy
 from realgap.tasks.settings import TaskSettings
@@ -130,12 +131,14 @@ class Gripper:
             mujoco.mju_mat2Quat(quat, (frame.T @ self.axes).ravel())
             return {"pos": (point - data.xpos[body]) @ frame, "quat": quat}
 
-        for geom, own in zip(spec.geoms, range(model.ngeom), strict=True):
-            link, solid = model.body_weldid[model.geom_bodyid[own]], geom.contype | geom.conaffinity
+        open_surroundings(spec)
+        for geom in contacts.robot_geoms(spec):
+            link = model.body_weldid[model.geom(geom.name).bodyid[0]]
             in_hand = self.hand in _lineage(model, link)
             # The first two links may stand on the table. The arm does not collide with itself.
             meets = self.own_geoms if in_hand else len(_lineage(model, link)) > 2
-            harden(geom, GRIPS * bool(solid and meets), 0, priority=150)
+            kind = GRIPS if meets else 0 if in_hand else LEANS * bool(self.robot.surroundings)
+            harden(geom, kind * contacts.is_solid(spec, geom), 0, priority=150)
         for k, (finger, side) in enumerate(zip(self.fingers, (1, -1), strict=True)):
             body = spec.body(model.body(finger).name)
             if not self.own_geoms:

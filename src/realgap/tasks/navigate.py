@@ -11,8 +11,10 @@ from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
 from realgap.sim import lidar
+from realgap.sim.contacts import ANYTHING, solid
 from realgap.sim.ground import add_floor
 from realgap.sim.rig import ODOMETRY, Rig
+from realgap.sim.simplified import checked
 from realgap.sim.variation import Spread, between, shifted
 from realgap.tasks import anatomy, terms
 from realgap.tasks.settings import TaskSettings
@@ -71,7 +73,7 @@ def navigate(
             rng, state.goal[ids], size, sim.values["world/object_size"][ids]
         )
         sim.start(ids, *state.poses(ids))  # at the origin, where the odometry starts too
-        if sim.rig is not quick and sim.rig.model.nmocap:
+        if sim.rig.scene is _arena:
             sim.batch.mocap_pos[ids, -MOST:, :2] = sim.obstacles[ids, :, :2]
             posts = [sim.rig.model.geom(f"realgap/post{k}").id for k in range(MOST)]
             sim.batch.expand("geom_size")[ids[:, None], posts, 0] = sim.obstacles[ids, :, 2]
@@ -112,8 +114,10 @@ def navigate(
     observed = [*with_history(wires, sensed, settings.history or 0), wires.past("applied")]
     observed += [wires.apply("tanh", wires.scale(ahead, scale)) for scale in (0.15, 1.0)]
     least, most = limits(robot)
+    homes = {joint.name: joint.home for joint in robot.joints}  # Servos stay there.
+    rest = [homes[a.name] if a.mode == "position" else 0.0 for a in robot.driven]
     command = wires.apply(
-        "dense", wires.select("applied", [0, 1]), size=len(most), weight=mixing, bias=0 * most
+        "dense", wires.select("applied", [0, 1]), size=len(most), weight=mixing, bias=rest
     )
     interface = wires.finish(observed, command, least, most)
     turning = np.diag(np.where(np.arange(len(most)) == 1, -1, 1))
@@ -141,7 +145,7 @@ def navigate(
         assumed=ASSUMED,
         varied=VARIED | SENSES,
         learning=LEARNING,
-        quick_rig=quick,
+        quick_rig=checked(quick, rig),
         mirror=observation_mirror(interface, seen, aimed, turning),
         harder={"goals 10 to 15 m away": partial(navigate, robot, settings, timestep, (10, 15))},
         criterion="it comes within 0.5 m of its goal in 30 s, and touches nothing",
@@ -172,9 +176,9 @@ def _drive(robot: Robot, wheels: list[str]) -> tuple[np.ndarray, float]:
             "navigate needs driven wheels on both sides, under velocity or torque control. "
             "List their joints as `wheels` under [task]."
         )
-    solid = (model.geom_contype | model.geom_conaffinity) > 0
+    own = solid(model) & (model.body_rootid[model.geom_bodyid] == 1)
     reaches = np.linalg.norm(data.geom_xpos[:, :2], axis=1) + model.geom_rbound
-    return mixing, float(reaches[solid].max())
+    return mixing, float(reaches[own].max())
 
 
 def _scatter(
@@ -205,4 +209,6 @@ def _arena(spec: mujoco.MjSpec) -> None:
     for k in range(MOST):
         post = spec.worldbody.add_body(name=f"realgap/post{k}", mocap=True, pos=[1000, 2 * k, 0.5])
         kind = mujoco.mjtGeom.mjGEOM_CYLINDER
-        post.add_geom(name=post.name, type=kind, size=[0.5, 0.5, 0], contype=0, conaffinity=0xFFFF)
+        post.add_geom(
+            name=post.name, type=kind, size=[0.5, 0.5, 0], contype=0, conaffinity=ANYTHING
+        )

@@ -8,6 +8,7 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.robot import Robot
+from realgap.sim.contacts import overlaps
 from realgap.sim.rig import Rig
 from realgap.sim.variation import between
 from realgap.tasks import anatomy, terms
@@ -123,7 +124,7 @@ def reach(
 def _poses(
     rig: Rig, tip: int, joints: list[int], span: float, count: int = 8192
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Joint positions near home, and where each puts the tip. None is below the arm's own base."""
+    """Poses near home, and where each puts the tip. None collides or is below the base."""
     rng, model, data = np.random.default_rng(0), rig.model, mujoco.MjData(rig.model)
     low, high = np.array([joint.range for joint in rig.robot.joints]).T
     inset, home = np.nan_to_num(0.1 * (high - low), posinf=0), rig.home[rig.qpos]
@@ -131,9 +132,13 @@ def _poses(
     low, high = np.maximum(low + inset, centre - span), np.minimum(high - inset, centre + span)
     positions, points = np.tile(home, (count, 1)), np.zeros((count, 3))
     positions[1:, joints] = rng.uniform(low, high, (count - 1, len(home)))[:, joints]
+    clear, data.qpos = np.ones(count, bool), rig.home
     for k, position in enumerate(positions):
         data.qpos[rig.qpos] = position
         mujoco.mj_kinematics(model, data)
         points[k] = data.site_xpos[tip]
+        if k and rig.robot.surroundings:
+            touching = model.body_treeid[model.geom_bodyid[overlaps(model, data)]]
+            clear[k] = model.body_treeid[model.site_bodyid[tip]] not in touching
     above = points[:, 2] > min(data.xanchor[rig.joint_ids[joints[0]], 2] - 0.03, points[0, 2] - 0.1)
-    return positions[above], points[above]
+    return positions[above & clear], points[above & clear]

@@ -8,14 +8,17 @@ import numpy as np
 
 from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
-from realgap.core.log import GYRO, IMU_QUAT
 from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.robot import Robot
+from realgap.sim import contacts
 from realgap.sim.ground import add_floor
+from realgap.sim.model.modes import find_wheels
 from realgap.sim.rig import Rig
+from realgap.sim.simplified import checked
 from realgap.sim.variation import Spread, between, scaled
 from realgap.tasks import anatomy, terms
 from realgap.tasks.gait import PLAIN, STEADY, Style, servo_lag, stepping
+from realgap.tasks.imu import base_attitude, mirrored_imu
 from realgap.tasks.settings import TaskSettings
 from realgap.tasks.symmetry import channel_mirror, observation_mirror
 from realgap.tasks.task import (
@@ -70,7 +73,8 @@ def walk(
 ) -> Task:
     soles, phases, height = _stance(robot, settings.feet or [])
     rough, cadence = settings.terrain == "rough", settings.cadence or 1
-    rig, quick = (Rig(robot, timestep, partial(_scene, soles, rough, q)) for q in (False, True))
+    standing, centres = anatomy.standing_geoms(robot, soles), anatomy.sole_centres(robot, soles)
+    rig, quick = (Rig(robot, timestep, partial(_scene, centres, rough, g)) for g in ([], standing))
     style = style._replace(lift=style.lift + 0.08 * rough)
     sites = np.array([rig.model.site(f"realgap/{name}").id for name in soles])
     home, top = rig.home[rig.qpos], np.array(settings.top_speed)
@@ -152,9 +156,10 @@ def walk(
 
     wires = wiring(rig, settings, GOALS)
     position, velocity = joint_state(wires, robot)
-    down = wires.apply("unrotate", wires.read(IMU_QUAT), wires.constant([0, 0, -1]))
-    attitude = wires.concat(wires.read(GYRO), down)
-    sensed = wires.concat(attitude, wires.scale(position, 1, -home), velocity)
+    quat, spin = base_attitude(wires, rig)
+    attitude = wires.concat(spin, wires.apply("unrotate", quat, wires.constant([0, 0, -1])))
+    bounded = 1.0 * ~np.isin([joint.name for joint in robot.joints], find_wheels(robot))
+    sensed = wires.concat(attitude, wires.scale(position, bounded, -home * bounded), velocity)
     observed = [*with_history(wires, sensed, settings.history or 0), wires.past("applied")]
     clock, eased = wires.clock(cadence), wires.low_pass("goal", 0.12)
     pattern = stepping(
@@ -171,7 +176,8 @@ def walk(
     if settings.twins:
         joints = [joint.name for joint in robot.joints], anatomy.joint_mirror(robot, settings.twins)
         lists = (interface.readings, interface.goals, interface.commands)
-        mirror = observation_mirror(interface, *(channel_mirror(names, *joints) for names in lists))
+        seen, *rest_of = (channel_mirror(names, *joints) for names in lists)
+        mirror = observation_mirror(interface, mirrored_imu(rig, lists[0], seen), *rest_of)
     ground = GROUND | ({"floor/roughness": between(0, 0.15 * height)} if rough else {})
     unseen: dict[str, dict] = {"goals a fifth faster": {"top_speed": tuple(1.2 * top)}}
     unseen |= {} if rough else {"rough ground": {"terrain": "rough"}}
@@ -209,13 +215,13 @@ def walk(
         | {"joint/*/damping": scaled(0.15), "sensor/*.velocity/noise": between(0, 0.5)},
         varied=VARIED | ground,
         learning=LEARNING,
-        quick_rig=quick,
+        quick_rig=checked(quick, rig),
         mirror=mirror,
         tailor=lambda world: (
             walk(robot, settings, timestep, fitted=world.population.fitted).interface
         ),
         formerly=lambda: walk(robot, settings, timestep, PLAIN).interface,
-        feet=tuple(soles),
+        feet=tuple(standing),
         harder={
             name: partial(walk, robot, settings.model_copy(update=change), timestep)
             for name, change in unseen.items()
@@ -247,13 +253,13 @@ def _stance(robot: Robot, feet: list[str]) -> tuple[list[str], np.ndarray, float
     return [model.geom(g).name for g in soles], (rank + (y > 0)) % 2 / 2, float(data.xpos[1, 2])
 
 
-def _scene(soles: list[str], rough: bool, quick: bool, spec: mujoco.MjSpec) -> None:
-    for name in soles:
-        spec.geom(name).parent.add_site(name=f"realgap/{name}", pos=spec.geom(name).pos)
-    if quick:  # Only the feet collide, and only with the floor.
+def _scene(soles: dict[str, np.ndarray], rough: bool, only: list[str], spec: mujoco.MjSpec) -> None:
+    for name, centre in soles.items():
+        spec.geom(name).parent.add_site(name=f"realgap/{name}", pos=centre)
+    if only:  # For speed, no other geom of the robot collides.
         spec.option.solver, spec.option.iterations = mujoco.mjtSolver.mjSOL_PGS, 12
         spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
-        for geom in spec.geoms:
-            geom.contype, geom.conaffinity = int(geom.name in soles), 0
-        spec.discard_visual()
+        contacts.keep_only(spec, only)
     add_floor(spec, rough)
+    if only:
+        spec.discard_visual()

@@ -10,6 +10,7 @@ from realgap.core import rotation
 from realgap.core.errors import InputError
 from realgap.core.interface import Wiring
 from realgap.core.program import run
+from realgap.sim.objects import clear_way
 from realgap.sim.rig import Rig
 from realgap.tasks.kinematics import at_zero, chain
 from realgap.tasks.tool import Tool
@@ -53,8 +54,11 @@ class Workspace:
         # The patch lies where the tool is at home, as seen from the base, or else along x.
         base, ahead = anchors[0, :2], -self._look(self._home[None], np.zeros((1, 3)))[0, :2]
         ahead = ahead - base if np.linalg.norm(ahead - base) > 0.1 * length else np.array([1, 0])
-        self.ahead = ahead / np.linalg.norm(ahead)
         radii = length * np.linspace(0.15, 0.95, 17)
+        self.ahead = ahead / np.linalg.norm(ahead)
+        if abs(data.xaxis[rig.joint_ids[self.joints[0]], 2]) > 0.9 and joints[0].unit == "rad":
+            turn = min(-low[0], high[0]) - 0.3  # as far as the waist can go either way
+            self.ahead = clear_way(rig, base, self.ahead, radii, 0.8 * self.hover + 0.04, turn)
         spots = base + radii[:, None] * self.ahead
         seeds = np.random.default_rng(0).uniform(*self._limits, (SEEDS, len(joints)))
         seeds[0] = np.clip(self._home[self.joints], *self._limits)

@@ -47,8 +47,10 @@ def rewrite_actuators(
         own = on_joint(model, view.id)
         stated = read_drive(model, own, joint.name)
         # A model with no actuators says nothing; one with some says that the rest are unpowered.
-        powered = bool(own) or (options.control is not None and not model.nactuator)
-        replaced = own if stated or options.control else []
+        control = options.for_joint("control", joint.name)
+        named = isinstance(options.control, dict)
+        powered = bool(own) or (control is not None and (named or not model.nactuator))
+        replaced = own if stated or control else []
         drive = stated or Actuator(joint.name, "torque", UNLIMITED)
         if model.jnt_actfrclimited[view.id]:
             effort = float(np.abs(model.jnt_actfrcrange[view.id]).max())

@@ -55,14 +55,21 @@ def complete_urdf(spec: mujoco.MjSpec, robot: Node, notes: Notes) -> None:
         links_to_rotors(spec, model, data, rotors, robot, notes)
     elif flies:
         notes.add("No links are named like propellers; to fly, give their places in `rotors`")
-    followers = {tie.name1 for tie in spec.equalities}
+    add_motors(spec, [tie.name1 for tie in spec.equalities], "A URDF", notes)
+
+
+def add_motors(spec: mujoco.MjSpec, followers: list[str], source: str, notes: Notes) -> None:
+    """A torque motor on each hinge and slide, but for those that only follow another."""
     for joint in spec.joints:
         scalar = joint.type in (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
         if scalar and joint.name not in followers:
-            transmission = mujoco.mjtTrn.mjTRN_JOINT
-            spec.add_actuator(name=joint.name, target=joint.name, trntype=transmission)
+            motor = spec.add_actuator(name=joint.name, target=joint.name)
+            motor.trntype, motor.gear = mujoco.mjtTrn.mjTRN_JOINT, [1, 0, 0, 0, 0, 0]
+            motor.set_to_motor()  # whatever the model's defaults say
+            motor.ctrlrange, motor.forcerange, motor.inheritrange = (0, 0), (0, 0), 0
+            motor.ctrllimited = motor.forcelimited = mujoco.mjtLimited.mjLIMITED_AUTO
             notes.add(
-                "A URDF has no actuators, so each joint gets a motor. `control` says what it "
+                f"{source} has no actuators, so each joint gets a motor. `control` says what it "
                 "takes, and `passive` which joints a policy leaves alone"
             )
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import mujoco
 import numpy as np
@@ -86,12 +87,8 @@ def configure(
     stated: Actuator, joint: Joint, burden: Burden, options: RobotOptions, notes: Notes
 ) -> Actuator:
     """The model's actuator with the options on top, and a stated guess for what both leave out."""
-
-    def option(key: str) -> float | None:
-        value = getattr(options, key)
-        return value.get(joint.name) if isinstance(value, dict) else value
-
-    name, mode, passive = joint.name, options.control or stated.mode, joint.name in options.passive
+    name, option = joint.name, partial(options.for_joint, joint=joint.name)
+    mode, passive = option("control") or stated.mode, name in options.passive
     effort = option("max_effort") or stated.max_effort
     low, high = stated.limits if mode == stated.mode else UNLIMITED
     if mode == "torque":

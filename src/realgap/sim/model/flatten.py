@@ -125,6 +125,8 @@ class Source:
 
     def _write(self, node: Node) -> str:
         self._places.append(node.place)
+        if node.tag == "text" and node.text:  # It was CDATA, the only other form that MuJoCo reads.
+            node.attrib["data"], node.text = node.text, None
         attributes = "".join(f" {key}={quoteattr(value)}" for key, value in node.items())
         inner = escape(node.text or "", {"\n": "&#10;"})
         for child in node.all("*"):

@@ -11,9 +11,10 @@ import numpy as np
 
 from realgap.core.errors import unknown
 from realgap.core.robot import UNLIMITED, Actuator, Joint, Robot
+from realgap.sim.contacts import is_solid
 from realgap.sim.model import stance
 from realgap.sim.model.actuators import rewrite_actuators
-from realgap.sim.model.anatomy import complete_urdf
+from realgap.sim.model.anatomy import add_motors, complete_urdf
 from realgap.sim.model.document import read_xml
 from realgap.sim.model.drives import on_joint
 from realgap.sim.model.expand import expand_xacro, find_macro
@@ -23,6 +24,7 @@ from realgap.sim.model.mjcf import lighten, name_everything, read_mjcf, write_mj
 from realgap.sim.model.notes import Notes
 from realgap.sim.model.options import RobotOptions
 from realgap.sim.model.rotors import place_rotors
+from realgap.sim.model.surroundings import find_base, survey
 from realgap.sim.model.urdf import HINGE, SLIDE, SPEED, read_urdf
 
 TURN = 6.2  # rad: a whole one, as people round it
@@ -51,6 +53,7 @@ def import_model(source: Path) -> Imported:
         raise macro.error(f"this is xacro, not yet expanded. Rename it to {source.name}.xacro.")
     with files.blamed(notes):
         if root.tag == "robot":
+            actuated = False
             spec = read_urdf(root, source.absolute().parent, notes)
             name_everything(spec, notes)
             repair_inertias(spec, notes)
@@ -62,13 +65,15 @@ def import_model(source: Path) -> Imported:
         elif root.tag == "mujoco":
             spec = read_mjcf(root, files, notes)
             repair_inertias(spec, notes)
+            if not (actuated := bool(spec.actuators)):
+                add_motors(spec, list(_mimics(spec.compile())), "The model", notes)
         else:
             raise root.error(
                 f"the top element is <{root.tag}>, not URDF's <robot> or MJCF's <mujoco>. "
                 "Export the model in one of those formats."
             )
         mjcf = write_mjcf(spec)
-    return Imported(mjcf, dict(spec.assets), notes.lines(), root.tag == "mujoco")
+    return Imported(mjcf, dict(spec.assets), notes.lines(), actuated)
 
 
 def load_robot(path: Path, options: RobotOptions) -> tuple[Robot, tuple[str, ...]]:
@@ -108,14 +113,14 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
             actuator.inheritrange = 0
     poses = stance.take_poses(spec, model)
     if options.rotors:
-        place_rotors(spec, model, stance.find_base(model), options, notes)
+        place_rotors(spec, model, find_base(model), options, notes)
     floating = stance.set_base(spec, model, options, notes)
 
     model = spec.compile()
     home = stance.choose_home(model, poses, names, options, notes)
     _follow(model, mimics, home)
-    if floating:
-        stance.rest_on_floor(model, home, notes)
+    around = survey(model, home, floating, notes)
+    around.record_in(spec)
     stance.exclude_overlaps(spec, model, home, notes)
     joints = tuple(_joint(spec, model, name, home) for name in names)
     for each in joints:
@@ -129,15 +134,16 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
     actuators = rewrite_actuators(spec, model, joints, home, options, notes)
 
     keys = {"home": home} | {k: stance.to_qpos(model, p) for k, p in poses.items() if k != "home"}
-    base = stance.find_base(model) if floating else None
+    base = find_base(model) if floating else None
     homes = {joint.name: joint.home for joint in joints}
     hold = [homes[a.name] if a.mode == "position" else 0.0 for a in actuators]
     mjcf = _arrange(write_mjcf(spec), model, actuators, base, keys, hold)
-    return Robot(mjcf, joints, actuators, floating, 1 / options.rate, assets)
+    solids = tuple(name for name in around.names if is_solid(spec, spec.geom(name)))
+    return Robot(mjcf, joints, actuators, floating, 1 / options.rate, assets, solids, around.ground)
 
 
 def _check_names(options: RobotOptions, joints: list[str], natives: list[str]) -> None:
-    for key in ("kp", "kd", "max_effort", "continuous", "passive", "home"):
+    for key in ("control", "kp", "kd", "max_effort", "continuous", "passive", "home"):
         known = joints + natives if key == "passive" else joints
         if isinstance(names := getattr(options, key), dict | list):
             for name in names:
@@ -198,6 +204,8 @@ def _arrange(
     order = {actuator.name: k for k, actuator in enumerate(actuators)}
     for section in root.findall("actuator"):
         section[:] = sorted(section, key=lambda element: order[element.attrib["name"]])
+    for text in root.findall("custom/text"):  # MuJoCo writes CDATA, which ElementTree cannot.
+        text.attrib["data"], text.text = text.get("data") or (text.text or "").strip(), None
     columns = np.arange(model.nq)
     if base is not None:
         for world in root.findall("worldbody"):

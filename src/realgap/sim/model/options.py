@@ -1,23 +1,25 @@
 """The `[robot]` table of realgap.toml."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from realgap.schema import Table
+
+Control = Literal["torque", "position", "velocity"]
 
 
-class RobotOptions(BaseModel):
+class RobotOptions(Table):
     """What overrides the model file. Each description is the comment above that setting."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     model: str = Field(
         default="model/robot.xml",
         description="The robot's MJCF file, relative to this one. You may edit it.",
     )
-    control: Literal["torque", "position", "velocity"] | None = Field(
+    control: Control | dict[str, Control] | None = Field(
         default=None,
-        description='What a joint\'s command is: "torque", "position" or "velocity". '
-        "Without it, the model's own actuators stand.",
+        description='What a joint\'s command is: "torque", "position" or "velocity", or a '
+        "table of those by joint name. Without it, the model's own actuators stand.",
     )
     kp: PositiveFloat | dict[str, PositiveFloat] | None = Field(
         default=None,
@@ -60,3 +62,8 @@ class RobotOptions(BaseModel):
         description="Each rotor's torque on the body per thrust, in m: "
         "negative where it spins anticlockwise, seen from above.",
     )
+
+    def for_joint(self, key: str, joint: str) -> Any:
+        """A setting that is one value for all joints, or a table by joint name."""
+        value = getattr(self, key)
+        return value.get(joint) if isinstance(value, dict) else value

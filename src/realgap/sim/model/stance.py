@@ -7,27 +7,16 @@ import mujoco
 import numpy as np
 
 from realgap.core.errors import InputError
+from realgap.sim.contacts import overlaps
 from realgap.sim.model.anatomy import words
 from realgap.sim.model.mjcf import add_site, delete_geoms, name_everything
 from realgap.sim.model.notes import Notes
 from realgap.sim.model.options import RobotOptions
+from realgap.sim.model.surroundings import find_base, find_floors
 
 FREE = mujoco.mjtJoint.mjJNT_FREE
 OVERLAP = 1e-4  # m; anything shallower is a touch, such as that of closed fingers
 Pose = dict[str, np.ndarray]  # each joint's part of qpos
-
-
-def find_base(model: mujoco.MjModel) -> int:
-    """The robot's topmost body. A scene may also hold furniture and loose objects."""
-    on_site = model.actuator_trntype == mujoco.mjtTrn.mjTRN_SITE
-    on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-    driven = [
-        *model.site_bodyid[model.actuator_trnid[on_site, 0]],
-        *model.jnt_bodyid[model.actuator_trnid[on_joint, 0]],
-    ]
-    jointed = model.jnt_bodyid[model.jnt_type != FREE]
-    bodies = next((list(b) for b in (driven, jointed, model.jnt_bodyid) if len(b)), [1])
-    return max(1, int(np.bincount(model.body_rootid[bodies]).argmax()))
 
 
 def take_poses(spec: mujoco.MjSpec, model: mujoco.MjModel) -> dict[str, Pose]:
@@ -52,13 +41,16 @@ def set_base(
     base = spec.body(model.body(index).name)
     free = next((joint for joint in base.joints if joint.type == FREE), None)
     floating = options.base == "floating" if options.base else bool(free or options.rotors)
-    if floating or free:
-        ground = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
-        floors = [geom for geom in spec.geoms if geom.type in ground]
-        for floor in floors:
-            notes.add("Removed the floor, since each task brings its own", floor.name)
-        delete_geoms(spec, floors, notes)
     if free and not floating:
+        data = mujoco.MjData(model)
+        mujoco.mj_kinematics(model, data)
+        floors = [spec.geom(model.geom(g).name) for g in np.flatnonzero(find_floors(model, data))]
+        if np.sum(model.jnt_type == FREE) == 1:
+            for floor in floors:
+                notes.add("The robot is held in the air, so the floor is removed", floor.name)
+            delete_geoms(spec, floors, notes)
+        else:
+            _exclude_floors(spec, model, index, floors, notes)
         spec.delete(free)
         exclude_base_contacts(spec, base)
         notes.add("The base is welded to the world", base.name)
@@ -73,6 +65,25 @@ def set_base(
     if floating and spec.site("imu") is None:
         _add_imu(base, model, index, notes)
     return floating
+
+
+def _exclude_floors(
+    spec: mujoco.MjSpec,
+    model: mujoco.MjModel,
+    base: int,
+    floors: list[mujoco.MjsGeom],
+    notes: Notes,
+) -> None:
+    """The floors stay for the loose objects that lie on them."""
+    own = [model.body(body).name for body in np.flatnonzero(model.body_rootid == base)]
+    for holder, name in itertools.product({floor.parent.name for floor in floors}, own):
+        spec.add_exclude(bodyname1=holder, bodyname2=name)
+    for floor in floors:
+        notes.add("The robot is held in the air, so it does not touch the floor", floor.name)
+        for pair in spec.pairs:
+            ends = pair.geomname1, pair.geomname2
+            if floor.name in ends and any(spec.geom(end).parent.name in own for end in ends):
+                spec.delete(pair)
 
 
 def _add_imu(base: mujoco.MjsBody, model: mujoco.MjModel, index: int, notes: Notes) -> None:
@@ -160,48 +171,13 @@ def _crouch(
             notes.add("Hips are turned to keep the feet under them", f"{name} = {angle:.3g}")
 
 
-def rest_on_floor(model: mujoco.MjModel, qpos: np.ndarray, notes: Notes) -> None:
-    """Moves a floating base up or down, until the robot's lowest point is at z = 0."""
-    base = find_base(model)
-    data = mujoco.MjData(model)
-    data.qpos = qpos
-    mujoco.mj_kinematics(model, data)
-    own = model.body_rootid == base
-    solid = own[model.geom_bodyid] & ((model.geom_contype | model.geom_conaffinity) > 0)
-    if not solid.any():
-        notes.add("The robot has no collision shapes, so it would fall through a floor; add some")
-    heights = [_lowest(model, data, g) for g in np.flatnonzero(solid).tolist()] or data.xpos[own, 2]
-    qpos[model.jnt_qposadr[model.body_jntadr[base]] + 2] -= min(heights)
-
-
-def _lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
-    up, size, kinds = data.geom_xmat[geom, 6:], model.geom_size[geom], mujoco.mjtGeom
-    match kinds(model.geom_type[geom]):
-        case kinds.mjGEOM_SPHERE:
-            depth = size[0]
-        case kinds.mjGEOM_CAPSULE:
-            depth = size[0] + size[1] * abs(up[2])
-        case kinds.mjGEOM_CYLINDER:
-            depth = size[0] * math.hypot(up[0], up[1]) + size[1] * abs(up[2])
-        case kinds.mjGEOM_ELLIPSOID:
-            depth = np.linalg.norm(size * up)
-        case kinds.mjGEOM_MESH | kinds.mjGEOM_SDF:
-            mesh = model.mesh(model.geom_dataid[geom])
-            depth = -(model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]] @ up).min()
-        case _:
-            depth = size @ np.abs(up)
-    return float(data.geom_xpos[geom, 2] - depth)
-
-
 def exclude_overlaps(
     spec: mujoco.MjSpec, model: mujoco.MjModel, qpos: np.ndarray, notes: Notes
 ) -> None:
     """Keeps the parts of the robot that overlap at home from pushing each other apart."""
     data = mujoco.MjData(model)
     data.qpos = qpos
-    mujoco.mj_fwdKinematics(model, data)
-    mujoco.mj_collision(model, data)
-    geoms = data.contact.geom[(data.contact.dist < -OVERLAP) & (data.contact.geom >= 0).all(axis=1)]
+    geoms = overlaps(model, data, OVERLAP)
     for first, second in sorted({tuple(sorted(pair)) for pair in model.geom_bodyid[geoms]}):
         if first and model.body_rootid[first] == model.body_rootid[second]:
             names = model.body(first).name, model.body(second).name

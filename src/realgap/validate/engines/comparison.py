@@ -9,6 +9,7 @@ from scipy import stats
 
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress
+from realgap.sim.contacts import colliding
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.tasks.environment import World
@@ -16,7 +17,6 @@ from realgap.validate.engines import open_loop, wiring
 from realgap.validate.engines.conclusion import conclude
 from realgap.validate.engines.episodes import Episodes, Step, begin, play
 from realgap.validate.engines.gaps import unrepresented
-from realgap.validate.engines.pairs import colliding
 from realgap.validate.engines.simulator import DrakeSimulator
 
 FORMAT_VERSION = 1

@@ -6,8 +6,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from realgap.sim.contacts import colliding
 from realgap.sim.rig import Rig
-from realgap.validate.engines.pairs import colliding, masters, mixed, own_friction, pair_friction
+from realgap.validate.engines.pairs import masters, mixed, own_friction, pair_friction
 
 LEFT_OUT, APPROXIMATED, BORROWED = "left out", "approximated", "computed by MuJoCo"
 USUAL_STOP = (0.02, 1.0)  # MuJoCo's default `solref`, which stands for a hard stop

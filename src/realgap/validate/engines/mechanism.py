@@ -7,9 +7,9 @@ from pydrake.multibody import tree
 from pydrake.multibody.plant import MultibodyPlant, PropellerInfo
 
 from realgap.core import inertia
+from realgap.sim.contacts import Off, disabled
 from realgap.validate.engines.gaps import is_coupler
 from realgap.validate.engines.layout import BALL, FREE, HINGE
-from realgap.validate.engines.pairs import Off, disabled
 from realgap.validate.engines.shapes import pose
 
 Eq = mujoco.mjtEq

@@ -5,33 +5,6 @@ import numpy as np
 
 from realgap.sim.rig import OBJECT
 
-Off = mujoco.mjtDisableBit
-
-
-def disabled(model: mujoco.MjModel, feature: mujoco.mjtDisableBit) -> bool:
-    """For contacts, limits, equalities and dry friction, which share a main switch."""
-    return bool(model.opt.disableflags & (int(feature) | int(Off.mjDSBL_CONSTRAINT)))
-
-
-def moving(model: mujoco.MjModel) -> np.ndarray:
-    """Which geoms a joint moves."""
-    return model.body_treeid[model.geom_bodyid] >= 0
-
-
-def colliding(model: mujoco.MjModel) -> np.ndarray:
-    """(geoms, geoms): which pairs MuJoCo lets touch."""
-    body = model.geom_bodyid
-    weld = model.body_weldid[body]
-    pairs = ((model.geom_contype[:, None] & model.geom_conaffinity) != 0) & (weld[:, None] != weld)
-    barred = np.zeros_like(pairs)
-    if not model.opt.disableflags & int(Off.mjDSBL_FILTERPARENT):
-        barred = (model.body_weldid[model.body_parentid[weld]][:, None] == weld) & (weld != 0)
-    barred |= np.isin((body[:, None] << 16) + body, model.exclude_signature)
-    pairs = (pairs | pairs.T) & ~(barred | barred.T)
-    pairs[model.pair_geom1, model.pair_geom2] = pairs[model.pair_geom2, model.pair_geom1] = True
-    free = moving(model)
-    return pairs & (free[:, None] | free) & (not disabled(model, Off.mjDSBL_CONTACT))
-
 
 def mixed(model: mujoco.MjModel, values: np.ndarray) -> np.ndarray:
     """(geoms, geoms): a contact takes the value of the higher priority, or else the larger."""

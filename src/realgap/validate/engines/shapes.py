@@ -13,9 +13,10 @@ from pydrake.multibody.plant import CoulombFriction, MultibodyPlant
 from pydrake.multibody.tree import RigidBody
 from scipy.spatial import ConvexHull
 
+from realgap.sim.contacts import colliding, moving
 from realgap.sim.rig import OBJECT
 from realgap.validate.engines.gaps import CORNERS
-from realgap.validate.engines.pairs import colliding, masters, moving, own_friction
+from realgap.validate.engines.pairs import masters, own_friction
 
 Kind = mujoco.mjtGeom
 SLAB = np.array([400.0, 400.0, 1.0])  # m, for a plane: unlike a half space, it has a bounding box

@@ -37,10 +37,12 @@ def sensed(
         pushes.append((surface.id_M(), surface.id_N(), patch.F_Ac_W().translational()))
     net = np.zeros((model.nsensor, 3))
     from_all = model.sensor_reftype == int(mujoco.mjtObj.mjOBJ_UNKNOWN)
+    on_geom = model.sensor_objtype == int(mujoco.mjtObj.mjOBJ_GEOM)
     for *shapes, force in pushes:
-        bodies = model.geom_bodyid[[int(scene.GetName(s).rpartition(":")[2]) for s in shapes]]
-        for (own, other), sign in ((bodies, 1), (bodies[::-1], -1)):
-            net[(model.sensor_objid == own) & (from_all | (model.sensor_refid == other))] += (
+        geoms = [int(scene.GetName(shape).rpartition(":")[2]) for shape in shapes]
+        for (own, other), sign in ((geoms, 1), (geoms[::-1], -1)):
+            felt = model.sensor_objid == np.where(on_geom, own, model.geom_bodyid[own])
+            net[felt & (from_all | (model.sensor_refid == model.geom_bodyid[other]))] += (
                 sign * force
             )
     return net.ravel()

@@ -1,0 +1,129 @@
+"""Make a project from a model file."""
+
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from realgap.core.errors import InputError
+from realgap.core.files import write_atomic
+from realgap.core.robot import Robot
+from realgap.project.settings import checked, render
+from realgap.sim import contacts, departures
+from realgap.sim.model import import_model, load_robot
+from realgap.sim.model.modes import choose_modes, describe_modes
+from realgap.sim.rig import Rig
+from realgap.tasks.arm import firm_gains
+from realgap.tasks.catalog import guess, make_task, robot_defaults
+from realgap.tasks.settings import TaskSettings
+from realgap.tasks.task import Task
+
+
+def create(
+    model: Path, out: Path, name: str | None, options: dict[str, Any], say: Callable[[str], object]
+) -> None:
+    """Nothing is left behind if the model or an option is refused, or the disk is full."""
+    if out.is_file() or (out / "realgap.toml").exists() or (out / "model").exists():
+        raise InputError(
+            f"{out} already holds a project or a model, which stays as it is. "
+            "Choose another --out, or edit its realgap.toml."
+        )
+    suited = {k: v for k, v in (robot_defaults(name) if name else {}).items() if k not in options}
+    usual = suited.pop("control", None)
+    checked({"robot": options}, "The options")
+    imported = import_model(model)
+    files: dict[str, str | bytes] = {"robot.xml": imported.mjcf, **imported.assets}
+    with tempfile.TemporaryDirectory() as scratch:
+        _write(Path(scratch), files)
+
+        def load(chosen: dict[str, Any]) -> tuple[Robot, tuple[str, ...]]:
+            draft, settings = Path(scratch, "robot.xml"), checked({"robot": chosen}, "The options")
+            try:
+                return load_robot(draft, settings.robot)
+            except InputError as error:
+                raise InputError(str(error).replace(str(draft), str(model))) from None
+
+        stated, _ = load({key: options[key] for key in options if key != "control"})
+
+        def attempt(replace: bool) -> tuple[dict[str, Any], Robot, tuple[str, ...], Task | None]:
+            """With `replace`, the task's usual control replaces the model's torque motors."""
+            control = choose_modes(stated, options.get("control"), usual if replace else None)
+            chosen = suited | options | ({"control": control} if control else {})
+            robot, notes = load(chosen)
+            if name in ("lift", "insert") and replace and "kp" not in options:
+                gains = firm_gains(robot, TaskSettings(**guess(name, robot)))
+                chosen = {key: table for key, table in gains.items() if table} | chosen
+                robot, notes = load(chosen)
+            content = {
+                "robot": chosen,
+                "task": {"name": name, **guess(name, robot)} if name else {},
+            }
+            settings = checked(content, "The guesses").task
+            return (
+                content,
+                robot,
+                notes,
+                make_task(robot, settings) if name and ":" not in name else None,
+            )
+
+        servos = usual == "position" and any(a.mode == "torque" for a in stated.driven)
+        try:
+            try:  # Legs are not learned by torque. Other actuators stand unless the task refuses.
+                content, robot, notes, task = attempt(
+                    not imported.actuated or (servos and stated.floating)
+                )
+            except InputError:
+                if not servos or not imported.actuated:
+                    raise
+                content, robot, notes, task = attempt(True)
+        except InputError as error:
+            if "realgap.toml" not in str(error) and "[robot]" not in str(error):
+                raise
+            plain = suited | ({"control": usual} if usual and not imported.actuated else {})
+            flags = " ".join(f"--{key} {value}" for key, value in plain.items())
+            how = f"with `{flags}` in place of" if flags else "without"
+            raise InputError(
+                f"{error}\nThere is no realgap.toml yet. To get one, run init {how} --task, and "
+                f'then add name = "{name}" under [task].'
+            ) from None
+
+    said = [*imported.notes, *notes, *describe_modes(stated, robot, imported.actuated, options)]
+    guessed = {k: v for k, v in (content["robot"] | content["task"]).items() if k not in options}
+    said += [
+        f"Guessed {key} = {value}."
+        for key, value in guessed.items()
+        if key != "name" and not (key == "control" and isinstance(value, dict))
+    ]
+    if name == "swing-up" and task:
+        if task.ready:  # `excite` and `record` need a home to rest in.
+            content["robot"]["home"] = home = dict(task.ready)
+            said.append(f"It does not hang at zero, so its episodes start at home = {home}.")
+        if len(robot.driven) == len(robot.joints) > 1:
+            said.append("Every joint is driven. List any that swings freely under `passive`.")
+    rigs = (task.rig, task.quick_rig) if task else ()
+    said += departures.of_contacts(Rig(robot, scene=contacts.full), name or "", *rigs)
+    modes = Counter(actuator.mode for actuator in robot.driven)
+    if (usual := robot_defaults(name).get("control") if name else None) and usual not in modes:
+        said.append(
+            f'{name} learns far more readily with control = "{usual}", if the robot offers it.'
+        )
+    content["robot"]["model"] = "model/robot.xml"
+    text = render(content, task.learning if task else {})
+    _write(out, {f"model/{file}": data for file, data in files.items()} | {"realgap.toml": text})
+    for note in said:
+        say(f"- {note}")
+    driven = ", ".join(f"{count} by {mode}" for mode, count in modes.items()) or "none"
+    say(f"Made {out / 'realgap.toml'}. Joints: {len(robot.joints)}. A policy commands: {driven}.")
+
+
+def _write(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    """A full disk or Ctrl-C leaves nothing that a second try would refuse."""
+    new = next((path for path in [*folder.parents[::-1], folder] if not path.exists()), None)
+    try:
+        for name, content in files.items():
+            write_atomic(folder / name, content)
+    except BaseException:
+        shutil.rmtree(new or folder / "model", ignore_errors=True)
+        raise

@@ -1,0 +1,65 @@
+"""The base's attitude and spin from an IMU that may be turned, or ride on a moving link."""
+
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+
+from realgap.core import rotation
+from realgap.core.interface import Wiring
+from realgap.core.log import GYRO, IMU_QUAT
+from realgap.sim.rig import Rig
+from realgap.tasks.kinematics import at_zero, chain
+
+
+def base_attitude(wires: Wiring, rig: Rig) -> tuple[str, str]:
+    """The base's quaternion, and its spin in its own frame, as operations of the interface."""
+    quat, spin = wires.read(IMU_QUAT), wires.read(GYRO)
+    if (mount := _mount(rig))[1:].any():
+        quat, spin = (
+            _linear(wires, *pair) for pair in zip((quat, spin), _undo(mount), strict=True)
+        )
+    data = at_zero(rig)
+    for k in reversed(chain(rig, rig.imu)):
+        if (joint := rig.robot.joints[k]).unit == "m":
+            continue
+        axis = rotation.unrotate(data.xquat[1], data.xaxis[rig.joint_ids[k]])
+        angle, speed = wires.read([f"{joint.name}.position"]), f"{joint.name}.velocity"
+        rate = wires.read([speed]) if speed in wires.channels else wires.rate(angle)
+        half = wires.scale(wires.select(angle, [0] * 4), 0.5)
+        cos, sin = wires.apply("cos", half), wires.apply("sin", half)
+        across = _linear(wires, quat, _undo(np.array([0, *axis]))[0])
+        quat = wires.apply(
+            "add", wires.apply("multiply", cos, quat), wires.apply("multiply", sin, across)
+        )
+        back = wires.apply("add", wires.scale(cos, [1, 0, 0, 0]), wires.scale(sin, [0, *-axis]))
+        own = wires.scale(wires.select(rate, [0] * 3), -axis)
+        spin = wires.apply("add", wires.apply("unrotate", back, spin), own)
+    return quat, spin
+
+
+def mirrored_imu(rig: Rig, channels: Sequence[str], mirror: np.ndarray) -> np.ndarray:
+    """A matrix that mirrors readings, given the one for an IMU that is square with the base."""
+    into_base = np.eye(len(channels))
+    for group, matrix in zip((IMU_QUAT, GYRO), _undo(_mount(rig)), strict=True):
+        if set(group) <= set(channels):
+            columns = [channels.index(channel) for channel in group]
+            into_base[np.ix_(columns, columns)] = matrix
+    return into_base @ mirror @ into_base.T
+
+
+def _mount(rig: Rig) -> np.ndarray:
+    """The IMU's quaternion in the base's frame, with each joint at zero."""
+    data, quat = at_zero(rig), np.empty(4)
+    turn = data.xmat[1].reshape(3, 3).T @ data.site_xmat[rig.imu].reshape(3, 3)
+    mujoco.mju_mat2Quat(quat, turn.ravel())
+    return np.where(np.abs(quat) < 1e-12, 0, quat)
+
+
+def _undo(mount: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The matrices that take a row of the IMU's quaternion, and of its spin, to the base's."""
+    return rotation.multiply(np.eye(4), rotation.inverse(mount)), rotation.rotate(mount, np.eye(3))
+
+
+def _linear(wires: Wiring, value: str, weight: np.ndarray) -> str:
+    return wires.apply("dense", value, weight=weight, bias=np.zeros(len(weight)))
