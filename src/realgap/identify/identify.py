@@ -111,7 +111,7 @@ def identify(
     measured = without(measured, known)
     training = _training(final, solver.prior, widening) + measured
     if unscaled:
-        parameters, training = scale.with_uncertainty(parameters), scale.with_doubt(training)
+        parameters, training = map(scale.with_uncertainty, (parameters, training))
     if "battery/reference" in parameters.names and "battery/voltage" not in known.names:
         volts = rig.catalog.parameters(["battery/voltage"])
         mean, variance = np.nanmean(windows.voltage), np.nanvar(windows.voltage)
