@@ -20,8 +20,8 @@ from common import WORK, kept, show
 import realgap
 from realgap.core.policy import Policy
 from realgap.demo import EXAMPLES
-from realgap.learn.seeing import with_camera
-from realgap.learn.students import informed
+from realgap.learn.distill.camera import with_camera
+from realgap.learn.distill.history import with_privileged
 from realgap.project import world as worlds
 from realgap.project.fit import stored_fit
 from realgap.project.stages.train import train_settings
@@ -72,7 +72,7 @@ def flyer(kind: str, seed: int) -> dict[str, Any]:
     result = {"seconds": time.process_time() - clock["start"]}
     if kind == "student":
         teacher = Policy.load(project.path / "train" / "teacher.json")
-        result["teacher"] = flown(informed(worlds.world(project, history=0)), teacher)
+        result["teacher"] = flown(with_privileged(worlds.world(project, history=0)), teacher)
         result["teacher seconds"] = clock["train"] - clock["start"]
     return result | {"own": flown(worlds.world(project), policy)}
 

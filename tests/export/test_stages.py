@@ -14,7 +14,7 @@ from robots import ROD
 import realgap
 from realgap.core.policy import Policy
 from realgap.core.program import network, op
-from realgap.learn import distill as learner
+from realgap.learn.distill import smaller as learner
 from realgap.project.world import world
 from realgap.tasks.environment import Environment
 

@@ -11,8 +11,9 @@ from toys import pole_project, pole_world, servo
 from realgap import InputError, Policy
 from realgap.core.program import op, run
 from realgap.learn import train as training
-from realgap.learn.descent import Descent
-from realgap.learn.distill import action_error, distill, untrained
+from realgap.learn.distill.smaller import distill
+from realgap.learn.networks import student
+from realgap.learn.optimiser import Supervised, action_error
 from realgap.learn.settings import TrainSettings
 from realgap.project.world import world
 from realgap.tasks.trials import record_vectors
@@ -104,10 +105,13 @@ def test_a_student_is_not_taught_what_is_not_finite():
     with pytest.raises(InputError, match="goal"):
         distill(with_goal(), servo(WORLD).network, [4], steps=8192)
     seen = np.random.default_rng(0).normal(size=(8, 2)).astype(np.float32)
-    descent = Descent(untrained(seen, [4], 1), action_error)
+    descent = Supervised(student(seen, [4], 1, np.random.default_rng(0)), action_error)
     with pytest.raises(InputError, match="'wanted' is not finite"):
         descent.step({"observation": seen, "wanted": np.full((8, 1), np.nan)}, 0.1)
-    steep = Descent(untrained(seen, [4], 1), lambda values: (0 * values["action"]).sum() ** 0.5)
+    steep = Supervised(
+        student(seen, [4], 1, np.random.default_rng(0)),
+        lambda values: (0 * values["action"]).sum() ** 0.5,
+    )
     with pytest.raises(InputError, match="an update"):  # Its loss is 0, and its slope is not.
         steep.step({"observation": seen}, 0.1)
         _ = steep.ops

@@ -124,7 +124,7 @@ def test_the_adversary_learns_to_hurt_within_its_bounds():
     task = replace(task, mirror=None)
     settings = SMALL.model_copy(update={"adversary": 0.2, "episode": 0.2, "discount": 0.5})
     state = training._begin(replace(WORLD, task=task), settings, None, None)
-    arena = training._arena(replace(WORLD, task=task), settings, state.record, state.hard, 0)
+    arena = training._environment(replace(WORLD, task=task), settings, state.record, state.hard, 0)
     learner, adversary = state.learner, state.adversary
     for _ in range(12):
         _, adversary, _ = training._improve(learner, adversary, [arena], None, 0, 1)
@@ -145,7 +145,7 @@ def test_training_comes_back_to_the_worst_robots(tmp_path):
     training.train(world, settings, tmp_path)
     hard = np.load(tmp_path / "checkpoint.npz")["hard"]
     assert len(hard) > 50 and hard.max() < 0.3
-    drawn = training._arena(world, settings, training.Record(), hard, 0).parameters
+    drawn = training._environment(world, settings, training.Record(), hard, 0).parameters
     assert np.mean(drawn < 0.3) == pytest.approx(0.5 + 0.5 * 0.3, abs=0.12)
 
 

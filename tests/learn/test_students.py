@@ -10,11 +10,11 @@ from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import network, op, run
 from realgap.demo import EXAMPLES
-from realgap.learn import seeing, students
-from realgap.learn.dagger import ROUNDS, dagger
-from realgap.learn.descent import Descent, evaluate, layers, settling
-from realgap.learn.distill import action_error
-from realgap.learn.eyes import eyes, packed
+from realgap.learn.distill import camera as seeing
+from realgap.learn.distill import history as students
+from realgap.learn.distill.dagger import ROUNDS, dagger
+from realgap.learn.networks import encoder, evaluate, packed, small_layers
+from realgap.learn.optimiser import Supervised, action_error, decaying
 from realgap.learn.settings import TrainSettings
 from realgap.sim.camera import Camera
 from realgap.sim.population import Population
@@ -34,7 +34,7 @@ def rod(history):
 @pytest.mark.parametrize("shape", [(64, 64, 3), (50, 50, 4)])
 def test_the_network_that_learns_is_the_one_that_runs(shape):
     rng = np.random.default_rng(0)
-    ops, image = eyes(shape, rng), rng.random((2, np.prod(shape)), np.float32)
+    ops, image = encoder(shape, rng), rng.random((2, np.prod(shape)), np.float32)
     learned = jax.jit(lambda image: evaluate(ops, {"image": image})["features"])(image)
     np.testing.assert_allclose(learned, run(ops, {"image": image})["features"], atol=1e-4)
 
@@ -56,7 +56,7 @@ def test_rounds_make_about_the_steps_asked_for(steps, longest):
 
 def test_a_teacher_is_told_each_parameter_that_varies_and_no_other():
     world = rod(0)
-    plain, told = Environment(world, 64, 0), Environment(students.informed(world), 64, 0)
+    plain, told = Environment(world, 64, 0), Environment(students.with_privileged(world), 64, 0)
     size = plain.observation.shape[1]
     np.testing.assert_array_equal(told.observation[:, :size], plain.observation)
     truth = world.task.privileged(told.state).shape[1] + 2  # and the joint's position and speed
@@ -67,7 +67,7 @@ def test_a_teacher_is_told_each_parameter_that_varies_and_no_other():
 
 def test_a_history_lets_a_student_infer_what_its_teacher_is_told():
     """The teacher cancels the motor's offset, so that the rod hangs still."""
-    world = students.informed(rod(0))
+    world = students.with_privileged(rod(0))
     weight = np.zeros((Environment(world, 1, 0).observation.shape[1], 1))
     weight[-1] = -(3**-0.5) / 3
     ops = (op("dense", ["observation"], "action", weight=weight, bias=0),)
@@ -92,8 +92,17 @@ def test_rounds_that_were_kept_are_not_repeated_and_change_nothing(tmp_path):
         return {"observation": seen, "wanted": np.float32(seen @ [[0.2], [-0.1]])}
 
     def taught(folder):
-        ops = network(layers(np.random.default_rng(0), [2, 1]), "observation", "action")
-        found = dagger(Descent(ops, action_error), gather, 800, 16, 0, "student", folder=folder)
+        ops = network(small_layers(np.random.default_rng(0), [2, 1]), "observation", "action")
+        found = dagger(
+            gather,
+            lambda _: Supervised(ops, action_error),
+            800,
+            0,
+            "student",
+            folder=folder,
+            batch=16,
+            reuse=16,
+        )
         return found[0].constants["weight"]
 
     whole = taught(tmp_path)
@@ -102,7 +111,7 @@ def test_rounds_that_were_kept_are_not_repeated_and_change_nothing(tmp_path):
     (tmp_path / "student-7.npz").unlink()
     drivers.clear()
     np.testing.assert_array_equal(taught(tmp_path), whole)
-    assert drivers == [5, 7]
+    assert drivers == [0, 5, 7]  # The first round sizes the student.
 
 
 def test_the_estimator_learns_where_a_red_square_is_beside_a_green_one():
@@ -117,8 +126,8 @@ def test_the_estimator_learns_where_a_red_square_is_beside_a_green_one():
     data = {"image": packed(images), "view": np.zeros((count, 1), np.float32), "truth": truth}
     camera = Camera("colour", "world", (0, 0, 0), (1, 0, 0), field=90, size=size)
     ops = seeing._estimator(camera, data, rng)
-    descent = Descent(ops, lambda values: seeing._error(camera, ops, values))
-    descent.learn({name: x[100:] for name, x in data.items()}, settling(4e-3, 200), 8, rng)
+    descent = Supervised(ops, lambda values: seeing._error(camera, ops, values))
+    descent.learn({name: x[100:] for name, x in data.items()}, decaying(4e-3, 200), 8, rng)
     given = {"image": images[:100].reshape(100, -1), "view": data["view"][:100]}
     miss = np.linalg.norm(run(descent.ops, given)["seen"] - truth[:100], axis=1)
     assert np.median(miss) < 0.2 / size  # a pixel
@@ -143,7 +152,7 @@ def test_a_teacher_with_no_history_for_its_student_is_refused(tmp_path):
 def test_train_leaves_a_student_with_a_camera_and_resumes_without_its_teacher(
     tmp_path, monkeypatch
 ):
-    for name in ("train.TEST_ROBOTS", "train.TEST_VECTOR_STEPS", "dagger.ROUNDS"):
+    for name in ("train.TEST_ROBOTS", "train.TEST_VECTOR_STEPS", "distill.dagger.ROUNDS"):
         monkeypatch.setattr(f"realgap.learn.{name}", 2)
     task = "task", 'camera = "colour"\ncamera_size = 16\nhistory = 1'
     learning = (

@@ -52,6 +52,13 @@ def test_a_full_disk_ends_training_and_loses_nothing(here, cli):
     assert Path("p/train/policy.json").read_bytes() == before and states() == {"current"}
 
 
+def test_a_full_disk_leaves_nothing_that_stops_a_second_init(here, cli):
+    with files_limited_to(4096):  # The model fits, and realgap.toml does not.
+        code, _, error = cli("init", "rod.xml", "--out", "q")
+    assert code == 2 and "realgap.toml" in error and not Path("q").exists()
+    assert cli("init", "rod.xml", "--out", "q")[0] == 0
+
+
 def test_line_ends_make_nothing_stale(here, cli):
     Path("log.csv").rename("<b>log.csv")
     with_line_ends(".", b"\r\n")

@@ -44,14 +44,15 @@ def run(ops: Sequence[Op], values: dict[str, np.ndarray]) -> dict[str, np.ndarra
     return values
 
 
-def network(
-    layers: Sequence[tuple[np.ndarray, np.ndarray]], source: str, output: str
-) -> tuple[Op, ...]:
-    """A perceptron with tanh between its (weight, bias) layers."""
+def network(layers: Sequence[tuple[Any, Any]], source: str, output: str) -> tuple[Op, ...]:
+    """A multilayer perceptron, with tanh between its (weight, bias) arrays of NumPy or JAX."""
     ops = []
-    for k, (weight, bias) in enumerate(layers[:-1]):
-        ops.append(op("dense", [source], f"{output}/sum{k}", weight=weight, bias=bias))
-        source = f"{output}/layer{k}"
-        ops.append(op("tanh", [f"{output}/sum{k}"], source))
-    weight, bias = layers[-1]
-    return (*ops, op("dense", [source], output, weight=weight, bias=bias))
+    for k, (weight, bias) in enumerate(layers):
+        if k:
+            ops.append(Op("tanh", (source,), f"{output}/layer{k - 1}"))
+            source = ops[-1].output
+        constants = {"weight": weight.astype(np.float32), "bias": bias.astype(np.float32)}
+        total = output if k == len(layers) - 1 else f"{output}/sum{k}"
+        ops.append(Op("dense", (source,), total, constants))
+        source = total
+    return tuple(ops)

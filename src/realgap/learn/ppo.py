@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.typing import ArrayLike
 
 from realgap.core.errors import InputError
-from realgap.core.program import Op, network, op, run
+from realgap.core.program import Op, network, run
 from realgap.learn.limits import require_finite, require_memory, require_sound
+from realgap.learn.networks import LARGEST_INPUT, Layers, forward, normaliser, orthogonal_layers
+from realgap.learn.optimiser import Adam
+from realgap.learn.rollout import rollout
 from realgap.learn.settings import TrainSettings
 from realgap.tasks.environment import Environment, World
 
 CLIP = 0.2
-LARGEST_INPUT = 6.0  # standard deviations
-Layers = list[tuple[Any, Any]]
-OPTIMISER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-6))
+ADAM = Adam(eps=1e-6)
 
 
 class Learner(NamedTuple):
@@ -59,21 +59,13 @@ def begin(env: Environment, settings: TrainSettings, omniscient_actions: int = 0
     actions = omniscient_actions or len(env.task.interface.commands)
     observed = inputs if omniscient_actions else env.observation
 
-    def layers(sizes: Sequence[int], last_scale: float) -> Layers:
-        made = []
-        for k, shape in enumerate(pairwise(sizes)):
-            left, _, right = np.linalg.svd(rng.standard_normal(shape), full_matrices=False)
-            scale = last_scale if k == len(sizes) - 2 else max(1, shape[1] / shape[0]) ** 0.5
-            made.append((np.float32(scale * left @ right), np.zeros(shape[1], np.float32)))
-        return made
-
     weights = {
-        "actor": layers([observed.shape[1], *settings.actor, actions], 0.01),
-        "critic": layers([inputs.shape[1], *settings.critic, 1], 0.1),
+        "actor": orthogonal_layers(rng, [observed.shape[1], *settings.actor, actions], 0.01),
+        "critic": orthogonal_layers(rng, [inputs.shape[1], *settings.critic, 1], 0.1),
         "log_std": np.full(actions, np.log(settings.exploration), np.float32),
     }
     moments = inputs.mean(axis=0), inputs.var(axis=0) + np.float32(0.1)
-    return Learner(weights, OPTIMISER.init(weights), np.float32(1e-3), np.float32(1), *moments)
+    return Learner(*ADAM.begin(weights), np.float32(1e-3), np.float32(1), *moments)
 
 
 def adopt(learner: Learner, ops: Sequence[Op]) -> Learner:
@@ -93,7 +85,7 @@ def adopt(learner: Learner, ops: Sequence[Op]) -> Learner:
     mean[:size], variance[:size] = -offset / scale, np.maximum(scale**-2 - 1e-6, 0)
     # The normaliser is part of the actor, so it must barely move.
     settled = np.float32(1e-4), np.float32(1e7)
-    return Learner(weights, OPTIMISER.init(weights), *settled, mean, variance)
+    return Learner(*ADAM.begin(weights), *settled, mean, variance)
 
 
 def with_actor(learner: Learner, other: Learner) -> Learner:
@@ -134,20 +126,15 @@ def actor(learner: Learner) -> tuple[Op, ...]:
     """The deterministic policy, with its normaliser, from "observation" to "action"."""
     layers = jax.tree.map(np.asarray, learner.weights["actor"])
     size = len(layers[0][0])
-    scale = 1 / np.sqrt(np.asarray(learner.variance)[:size] + 1e-6)
-    offset = -np.asarray(learner.mean)[:size] * scale
-    return (
-        op("affine", ["observation"], "scaled", scale=scale, offset=offset),
-        op("clip", ["scaled"], "normalised", low=-LARGEST_INPUT, high=LARGEST_INPUT),
-        *network(layers, "normalised", "action"),
-    )
+    mean, variance = np.asarray(learner.mean)[:size], np.asarray(learner.variance)[:size]
+    return (*normaliser(mean, variance + 1e-6), *network(layers, "normalised", "action"))
 
 
 def mean_action(learner: Learner, observation: np.ndarray) -> np.ndarray:
     """The same, as the learner itself computes it."""
     size = observation.shape[1]
     normalised = _normalise(observation, learner.mean[:size], learner.variance[:size])
-    return np.asarray(_forward(learner.weights["actor"], normalised))
+    return np.asarray(forward(learner.weights["actor"], normalised))
 
 
 def collect(
@@ -157,34 +144,41 @@ def collect(
     ops, deviation = actor(learner), np.exp(np.asarray(learner.weights["log_std"]))
     shape = (settings.horizon, env.count)
     noise = env.state.rng.standard_normal((*shape, len(deviation)), np.float32) * deviation
-    inputs, steps = [critic_inputs(env)], []
-    room = env.count * -(-settings.horizon // env.length)
-    cut_inputs, cut_at = np.zeros((room, inputs[0].shape[1]), np.float32), np.full(room, -1)
-    cuts = 0
-    for step in range(settings.horizon):
-        action = run(ops, {"observation": env.observation})["action"] + noise[step]
-        outcome = env.step(action)
+    inputs, jolted, rewards, ended, cut_inputs, cut_at = [], [], [], [], [], []
+    actions: list[np.ndarray] = []
+
+    def observe() -> None:
+        inputs.append(critic_inputs(env))
+        jolted.append(env.state.jolted > 0)
+
+    def explore(values: dict[str, np.ndarray]) -> np.ndarray:
+        observe()
+        mean = run(ops, {"observation": values["observation"]})["action"]
+        actions.append(mean + noise[len(actions)])
+        return actions[-1]
+
+    for step, outcome in enumerate(rollout(env, explore, settings.horizon, restart=True)):
         if not np.abs(outcome.reward).max() <= np.finfo(np.float32).max:
-            require_sound(env, env.observation)
             terms = {f"the reward term {name}": term for name, term in outcome.terms.items()}
             require_finite(terms | {"the reward": outcome.reward})
-        ended = outcome.failed | outcome.timed_out
+        rewards.append(np.float32(outcome.reward))
+        ended.append(outcome.failed | outcome.timed_out)
         if len(cut := np.flatnonzero(outcome.timed_out)):
-            cut_inputs[cuts : cuts + len(cut)] = critic_inputs(env)[cut]
-            cut_at[cuts : cuts + len(cut)] = step * env.count + cut
-            cuts += len(cut)
-        if len(ids := np.flatnonzero(ended)):
-            tally["success"].extend(outcome.success[ids])
-            tally["failure"].extend(outcome.failed[ids])
-            tally["edge"].extend(env.edge[ids])
-            env.restart(ids)
+            cut_inputs.append(critic_inputs(env)[cut])
+            cut_at.append(step * env.count + cut)
+        tally["success"].extend(outcome.success[ended[-1]])
+        tally["failure"].extend(outcome.failed[ended[-1]])
+        tally["edge"].extend(env.edge[ended[-1]])
         for name, term in outcome.terms.items():
             tally[f"reward/{name}"].append(term.mean())
         tally["reward"].append(outcome.reward.mean())
-        steps.append((action, np.float32(outcome.reward), ended, env.state.jolted > 0))
-        inputs.append(critic_inputs(env))
-    actions, rewards, endings, jolts = map(np.array, zip(*steps, strict=True))
-    return Batch(np.array(inputs), actions, rewards, endings, jolts, cut_inputs, cut_at)
+    observe()
+    spare = env.count * -(-settings.horizon // env.length) - sum(map(len, cut_at))
+    return Batch(
+        *map(np.array, (inputs, actions, rewards, ended, jolted[1:])),
+        np.concatenate([*cut_inputs, np.zeros((spare, inputs[0].shape[1]), np.float32)]),
+        np.concatenate([*cut_at, np.full(spare, -1)]),
+    )
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
@@ -204,13 +198,13 @@ def advantages(
 ) -> jax.Array:
     """Generalised advantage estimation. `value` has one more step than the rest."""
     going = discount * (1 - ended)
-    surprise = reward + going * value[1:] - value[:-1]
+    td_error = reward + going * value[1:] - value[:-1]
 
     def back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
         advantage = now[0] + trace * now[1] * later
         return advantage, advantage
 
-    return jax.lax.scan(back, jnp.zeros_like(reward[0]), (surprise, going), reverse=True)[1]
+    return jax.lax.scan(back, jnp.zeros_like(reward[0]), (td_error, going), reverse=True)[1]
 
 
 @partial(jax.jit, static_argnames=("discount", "trace", "entropy", "exploration"))
@@ -224,15 +218,15 @@ def update(
     trace: float,
     entropy: float,
     exploration: float,
-    tether: tuple[Layers, float] | None = None,  # an actor to stay near, and how firmly
+    anchor: tuple[Layers, float] | None = None,  # an actor to stay near, and how firmly
 ) -> tuple[Learner, dict[str, jax.Array]]:
     size = len(learner.weights["actor"][0][0])
     normalise = partial(_normalise, mean=learner.mean, variance=learner.variance)
     inputs = normalise(batch.inputs)
-    value = _forward(learner.weights["critic"], inputs)[..., 0]
+    value = forward(learner.weights["critic"], inputs)[..., 0]
     # A time limit is no ending: what would have followed is added to the last reward. Rewards
     # are scaled so that a value is an average reward, whatever the discount.
-    beyond = _forward(learner.weights["critic"], normalise(batch.cut_inputs))[:, 0]
+    beyond = forward(learner.weights["critic"], normalise(batch.cut_inputs))[:, 0]
     reward = ((1 - discount) * batch.reward).ravel()
     reward = reward.at[batch.cut_at].add(discount * beyond * (batch.cut_at >= 0))
     reward = reward.reshape(batch.reward.shape)
@@ -250,45 +244,35 @@ def update(
         return -jnp.sum(distance**2 / 2 + weights["log_std"], axis=-1)
 
     before = log_density(
-        learner.weights, _forward(learner.weights["actor"], inputs[:, :size]), action
+        learner.weights, forward(learner.weights["actor"], inputs[:, :size]), action
     )
     raw = batch.inputs[:-1].reshape(len(target), -1)
 
     def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, tuple]:
-        mean = _forward(weights["actor"], inputs[rows, :size])
+        mean = forward(weights["actor"], inputs[rows, :size])
         change = log_density(weights, mean, action[rows]) - before[rows]
         ratio, gain = jnp.exp(change), advantage[rows]
         policy = -jnp.minimum(ratio * gain, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * gain).mean()
-        error = jnp.mean((_forward(weights["critic"], inputs[rows])[:, 0] - target[rows]) ** 2)
-        # Past the limit an action has no slope, so it is nudged back inside.
+        error = jnp.mean((forward(weights["critic"], inputs[rows])[:, 0] - target[rows]) ** 2)
+        # Past the limit an action has no gradient, so it is nudged back inside.
         total = policy + 0.01 * jnp.mean(jnp.maximum(jnp.abs(mean) - 1.1, 0) ** 2)
         total += error / (4 * spread) - entropy * weights["log_std"].sum()
-        if tether is not None:
-            away = (mean - _forward(tether[0], inputs[rows, :size])) / exploration
-            total += tether[1] * jnp.mean(jnp.sum(away**2, -1)) / 2
+        if anchor is not None:
+            away = (mean - forward(anchor[0], inputs[rows, :size])) / exploration
+            total += anchor[1] * jnp.mean(jnp.sum(away**2, -1)) / 2
         if mirror is not None:
             some = rows[: len(rows) // 4]
             seen = _normalise(
                 raw[some, :size] @ mirror[0], learner.mean[:size], learner.variance[:size]
             )
-            apart = _forward(weights["actor"], seen) - mean[: len(some)] @ mirror[1]
+            apart = forward(weights["actor"], seen) - mean[: len(some)] @ mirror[1]
             total += 0.1 * jnp.mean(
                 jnp.sum((apart * jnp.exp(-learner.weights["log_std"])) ** 2, -1)
             )
         return total, (jnp.mean(ratio - 1 - change), error)
 
-    def descend(carry: tuple, rows: jax.Array) -> tuple[tuple, tuple]:
-        weights, optimiser = carry
-        slope, measures = jax.grad(loss, has_aux=True)(weights, rows)
-        step, optimiser = OPTIMISER.update(slope, optimiser)
-        rates = {"actor": learner.rate, "log_std": 2 * learner.rate, "critic": 1e-3}
-        weights = {
-            part: jax.tree.map(partial(_move, rate), weights[part], step[part])
-            for part, rate in rates.items()
-        }
-        return (weights, optimiser), measures
-
-    (weights, optimiser), (kl, error) = jax.lax.scan(descend, learner[:2], order)
+    rates = {"actor": learner.rate, "log_std": 2 * learner.rate, "critic": 1e-3}
+    (weights, optimiser), (kl, error) = ADAM.descend(loss, rates, learner[:2], order)
     weights["log_std"] = jnp.minimum(weights["log_std"], jnp.log(exploration))
     kl = kl[-max(len(kl) // 4, 1) :].mean()
     rate = learner.rate * jnp.clip((target_kl / (kl + 1e-8)) ** 0.5, 0.7, 1.3)
@@ -303,15 +287,5 @@ def update(
     return Learner(weights, optimiser, jnp.clip(rate, 2e-5, 5e-3), seen, *moments), measures
 
 
-def _move(rate: jax.Array, weight: jax.Array, step: jax.Array) -> jax.Array:
-    return weight - rate * step
-
-
 def _normalise(inputs: Any, mean: Any, variance: Any) -> jax.Array:
     return jnp.clip((inputs - mean) / jnp.sqrt(variance + 1e-6), -LARGEST_INPUT, LARGEST_INPUT)
-
-
-def _forward(layers: Layers, x: jax.Array) -> jax.Array:
-    for weight, bias in layers[:-1]:
-        x = jnp.tanh(x @ weight + bias)
-    return x @ layers[-1][0] + layers[-1][1]

@@ -15,9 +15,9 @@ from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
 from realgap.learn import checkpoint, ppo, ranges
-from realgap.learn.arena import ADVERSARY, Arena, hardest
 from realgap.learn.checkpoint import Checkpoint
 from realgap.learn.curves import Record, tensorboard
+from realgap.learn.environment import ADVERSARY, TrainingEnvironment, hardest
 from realgap.learn.limits import IN_UPDATE, require_finite
 from realgap.learn.settings import TrainSettings
 from realgap.tasks.environment import World
@@ -30,7 +30,7 @@ TRAINING, TESTING = 0, 1  # streams of random numbers; validation uses others
 WARM_UP = 50_000  # steps in which only the critic learns, when the actor is not new
 CLONE_WARM_UP = 16_000  # An actor that has only imitated has less to lose.
 # A young critic leads a clone astray, so it is pulled toward where it began.
-TETHER, SLACKENING = 0.05, 100_000  # the first weight of that, and the steps in which it halves
+ANCHOR, HALF_LIFE = 0.05, 100_000  # the first weight of that, and the steps in which it halves
 Tally = dict[str, list]
 
 
@@ -72,12 +72,12 @@ def train(
     with ThreadPoolExecutor(settings.groups) as pool, events as write:
         while record.steps < last and not record.converged:
             # Each round starts its episodes afresh, so a resumed run repeats an unbroken one.
-            arenas = [_arena(world, settings, record, hard, k) for k in range(settings.groups)]
+            envs = [_environment(world, settings, record, hard, k) for k in range(settings.groups)]
             ended, edges = [], []
             for _ in range(min(max(ROUND // size, 1), (last - record.steps) // size)):
                 before = learner
                 learner, adversary, tally = _improve(
-                    learner, adversary, arenas, pool, record.steps, last, clone
+                    learner, adversary, envs, pool, record.steps, last, clone
                 )
                 if start and record.steps < min(CLONE_WARM_UP if clone else WARM_UP, last / 4):
                     learner = ppo.with_actor(learner, before)
@@ -93,10 +93,10 @@ def train(
                 progress("train", record.steps / last, status)
                 if watch:
                     watch(record.steps, learner)
-            record.diverged += sum(arena.diverged for arena in arenas)
-            hard = hardest(arenas)
+            record.diverged += sum(env.diverged for env in envs)
+            hard = hardest(envs)
             if settings.automatic:
-                widths = ranges.adapted(arenas[0].widths, np.array(edges), np.array(ended))
+                widths = ranges.adapted(envs[0].widths, np.array(edges), np.array(ended))
                 record.widths = dict(zip(world.population.patterns, widths.tolist(), strict=True))
                 for pattern, width in record.widths.items():
                     note(f"range/{pattern.replace('*', 'all')}", width)
@@ -120,7 +120,7 @@ def _begin(
     world: World, settings: TrainSettings, start: Policy | Path | None, hard: np.ndarray | None
 ) -> Checkpoint:
     hard = np.zeros((0, len(world.population.names))) if hard is None else hard
-    env = _arena(world, settings, Record(), hard, 0)
+    env = _environment(world, settings, Record(), hard, 0)
     learner, adversary = ppo.begin(env, settings), None
     if isinstance(start, Policy):
         learner = ppo.adopt(learner, start.network)
@@ -140,10 +140,10 @@ def _is_clone(start: Policy | Path | None) -> bool:
     return "imitated" in made and "steps" not in made
 
 
-def _arena(
+def _environment(
     world: World, settings: TrainSettings, record: Record, hard: np.ndarray, group: int
-) -> Arena:
-    env = Arena(world, settings, [settings.seed, TRAINING, record.steps, group], hard)
+) -> TrainingEnvironment:
+    env = TrainingEnvironment(world, settings, [settings.seed, TRAINING, record.steps, group], hard)
     env.state.difficulty = _difficulty(settings, record.steps)
     if settings.automatic:
         env.widths[:] = [record.widths.get(pattern, 1) for pattern in world.population.patterns]
@@ -164,34 +164,34 @@ def _difficulty(settings: TrainSettings, steps: int) -> float:
 def _improve(
     learner: ppo.Learner,
     adversary: ppo.Learner | None,
-    arenas: Sequence[Arena],
+    envs: Sequence[TrainingEnvironment],
     pool: Executor,
     steps: int,
     last: int,
     clone: ppo.Learner | None = None,
 ) -> tuple[ppo.Learner, ppo.Learner | None, Tally]:
     """One batch of steps, and one update from it."""
-    settings, rng = arenas[0].settings, arenas[0].state.rng
+    settings, rng = envs[0].settings, envs[0].state.rng
 
-    def collect(arena: Arena) -> tuple[ppo.Batch, Tally]:
+    def collect(env: TrainingEnvironment) -> tuple[ppo.Batch, Tally]:
         tally: Tally = defaultdict(list)
-        arena.state.difficulty = _difficulty(settings, steps)
+        env.state.difficulty = _difficulty(settings, steps)
         if adversary:
-            arena.oppose(adversary)
-        return ppo.collect(arena, learner, settings, tally), tally
+            env.oppose(adversary)
+        return ppo.collect(env, learner, settings, tally), tally
 
     # MuJoCo lets go of Python's lock, so one group's rewards are computed during another's physics.
-    batches, tallies = zip(*(pool.map if len(arenas) > 1 else map)(collect, arenas), strict=True)
+    batches, tallies = zip(*(pool.map if len(envs) > 1 else map)(collect, envs), strict=True)
     tally: Tally = defaultdict(list)
     for name, values in (item for own in tallies for item in own.items()):
         tally[name] += values
-    done, mirror = steps / last, arenas[0].task.mirror
-    tether = clone and (clone.weights["actor"], TETHER * 0.5 ** (steps / SLACKENING))
-    learner, measures = _update(learner, ppo.joined(batches), settings, rng, done, mirror, tether)
+    done, mirror = steps / last, envs[0].task.mirror
+    anchor = clone and (clone.weights["actor"], ANCHOR * 0.5 ** (steps / HALF_LIFE))
+    learner, measures = _update(learner, ppo.joined(batches), settings, rng, done, mirror, anchor)
     if clone:
         learner = ppo.with_normaliser(learner, clone)
     if adversary:
-        batch = ppo.joined([a.reversed(b) for a, b in zip(arenas, batches, strict=True)])
+        batch = ppo.joined([a.reversed(b) for a, b in zip(envs, batches, strict=True)])
         adversary, _ = _update(adversary, batch, settings.model_copy(update=ADVERSARY), rng, done)
     tally.update(measures)
     return learner, adversary, tally
@@ -204,7 +204,7 @@ def _update(
     rng: np.random.Generator,
     done: float,
     mirror: Any = None,
-    tether: Any = None,
+    anchor: Any = None,
 ) -> tuple[ppo.Learner, dict[str, Any]]:
     size = batch.reward.size
     rows = size - size % settings.minibatches
@@ -212,7 +212,7 @@ def _update(
     order = order.reshape(settings.epochs * settings.minibatches, -1)
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - done))  # smaller steps, to settle
     constants = settings.discount, settings.trace, settings.entropy, settings.exploration
-    learner, measures = ppo.update(learner, batch, order, mirror, target_kl, *constants, tether)
+    learner, measures = ppo.update(learner, batch, order, mirror, target_kl, *constants, anchor)
     numbers = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves((learner, measures))])
     require_finite({"an update of the networks": numbers}, IN_UPDATE)
     return learner, measures

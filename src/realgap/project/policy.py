@@ -47,7 +47,7 @@ def maker(project: Folder) -> str:
     return "imitate" if record and "imitate" in record.settings else "train"
 
 
-def policy_at(project: Folder, arena: "World", place: Place) -> Policy:
+def policy_at(project: Folder, simulation: "World", place: Place) -> Policy:
     path = Path(place)
     if (path / "realgap.toml").is_file():
         policy = usable_policy(Folder(path, project.say))
@@ -58,14 +58,14 @@ def policy_at(project: Folder, arena: "World", place: Place) -> Policy:
             f"{path} holds no policy. Give a project, a policy.json, or a folder with one, such "
             f"as {project.path / 'history' / 'train-001'}."
         )
-    given, own = policy.interface, arena.task.interface
+    given, own = policy.interface, simulation.task.interface
     for what in ("commands", "goals", "period"):
         if getattr(given, what) != getattr(own, what):
             raise InputError(
                 f"{path} has the {what} {getattr(given, what)}, and {project.path} has "
                 f"{getattr(own, what)}. Give a policy for the same robot, task and rate."
             )
-    camera = arena.task.rig.camera
+    camera = simulation.task.rig.camera
     if given.image not in (None, camera and camera.shape):
         raise InputError(
             f"{path} sees pictures of {given.image}, and {project.path} has "

@@ -9,14 +9,13 @@ from threadpoolctl import threadpool_limits
 
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
-from realgap.core.program import Op, network, op, run
+from realgap.core.program import Op, run
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
-from realgap.learn.descent import Descent, evaluate, layers, settling
-from realgap.learn.distill import action_error, normaliser, untrained
-from realgap.learn.eyes import FEATURES, eyes
 from realgap.learn.imitate.actions import Examples, replay
 from realgap.learn.imitate.demonstrations import Demonstration
+from realgap.learn.networks import evaluate, student
+from realgap.learn.optimiser import Supervised, action_error, decaying
 from realgap.learn.train import TEST_VECTOR_STEPS
 from realgap.sim.rig import Rig
 from realgap.tasks.trials import RECORDED_IMAGES
@@ -24,7 +23,7 @@ from realgap.tasks.trials import RECORDED_IMAGES
 UPDATES, RATE = 6000, 4e-3
 BATCH, PICTURES = 256, 32  # samples in an update, without and with a camera
 HELD_OUT = 0.15  # of the given demonstrations
-SHAKEN, COPIES = 50_000, (2, 16)  # steps to aim for, with this few or many replays of each
+AUGMENTED, COPIES = 50_000, (2, 16)  # steps to aim for, with this few or many replays of each
 JUDGED = 1024  # the most steps on which an error is measured
 MISSED = 0.005  # of a command's range
 STREAM = 30  # of random numbers, which neither training nor validation uses
@@ -50,12 +49,14 @@ def clone(
     """
     rng, shown = np.random.default_rng([seed, STREAM]), [*given, *simulated]
     progress("imitate", 0.0, "recovering the actions")
-    copies = int(np.clip(SHAKEN // sum(len(each.time) for each in shown), *COPIES))
+    copies = int(np.clip(AUGMENTED // sum(len(each.time) for each in shown), *COPIES))
     exact = replay(interface, robot, given, rig=rig)
-    shaken = replay(interface, robot, shown, copies, rng, rig)
+    augmented = replay(interface, robot, shown, copies, rng, rig)
     held = rng.permutation(len(given))[: min(int(np.ceil(HELD_OUT * len(given))), len(given) - 1)]
-    first, real = ~np.isin(shaken.source, held), shaken.source < len(given)
-    descent = Descent(_untrained(interface, shaken.observation[first], hidden, rng), action_error)
+    first, real = ~np.isin(augmented.source, held), augmented.source < len(given)
+    draws = rng if interface.image else np.random.default_rng(rng.integers(2**32))
+    sizes = augmented.observation[first], hidden, len(interface.commands)
+    learner = Supervised(student(*sizes, draws, interface.image), action_error)
     batch, done = PICTURES if interface.image else BATCH, 0
     own = int(np.clip(round(share * batch), 1, batch - 1)) if simulated else batch
 
@@ -64,35 +65,21 @@ def clone(
         pools = (np.flatnonzero(usable & real), own), (np.flatnonzero(~real), batch - own)
         for rate in rates:
             rows = np.concatenate([rng.choice(pool, count) for pool, count in pools])
-            samples = _samples(shaken, shown, rows)
+            samples = _samples(augmented, shown, rows)
             if interface.image:
-                samples["image"] = _disturbed(samples["image"].reshape(-1, *interface.image), rng)
-            error, done = descent.step(samples, rate), done + 1
+                samples["image"] = _jittered(samples["image"].reshape(-1, *interface.image), rng)
+            error, done = learner.step(samples, rate), done + 1
             if done % 50 == 0:
                 progress("imitate", done / updates, f"error {error:.3f}")
 
-    learn(first, settling(RATE, updates - updates // 3))
+    learn(first, decaying(RATE, updates - updates // 3))
     figures = _expressed(exact, interface) | {"demonstrations": len(given), "held_out": len(held)}
     figures |= {"steps": len(exact.step), "simulated": len(simulated), "share": own / batch}
-    figures["errors"] = _errors(descent.ops, exact, given, np.isin(exact.source, held), rng)
-    learn(np.ones_like(first), settling(RATE / 2, updates // 3))
+    figures["errors"] = _errors(learner.ops, exact, given, np.isin(exact.source, held), rng)
+    learn(np.ones_like(first), decaying(RATE / 2, updates // 3))
     progress("imitate", 1.0, f"{updates:,} updates")
-    vectors = _test_vectors(interface, descent.ops, given[0])
-    return Policy(interface, descent.ops, vectors, {"imitated": figures})
-
-
-def _untrained(
-    interface: Interface, seen: np.ndarray, hidden: Sequence[int], rng: np.random.Generator
-) -> tuple[Op, ...]:
-    actions = len(interface.commands)
-    if not interface.image:  # Reinforcement learning can go on from this form.
-        return untrained(seen, hidden, actions, int(rng.integers(2**32)))
-    return (
-        *normaliser(seen),
-        *eyes(interface.image, rng),
-        op("concat", ["features", "normalised"], "both"),
-        *network(layers(rng, [FEATURES + seen.shape[1], *hidden, actions]), "both", "action"),
-    )
+    vectors = _test_vectors(interface, learner.ops, given[0])
+    return Policy(interface, learner.ops, vectors, {"imitated": figures})
 
 
 def _samples(
@@ -105,7 +92,7 @@ def _samples(
     return samples
 
 
-def _disturbed(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _jittered(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Flat, as on another day: under other light, and with the camera nudged."""
     (count, side, _, channels), most = images.shape, max(images.shape[1] // 48, 1)
     if channels > 1:

@@ -9,7 +9,7 @@ from realgap.core.errors import InputError
 from realgap.core.interface import Interface
 from realgap.core.log import Log
 from realgap.core.robot import Robot
-from realgap.learn.eyes import packed
+from realgap.learn.networks import packed
 from realgap.runtime.loop import RUN
 from realgap.sim.rig import TRACKED
 

@@ -8,12 +8,13 @@ from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.program import run
 from realgap.core.progress import Progress, silent
-from realgap.learn.eyes import packed
 from realgap.learn.imitate.demonstrations import Demonstration
 from realgap.learn.limits import require_memory, require_sound
+from realgap.learn.networks import packed
+from realgap.learn.rollout import rollout
 from realgap.tasks.environment import Environment, World
 
-SHAKE = 0.2  # the most noise on an action, so that recoveries are shown too
+NOISE = 0.2  # the most noise on an action, so that recoveries are shown too
 STREAM = 31  # of random numbers, which neither training nor validation uses
 
 
@@ -34,16 +35,19 @@ def simulated(
     require_memory(count * size, f"{count:,} demonstrations", "Lower --simulate.")
     env = Environment(world.through(both), count, [seed, STREAM])
     columns, rows, pictures = [channels.index(name) for name in interface.readings], [], []
-    shake, failed = SHAKE * np.linspace(0, 1, count)[:, None] ** 2, np.zeros(count, bool)
-    for step in range(1, env.length + 1):
-        progress("demonstrate", step / env.length, f"{count} simulated robots")
-        require_sound(env, env.observation)
-        meant = run((*policy.network, *own.act), dict(env.values))
+    deviation, failed = NOISE * np.linspace(0, 1, count)[:, None] ** 2, np.zeros(count, bool)
+
+    def act(values: dict[str, np.ndarray]) -> np.ndarray:
+        require_sound(env, values["observation"])
+        meant = run((*policy.network, *own.act), dict(values))
         rows.append((meant["readings"][:, columns], meant["goal"], meant["command"]))
         if interface.image:
             pictures.append(packed(meant["image"].reshape(count, *interface.image)))
-        noise = shake * env.state.rng.standard_normal(meant["action"].shape)
-        outcome = env.step(meant["action"] + np.float32(noise))
+        noise = deviation * env.state.rng.standard_normal(meant["action"].shape)
+        return meant["action"] + np.float32(noise)
+
+    for outcome in rollout(env, act):
+        progress("demonstrate", len(rows) / env.length, f"{count} simulated robots")
         failed |= outcome.failed
     readings, goal, commands = (np.stack(part, axis=1) for part in zip(*rows, strict=True))
     steps = np.arange(env.length)

@@ -21,11 +21,14 @@ def compare(
     """The project's policy against `other`, or `other` against `second`, on the project's task."""
     from realgap.validate.compare import compare as paired
 
-    arena, (a, b) = world(project.reload()), (other, second) if second else (project.path, other)
-    policies = policy_at(project, arena, a), policy_at(project, arena, b)
+    simulation, (a, b) = (
+        world(project.reload()),
+        (other, second) if second else (project.path, other),
+    )
+    policies = policy_at(project, simulation, a), policy_at(project, simulation, b)
     trials = project.settings.validation.suiting(*policies).trials if trials is None else trials
     if not 2 <= trials <= 100_000 or seed < 0:
         raise InputError("A comparison takes 2 to 100,000 trials, and a seed of 0 or more.")
-    found = paired(arena, policies, (str(a), str(b)), trials, seed, project.progress)
+    found = paired(simulation, policies, (str(a), str(b)), trials, seed, project.progress)
     project.say(str(found))
     return found

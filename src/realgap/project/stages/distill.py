@@ -74,7 +74,7 @@ def distill(
     if undo:
         _use_teacher(project.reload())
         return None
-    from realgap.learn import distill as learner
+    from realgap.learn.distill import smaller as learner
 
     teacher, robot = usable_policy(project.reload(), distilled=False), project.robot
     if teacher.interface.image:
@@ -102,16 +102,18 @@ def distill(
         if too_large:
             project.say(f"At its full width, {'; '.join(too_large)}. Sizing a student.")
         hidden = _widest(teacher, robot, budget, int8) if too_large else ()
-        arena = world(project).through(teacher.interface)
+        simulation = world(project).through(teacher.interface)
         try:
             with project.producing("distill", settings) as folder:
                 network = teacher.network
                 if hidden:
-                    network = learner.distill(arena, network, hidden, steps, seed, project.progress)
+                    network = learner.distill(
+                        simulation, network, hidden, steps, seed, project.progress
+                    )
                 if int8:
-                    network = quantised(network, _seen(arena, network, seed))
+                    network = quantised(network, _seen(simulation, network, seed))
                 student = with_network(teacher, network)
-                comparison = _compare(project, arena, (teacher, student), budget.max_loss)
+                comparison = _compare(project, simulation, (teacher, student), budget.max_loss)
                 if not comparison.passed:
                     shutil.rmtree(folder)
                     raise _FellShort
@@ -147,7 +149,7 @@ def _overruns(
 def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -> tuple[int, int]:
     """The two hidden layers of the largest student that fits, found by building and measuring."""
     from realgap.export.matching import inputs
-    from realgap.learn.distill import untrained
+    from realgap.learn.networks import student
 
     interface = teacher.interface
     seen = interface.look(*inputs(teacher))["observation"]
@@ -158,7 +160,7 @@ def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -
         spare["latency"] = 0.8 * 1000 * budget.time_allowed(interface.period)
 
     def problems(width: int) -> list[str]:
-        network = untrained(seen, (width, width), len(interface.commands))
+        network = student(seen, (width, width), len(interface.commands), np.random.default_rng(0))
         return _overruns(teacher, network, robot, budget.model_copy(update=spare), int8)
 
     if found := problems(NARROWEST):
@@ -171,7 +173,7 @@ def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -
     return width, width
 
 
-def _seen(arena: "World", network: Sequence[Op], seed: int) -> dict[str, np.ndarray]:
+def _seen(simulation: "World", network: Sequence[Op], seed: int) -> dict[str, np.ndarray]:
     """The network's inputs while it drives a few robots."""
     from realgap.tasks.trials import run_trials
 
@@ -180,19 +182,19 @@ def _seen(arena: "World", network: Sequence[Op], seed: int) -> dict[str, np.ndar
     def watch(env: "Environment", running: np.ndarray) -> None:
         rows.append([env.values[name][running] for name in ("readings", "goal", "memory")])
 
-    run_trials(arena, network, WATCHED, [seed, WATCHING], watch=watch)
-    return arena.task.interface.look(*map(np.vstack, zip(*rows, strict=True)))
+    run_trials(simulation, network, WATCHED, [seed, WATCHING], watch=watch)
+    return simulation.task.interface.look(*map(np.vstack, zip(*rows, strict=True)))
 
 
 def _compare(
-    project: Folder, arena: "World", policies: Sequence[Policy], max_loss: float
+    project: Folder, simulation: "World", policies: Sequence[Policy], max_loss: float
 ) -> Comparison:
     from realgap.tasks.trials import run_trials
 
     settings, means = project.settings.validation, []
     for k, policy in enumerate(policies):
         project.progress("compare", k / 2, f"{settings.trials} trials of each policy")
-        trials = run_trials(arena, policy.network, settings.trials, [settings.seed, COMPARING])
+        trials = run_trials(simulation, policy.network, settings.trials, [settings.seed, COMPARING])
         measures = {"success": trials.success, **trials.metrics}
         means.append({name: float(values.mean()) for name, values in measures.items()})
     project.progress("compare", 1.0, f"{settings.trials} trials of each policy")

@@ -57,9 +57,11 @@ def finetune(
 
     paths, refit = as_paths(logs), route == "refit"
     _check_options(route, seconds, bound, bool(paths), controller, rehearse)
-    arena = world(project.reload())
-    base = _written(project, arena, controller) if controller else usable_policy(project, False)
-    model = Model(project, arena, seed, steps, reach=1.0 if refit else bound)
+    simulation = world(project.reload())
+    base = (
+        _written(project, simulation, controller) if controller else usable_policy(project, False)
+    )
+    model = Model(project, simulation, seed, steps, reach=1.0 if refit else bound)
     if refit:
         _check_refit(model, base, bool(paths))
     if paths:
@@ -122,11 +124,11 @@ def _check_refit(model: "Model", base: Policy, logs: bool) -> None:
         )
 
 
-def _written(project: Folder, arena: "World", where: str) -> Policy:
+def _written(project: Folder, simulation: "World", where: str) -> Policy:
     from realgap.finetune.written import written_policy
     from realgap.tasks.catalog import own_function
 
-    policy = written_policy(own_function(where, project.path), arena, project.settings.task)
+    policy = written_policy(own_function(where, project.path), simulation, project.settings.task)
     return replace(policy, provenance={"task": project.settings.task.name, "controller": where})
 
 

@@ -28,8 +28,8 @@ def play(
         raise InputError("Play 1 episode or more, with a seed of 0 or more.")
     if out and Path(out).exists():
         raise InputError(f"{out} exists, and stays as it is. Give --out another name.")
-    arena = world(project.reload())
-    show = Show(arena, policy_at(project, arena, policy or project.path), seed)
+    simulation = world(project.reload())
+    show = Show(simulation, policy_at(project, simulation, policy or project.path), seed)
     if not out and not (obstacle := _no_window()):
         live(show, episodes, project.say)
         return None

@@ -58,23 +58,27 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
 def reinforce(
     project: Folder, settings: TrainSettings, folder: Path, start: Policy | None = None
 ) -> Policy:
-    """Fill `folder` with a policy and its curves. With a `start`, no teacher is told the truth."""
-    from realgap.learn import seeing, students
+    """Fill `folder` with a policy and its curves. With a `start`, there is no teacher."""
+    from realgap.learn.distill import camera, history
     from realgap.learn.train import train as learn
 
-    fit, told = stored_fit(project), settings.teacher and not start
+    fit, privileged = stored_fit(project), settings.teacher and not start
     if not fit:
         project.say("There is no fit, so the policy trains on the model with assumed ranges.")
     if (folder / "checkpoint.npz").exists():
         project.say("Resuming from the last checkpoint.")
-    arena = _arena(project, settings)
-    if doubt := arena.task.doubt(arena):
+    simulation = _training_world(project, settings)
+    if doubt := simulation.task.doubt(simulation):
         project.say(f"Warning: {doubt}")
-    school = students.informed(_arena(project, settings, history=0)) if told else arena
-    student = "camera" if arena.task.sight else "history" if told else None
-    hard = _failures(project, arena) if settings.worst < 1 else None
-    deployed = None if student else _corrected(project, settings, arena.task.interface)
-    policy, record = learn(school, settings, folder, project.progress, deployed, start, hard)
+    teaching = (
+        history.with_privileged(_training_world(project, settings, history=0))
+        if privileged
+        else simulation
+    )
+    student = "camera" if simulation.task.sight else "history" if privileged else None
+    hard = _failures(project, simulation) if settings.worst < 1 else None
+    deployed = None if student else _corrected(project, settings, simulation.task.interface)
+    policy, record = learn(teaching, settings, folder, project.progress, deployed, start, hard)
     provenance = {**(start.provenance if start else {}), "task": project.settings.task.name}
     provenance |= {"seed": settings.seed, "steps": record.best_steps, "identified": bool(fit)}
     provenance["drives"] = drives(project.robot)
@@ -85,12 +89,12 @@ def reinforce(
     if student:
         Policy(policy.interface, policy.network, {}, provenance).save(folder / "teacher.json")
         course = settings, folder / "rounds", project.progress
-        if told:
-            policy = students.with_history(school, policy, arena.task.interface, *course)
-        if arena.task.sight:
-            policy = seeing.with_camera(arena, policy, *course)
+        if privileged:
+            policy = history.with_history(teaching, policy, simulation.task.interface, *course)
+        if simulation.task.sight:
+            policy = camera.with_camera(simulation, policy, *course)
         interface = _corrected(project, settings, policy.interface) or policy.interface
-        policy = students.recorded(arena.through(interface), policy.network)
+        policy = history.recorded(simulation.through(interface), policy.network)
         provenance["student"] = student
         project.say(f"The policy is its student, which has a {student}.")
     policy = replace(policy, provenance=provenance)
@@ -101,20 +105,22 @@ def reinforce(
 
 
 def train_settings(
-    project: Folder, arena: "World", seed: int | None = None, steps: int | None = None
+    project: Folder, simulation: "World", seed: int | None = None, steps: int | None = None
 ) -> TrainSettings:
     """The task's defaults, then the project file, then the arguments."""
-    return project.settings.chosen("train", arena.task.learning, seed=seed, steps=steps)
+    return project.settings.chosen("train", simulation.task.learning, seed=seed, steps=steps)
 
 
-def _arena(project: Folder, settings: TrainSettings, **changes: Any) -> "World":
+def _training_world(project: Folder, settings: TrainSettings, **changes: Any) -> "World":
     """The world as training meets it."""
-    arena = world(project, **changes)
+    simulation = world(project, **changes)
     if settings.backend == "warp":
-        arena = replace(arena, simulator=importlib.import_module("realgap.sim.warp").WarpSimulator)
+        simulation = replace(
+            simulation, simulator=importlib.import_module("realgap.sim.warp").WarpSimulator
+        )
     if settings.residual != "simulate":
-        arena = replace(arena, residual=())
-    return arena.tailored()
+        simulation = replace(simulation, residual=())
+    return simulation.tailored()
 
 
 def _corrected(project: Folder, settings: TrainSettings, interface: Interface) -> Interface | None:
@@ -127,12 +133,12 @@ def _corrected(project: Folder, settings: TrainSettings, interface: Interface) -
     return None
 
 
-def _failures(project: Folder, arena: "World") -> np.ndarray | None:
+def _failures(project: Folder, simulation: "World") -> np.ndarray | None:
     """The robots on which the last validation saw a failure, if they are still of this world."""
     file = project.path / "validation" / "failures.json"
     if not file.exists() or {"the fit", "[vary]", ROBOT} & {*project.stale("validation")}:
         return None
-    stored, names = read_json(file, FAILURES_VERSION), arena.population.names
+    stored, names = read_json(file, FAILURES_VERSION), simulation.population.names
     with intact(file):
         rows = np.array(stored["rows"], float).reshape(-1, len(stored["names"]))
         if np.isnan(rows).any():

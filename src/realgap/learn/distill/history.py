@@ -1,4 +1,4 @@
-"""A teacher that is told the truth, and a student that infers it from a history of readings."""
+"""A teacher with privileged observations, and a student with a history of readings instead."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,10 +11,9 @@ from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.program import Op, run
 from realgap.core.progress import Progress, silent
-from realgap.learn.dagger import ROUNDS, STREAM, advance, dagger
-from realgap.learn.descent import Data, Descent
-from realgap.learn.distill import BATCH, REUSE, action_error, untrained
+from realgap.learn.distill.dagger import ROUNDS, STREAM, dagger, labelled, of_actions
 from realgap.learn.limits import require_memory
+from realgap.learn.optimiser import Data
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import TEST_VECTOR_STEPS
 from realgap.sim.catalog import VISUAL
@@ -25,7 +24,7 @@ SHARE = 0.2  # of the teacher's steps
 MOST_BYTES = 1e9  # of samples
 
 
-def informed(world: World) -> World:
+def with_privileged(world: World) -> World:
     """The same, where the observation ends with the true state and each parameter that varies."""
     task, drawn = world.task, world.population.sample(np.random.default_rng(0), 512)
     varies = np.isfinite(drawn).all(axis=0) & (drawn != drawn[0]).any(axis=0)
@@ -41,7 +40,7 @@ def informed(world: World) -> World:
     return replace(world, task=plain, told=told)
 
 
-class Passenger:
+class StudentView:
     """A student's own observation and memory, in an environment that runs its teacher's."""
 
     def __init__(self, env: Environment, interface: Interface) -> None:
@@ -57,9 +56,8 @@ class Passenger:
         self.values = run(self.interface.observe, given)
         return self.values
 
-    def advance(self, action: np.ndarray) -> None:
-        taken = {"action": advance(self.env, action)}
-        self.memory = run(self.interface.act, self.values | taken)["next_memory"]
+    def remember(self, action: np.ndarray) -> None:
+        self.memory = run(self.interface.act, self.values | {"action": action})["next_memory"]
 
 
 def samples(settings: TrainSettings, share: float, one: np.ndarray) -> int:
@@ -84,32 +82,25 @@ def with_history(
     folder: Path | None = None,
     progress: Progress = silent,
 ) -> Policy:
-    """A policy that acts through `interface` as `teacher` does in its `informed` world."""
+    """A policy that acts through `interface` as `teacher` does in its `with_privileged` world."""
     world, seed = world.through(teacher.interface), settings.seed
     one = Environment(replace(world, told=None).through(interface), 1, 0).observation
     steps = samples(settings, SHARE, one)
     robots, length = episodes(steps, settings.episode / interface.period)
 
-    def drive(student: Sequence[Op] | None, done: int) -> Data:
+    def collect(student: Sequence[Op] | None, done: int) -> Data:
         env = Environment(world, robots, [seed, STREAM, done], settings.episode)
-        passenger, seen, wanted = Passenger(env, interface), [], []
-        for _ in range(length):
-            own = passenger.look()
-            seen.append(own["observation"])
-            wanted.append(run(teacher.network, dict(env.values))["action"])
-            passenger.advance(run(student, own)["action"] if student else wanted[-1])
-        return {"observation": np.vstack(seen), "wanted": np.vstack(wanted)}
+        view = StudentView(env, interface)
 
-    progress("student", 0.0, "watching the teacher")
-    first = drive(None, 0)
-    network = untrained(first["observation"], settings.actor, len(interface.commands), seed)
+        def label(step: int) -> tuple[np.ndarray, Data]:
+            own, wanted = view.look(), run(teacher.network, dict(env.values))["action"]
+            action = run(student, own)["action"] if student else wanted
+            return action, {"observation": own["observation"], "wanted": wanted}
 
-    def gather(student: Sequence[Op], done: int) -> Data:
-        return drive(student, done) if done else first
+        return labelled(env, length, label, view.remember)
 
-    descent, updates = Descent(network, action_error), REUSE * steps // BATCH
-    network = dagger(descent, gather, updates, BATCH, seed, "student", progress, folder)
-    return Policy(interface, network)
+    begin = of_actions(settings.actor, seed)
+    return Policy(interface, dagger(collect, begin, steps, seed, "student", progress, folder))
 
 
 def recorded(world: World, network: tuple[Op, ...]) -> Policy:

@@ -1,4 +1,4 @@
-"""A student that finds with a camera what its teacher is told by a tracker.
+"""A student that finds with a camera what its teacher reads from a tracker.
 
 It keeps the teacher's network, and learns to give it the object's place from a picture. A place is
 far easier to learn than an action, and the simulator knows it exactly.
@@ -18,11 +18,11 @@ from realgap.core.policy import Policy
 from realgap.core.program import Op, network, op, run
 from realgap.core.progress import Progress, silent
 from realgap.core.vision import centres
-from realgap.learn.dagger import STREAM, dagger
-from realgap.learn.descent import Data, Descent, layers
-from realgap.learn.eyes import FEATURES, eyes, packed
+from realgap.learn.distill.dagger import STREAM, dagger, labelled
+from realgap.learn.distill.history import StudentView, episodes, samples
+from realgap.learn.networks import FEATURES, encoder, packed, small_layers
+from realgap.learn.optimiser import Data, Supervised
 from realgap.learn.settings import TrainSettings
-from realgap.learn.students import Passenger, episodes, samples
 from realgap.sim.camera import Camera
 from realgap.sim.camera.stage import Stage
 from realgap.sim.catalog import VISUAL
@@ -50,33 +50,29 @@ def with_camera(
     pictures = samples(settings, SHARE, packed(np.zeros((1, *camera.shape))))
     robots, length = episodes(EVERY * pictures, settings.episode / teacher.interface.period)
 
-    def drive(student: Sequence[Op] | None, done: int) -> Data:
+    def collect(student: Sequence[Op] | None, done: int) -> Data:
         env = Environment(world, robots, [seed, STREAM, done], settings.episode)
-        passenger, rows = Passenger(env, sight.interface), []
+        view = StudentView(env, sight.interface)
         error = np.zeros((robots, 3))  # The student is as wrong as it was in its last picture.
-        for step in range(length):
-            truth = sight.seen(env.state)
-            own = passenger.look(seen=truth + error)
+
+        def label(step: int) -> tuple[np.ndarray, Data]:
+            truth, sample = sight.seen(env.state), {}
+            own = view.look(seen=truth + error)
             if step % EVERY == done % min(EVERY, length):
                 image = _in_another_light(env)
-                rows.append({"image": packed(image), "view": own["view"], "truth": truth})
+                sample = {"image": packed(image), "view": own["view"], "truth": truth}
                 if student:
                     given = {"image": image.reshape(robots, -1), "view": own["view"]}
-                    error = run(student, given)["seen"] - truth
-            passenger.advance(run(teacher.network, own)["action"])
-        return {name: np.vstack([row[name] for row in rows]) for name in rows[0]}
+                    error[:] = run(student, given)["seen"] - truth
+            return run(teacher.network, own)["action"], sample
 
-    progress("camera", 0.0, "watching the teacher")
-    first = drive(None, 0)
+        return labelled(env, length, label, view.remember)
 
-    def gather(student: Sequence[Op], done: int) -> Data:
-        return drive(student, done) if done else first
+    def begin(data: Data) -> Supervised:
+        untrained = _estimator(camera, data, np.random.default_rng(seed))
+        return Supervised(untrained, partial(_error, camera, untrained))
 
-    untrained = _estimator(camera, first, np.random.default_rng(seed))
-    descent = Descent(untrained, partial(_error, camera, untrained))
-    learned = dagger(
-        descent, gather, REUSE * pictures // BATCH, BATCH, seed, "camera", progress, folder
-    )
+    learned = dagger(collect, begin, pictures, seed, "camera", progress, folder, BATCH, REUSE)
     observe = sight.interface.observe
     place = next(k for k, step in enumerate(observe) if "seen" in step.inputs)
     observe = (*observe[:place], *learned, *observe[place:])
@@ -98,9 +94,9 @@ def _estimator(camera: Camera, data: Data, rng: np.random.Generator) -> tuple[Op
     """From "image" and "view" to "seen"."""
     view, truth = data["view"], data["truth"]
     scale = 1 / (np.std(view, axis=0) + 0.01)
-    weights = layers(rng, [FEATURES + view.shape[1], *HIDDEN, 3])
+    weights = small_layers(rng, [FEATURES + view.shape[1], *HIDDEN, 3])
     return (
-        *eyes(camera.shape, rng, np.mean(np.linalg.norm(truth, axis=1))),
+        *encoder(camera.shape, rng, np.mean(np.linalg.norm(truth, axis=1))),
         op("affine", ["view"], "seen/view", scale=scale, offset=-scale * np.mean(view, axis=0)),
         op("concat", ["features", "seen/view"], "seen/known"),
         *network(weights, "seen/known", "seen/usual"),

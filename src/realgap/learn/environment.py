@@ -14,7 +14,7 @@ ADVERSARY = {"actor": [32, 32], "critic": [32, 32], "exploration": 0.5, "entropy
 REVISITED = 0.5  # the share of episodes on hard robots; the rest find new ones
 
 
-class Arena(Environment):
+class TrainingEnvironment(Environment):
     """`hard` holds rows of parameters to come back to."""
 
     def __init__(
@@ -75,8 +75,8 @@ def full_forces(rig: Rig) -> np.ndarray:
     return forces
 
 
-def hardest(arenas: Sequence[Arena]) -> np.ndarray:
-    """The robots of the worst episodes in these arenas. If none has ended, those known before."""
-    met = sorted((pair for arena in arenas for pair in arena.met), key=lambda pair: pair[0])
-    kept = met[: round(arenas[0].settings.worst * len(met))]
-    return np.array([row for _, row in kept]) if kept else arenas[0].hard
+def hardest(envs: Sequence[TrainingEnvironment]) -> np.ndarray:
+    """The robots of the worst episodes so far. If none has ended, those known before."""
+    met = sorted((pair for env in envs for pair in env.met), key=lambda pair: pair[0])
+    kept = met[: round(envs[0].settings.worst * len(met))]
+    return np.array([row for _, row in kept]) if kept else envs[0].hard
