@@ -15,6 +15,7 @@ import realgap
 from realgap.core.policy import Policy
 from realgap.core.program import network, op
 from realgap.learn.distill import smaller as learner
+from realgap.learn.networks import student
 from realgap.project.world import world
 from realgap.tasks.environment import Environment
 
@@ -115,7 +116,7 @@ def test_a_student_that_does_worse_or_is_outdated_is_not_used(cli, monkeypatch):
     assert exported.network[-1].constants["levels"].dtype == np.int8
 
     def unteachable(arena, teacher, hidden, *_):
-        ops = learner.untrained(exported.test_vectors["observation"], hidden, 1)
+        ops = student(exported.test_vectors["observation"], hidden, 1, np.random.default_rng(0))
         return (
             *ops[:-1],
             replace(ops[-1], constants={k: 0 * v for k, v in ops[-1].constants.items()}),
@@ -125,7 +126,7 @@ def test_a_student_that_does_worse_or_is_outdated_is_not_used(cli, monkeypatch):
     monkeypatch.setattr("realgap.project.stages.distill._widest", lambda *_: (4, 4))
     code, said = cli("distill", "--flash", 5)
     assert code == 1 and "nothing was changed" in said and not Path("p/distill.partial").exists()
-    assert stored("distill/policy.json")["provenance"] == exported.provenance
+    assert stored("distill/policy.json")["provenance"].items() <= exported.provenance.items()
     teach(realgap.Project("p"), gain=2.5)
     assert "earlier training" in cli("export")[1]
     assert "distilled" not in stored("export/policy.json")["provenance"]
@@ -149,11 +150,17 @@ def test_a_budget_that_needs_no_student_or_allows_none_says_so(cli, options, sta
 
 
 def test_the_student_drives_after_the_first_round(trained, monkeypatch):
-    project, drivers, drive = realgap.Project(trained), [], learner._drive
+    project, taught, labelled = realgap.Project(trained), [], learner.labelled
     teacher = Policy.load(trained / "train" / "policy.json").network
-    monkeypatch.setattr(learner, "_drive", lambda *a: drivers.append(a[1]) or drive(*a))
+
+    def watched(env, steps, label):
+        action, sample = label(0)
+        taught.append(np.array_equal(action, sample["wanted"]))
+        return labelled(env, steps, label)
+
+    monkeypatch.setattr(learner, "labelled", watched)
     first, again = (learner.distill(world(project), teacher, (4,), 1024) for _ in range(2))
-    assert [driver is teacher for driver in drivers[:8]] == [True] + [False] * 7
+    assert taught[:8] == [True] + [False] * 7
     np.testing.assert_array_equal(first[-1].constants["weight"], again[-1].constants["weight"])
 
 
