@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from toys import pole_project, pole_world, servo
+from robots import ROD
+from toys import edit, pole_project, pole_world, servo
 
+import realgap
 from realgap import InputError, Policy
 from realgap.core.program import op, run
 from realgap.learn import train as training
@@ -141,3 +143,34 @@ def test_export_refuses_a_policy_that_is_not_finite_or_ignores_its_readings(proj
             export(project, deaf)
     assert not (project.path / "export").exists()
     assert (export(project, dense("observation", [[1e-6], [0]])) / "policy.onnx").exists()
+
+
+ONCE_NAN = """import itertools
+from dataclasses import replace
+
+import numpy as np
+from realgap.tasks import built_in
+
+CALLS = itertools.count(1)
+
+
+def once_nan(state):
+    value = np.zeros(len(state.action))
+    value[0] = np.nan if next(CALLS) == 20 else 0
+    return value
+
+
+def swing(robot, settings, timestep):
+    task = built_in("swing-up", robot, settings, timestep)
+    return replace(task, terms={**task.terms, "once_nan": (0.01, once_nan)})
+"""
+
+
+def test_one_nan_from_a_users_term_ends_train_and_leaves_nothing_to_export(tmp_path, cli):
+    (tmp_path / "rod.xml").write_text(ROD)
+    project = realgap.init(tmp_path / "rod.xml", tmp_path / "p", task="swing-up", say=str)
+    (project.path / "task.py").write_text(ONCE_NAN)
+    edit(project, {'name = "swing-up"': 'name = "task.py:swing"'})
+    code, _, error = cli("train", project.path, "--steps", 20_000)
+    assert code == 2 and "once_nan" in error
+    assert cli("export", project.path)[0] == 2 and not (project.path / "export").exists()
