@@ -18,6 +18,7 @@ from swing_up import machine as pendulum
 
 import realgap
 from realgap.demo.hidden_pendulum import record, sines, swing_up_successes
+from realgap.env.environment import World
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.jobs import Job, run_jobs
 from realgap.learn.settings import TrainSettings
@@ -26,7 +27,6 @@ from realgap.project.fit import stored_fit
 from realgap.project.world import world
 from realgap.sim.population import Population
 from realgap.sim.variation import Spread, between, scaled, shifted
-from realgap.tasks.environment import World
 from realgap.validate.settings import ValidateSettings
 from realgap.validate.verdict import validate
 

@@ -11,6 +11,9 @@ from common import show
 import realgap
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
+from realgap.env import Task
+from realgap.env.environment import World
+from realgap.env.mdp.randomization import ASSUMED
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.project.world import world
 from realgap.sim.ground import add_floor
@@ -18,8 +21,6 @@ from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
-from realgap.tasks.environment import World
-from realgap.tasks.task import ASSUMED, Task
 from realgap.validate.engines import cross_check
 from realgap.validate.engines.open_loop import accelerations
 from realgap.validate.engines.simulator import DrakeSimulator

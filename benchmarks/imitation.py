@@ -25,15 +25,14 @@ from realgap.core.files import write_atomic
 from realgap.core.interface import Wiring
 from realgap.core.log import Log
 from realgap.core.policy import Policy
+from realgap.env.arm import Gripper
+from realgap.env.environment import Environment, World
+from realgap.env.rollout import run_trials
 from realgap.learn import ppo
 from realgap.learn.train import train
 from realgap.logs import write_log
 from realgap.project.stages.train import train_settings
 from realgap.project.world import world
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.gripper import Gripper
-from realgap.tasks.task import limits
-from realgap.tasks.trials import run_trials
 
 HOME = WORK / "imitation"
 HELD_OUT, ROBOTS = [2026, 77], 128  # a stream of random numbers that nothing else uses
@@ -76,7 +75,7 @@ class Operator:
         self.height = self.rng.uniform(0.07, 0.1, count)
         self.phase, self.since = np.full(count, OVER), np.zeros(count)
         self.aim, self.data = np.zeros((count, 3)), mujoco.MjData(env.sim.rig.model)
-        self.limits = limits(env.sim.rig.robot)
+        self.limits = env.sim.rig.robot.limits
         self.targets = env.sim.read()[:, : len(env.sim.commands)].astype(float)
         self.targets[:, gripper.motors] = gripper.open
 
@@ -119,7 +118,7 @@ class Operator:
 
 def demonstrate(it: realgap.Project, folder: Path, count: int, seed: int) -> int:
     """Write `count` successes as tidy logs. Returns how many attempts that took."""
-    arena, (low, high) = world(it), limits(it.robot)
+    arena, (low, high) = world(it), it.robot.limits
     own, camera = arena.task.interface, arena.task.rig.camera
     wires = Wiring(own.readings, [], own.commands, own.period, camera and camera.shape)
     command = wires.scale("applied", (high - low) / 2, (high + low) / 2)

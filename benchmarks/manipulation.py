@@ -18,9 +18,9 @@ from tasks import project as reaching
 import realgap
 from realgap.core.files import read_json
 from realgap.demo import EXAMPLES
+from realgap.env.rollout import run_trials
 from realgap.project.world import world
 from realgap.tasks.catalog import make_task
-from realgap.tasks.trials import run_trials
 
 SO101 = DATA / "logs/so101-arm/model.xml"
 MODELS = {"so101": SO101, "so101-joint": SO101, "so101-drawn": SO101}

@@ -14,14 +14,14 @@ import numpy as np
 from common import show
 
 from realgap.demo import EXAMPLES, ROBOTS
+from realgap.env.environment import Environment, World
+from realgap.env.settings import TaskSettings
 from realgap.sim.camera import LOOKS, opengl
 from realgap.sim.camera.mount import NAME
 from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.simulator import Simulator
 from realgap.tasks.catalog import make_task, robot_defaults
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.settings import TaskSettings
 
 COUNT, SIZE, TURNS = 64, 64, 5
 Depths = Callable[[], np.ndarray]  # draws every robot's picture, and gives its depths

@@ -16,13 +16,13 @@ from tasks import project
 from threadpoolctl import threadpool_limits
 
 from realgap.core.program import run
+from realgap.env.environment import Environment
 from realgap.learn import ppo
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
 from realgap.project.policy import usable_policy
 from realgap.project.world import world
 from realgap.sim.physics import THREADS
-from realgap.tasks.environment import Environment
 
 STEPS, TURNS = 16, 8
 

@@ -20,6 +20,8 @@ from common import WORK, kept, show
 import realgap
 from realgap.core.policy import Policy
 from realgap.demo import EXAMPLES
+from realgap.env.environment import World
+from realgap.env.rollout import run_trials
 from realgap.learn.distill.camera import with_camera
 from realgap.learn.distill.history import with_privileged
 from realgap.project import world as worlds
@@ -27,8 +29,6 @@ from realgap.project.fit import stored_fit
 from realgap.project.stages.train import train_settings
 from realgap.sim.camera import LOOKS
 from realgap.sim.camera.opengl import OpenGLSimulator
-from realgap.tasks.environment import World
-from realgap.tasks.trials import run_trials
 
 HELD_OUT = [2026, 99]  # a stream of random numbers that nothing else uses
 DRONES, HISTORY, EPISODES = 1000, 20, 200

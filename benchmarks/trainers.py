@@ -19,9 +19,9 @@ import numpy as np
 from common import kept, show
 from tasks import project
 
+from realgap.env.environment import Environment, World
 from realgap.learn.settings import TrainSettings
 from realgap.project.world import world
-from realgap.tasks.environment import Environment, World
 
 AIM = 0.25  # m/s
 USUAL_SCALE = 0.25  # rad of joint target for a unit action, as legged set-ups give their learners

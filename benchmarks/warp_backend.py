@@ -14,12 +14,12 @@ import numpy as np
 import warp as wp
 from common import kept, show
 
+from realgap.env.environment import Environment
 from realgap.gym.worlds import make_world
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
 from realgap.sim.simulator import Simulator
 from realgap.sim.warp import WarpSimulator
-from realgap.tasks.environment import Environment
 
 SECONDS = 0.5
 TASKS = ["swing-up", "walk", "reach", "fly", "navigate", "walk, rough ground"]

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from realgap.sim.camera import Camera
 from realgap.sim.model import open_model
 from realgap.sim.objects import add_table
-from realgap.sim.rig import Rig
+from realgap.sim.scene import Scene
 from realgap.sim.simulator import Simulator
 
 SIZE, HEIGHT, FIELD = 32, 0.2, 60.0  # Every test uses this size, so that JAX compiles once.
@@ -44,7 +44,8 @@ def gantry(camera=OVERHEAD):
         bracket = trimesh.util.concatenate([trimesh.creation.box(bounds=bar) for bar in bars])
         bracket.export(Path(folder, "bracket.stl"))
         Path(folder, "robot.xml").write_text(GANTRY)
-        return Rig(open_model(Path(folder, "robot.xml")), None, add_table, camera=camera)
+        robot = open_model(Path(folder, "robot.xml"))
+    return Scene(robot, camera=camera, ground=add_table).with_object().rig
 
 
 def filmed(*cases, at=AWAY, head=(0, 0), speed=0.0, simulator=Simulator, rig=None, **common):

@@ -8,11 +8,10 @@ import numpy as np
 
 from realgap.core.log import Log
 from realgap.demo import EXAMPLES, ROBOTS
+from realgap.env.environment import World
+from realgap.env.settings import TaskSettings
 from realgap.sim.model import open_model
-from realgap.sim.population import Population
 from realgap.tasks.catalog import make_task, robot_defaults
-from realgap.tasks.environment import World
-from realgap.tasks.settings import TaskSettings
 
 ROD = """<mujoco><worldbody><body name="rod">
   <joint name="pivot" axis="0 1 0"/>
@@ -35,7 +34,15 @@ def example(task):
 @cache
 def example_world(name):
     task = make_task(example(name), TaskSettings(name=name))
-    return World(task, Population(task.rig.catalog, assumed=task.assumed, varied=task.varied))
+    return World.assumed(task)
+
+
+def touches(sim):
+    """(robots, sensors): the force on each finger, then on the table and on any hole, in N."""
+    model, forces = sim.rig.model, sim.batch.bind("sensordata").reshape(sim.count, -1, 3)
+    names = [model.sensor(k).name.removeprefix("realgap/") for k in range(model.nsensor)]
+    order = [names.index(n) for n in ("finger0", "finger1", "table", "hole") if n in names]
+    return np.linalg.norm(forces[:, order], axis=2)
 
 
 def rod_log(seed=0, seconds=10, zero=0.0, kp=0.0, extra=lambda angle, speed, torque: 0.0):

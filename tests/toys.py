@@ -10,13 +10,12 @@ from realgap.core.files import write_json
 from realgap.core.log import Log
 from realgap.core.policy import Policy
 from realgap.core.program import op
+from realgap.env import ControlStep, Scene, Task, concat
+from realgap.env.environment import World
+from realgap.env.mdp import observations, rewards
+from realgap.env.settings import TaskSettings
 from realgap.project.world import world
 from realgap.sim.population import Population
-from realgap.sim.rig import Rig
-from realgap.tasks import Task, terms
-from realgap.tasks.environment import World
-from realgap.tasks.settings import TaskSettings
-from realgap.tasks.task import joint_state, limits, wiring
 
 INERTIA, WEIGHT, TORQUE = 0.05, 0.2 * 9.81, 3  # of `POLE`: kg m², N m/rad and N m
 POLE = ROD.replace('"0 0 -0.2"', '"0 0 0.2"')
@@ -29,9 +28,10 @@ CART = """<mujoco><worldbody><body name="cart">
 
 def hold(robot, settings, timestep=None, scene=None):
     """From up to 0.1 away, bring the first joint to zero and keep it there."""
-    rig = Rig(robot, timestep, scene)
-    wires, (least, most) = wiring(rig, settings), limits(robot)
-    observed = joint_state(wires, robot)[: 1 if robot.joints[0].unit == "m" else 2]
+    scene = Scene(robot, timestep, settings.channels, ground=scene)
+    step = ControlStep(scene)
+    observed = observations.joint_positions(step), observations.joint_velocities(step)
+    observed = concat(*observed[: 1 if robot.joints[0].unit == "m" else 2])
 
     def start(state, ids):
         qpos, qvel = state.poses(ids)
@@ -46,13 +46,13 @@ def hold(robot, settings, timestep=None, scene=None):
         return np.maximum(-np.sign(state.sim.position) * state.sim.velocity, 0)[:, 0] / 25
 
     return Task(
-        rig,
-        wires.finish(observed, wires.scale("applied", most), least, most),
+        scene.rig,
+        step.finish(observed, step.action * robot.limits[1]),
         start,
         terms={
             "near": (1.0, lambda state: np.exp(-away(state) / 0.03)),
             "approach": (0.0, approach),
-            "action_rate": (0.0, terms.action_rate),
+            "action_rate": (0.0, rewards.action_rate),
         },
         good=lambda state: away(state) < 0.04,
         seconds=100 * robot.period,

@@ -1,13 +1,13 @@
 """Writes docs/settings.md from the models of the settings: `python tests/docs/reference.py`."""
 
-import importlib
+import inspect
 import json
 from pathlib import Path
 
 from realgap.project.settings import TABLES
 from realgap.sim.catalog import KINDS
 from realgap.sim.variation import Spread
-from realgap.tasks.catalog import BUILT_IN
+from realgap.tasks.catalog import BUILT_IN, Recipe
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 HEAD = """# Settings
@@ -63,7 +63,7 @@ def settings_of(model, by_task=()):
 
 
 def page():
-    tasks = [importlib.import_module(f"realgap.tasks.{t.replace('-', '_')}") for t in BUILT_IN]
+    tasks = [inspect.getmodule(Recipe(name).function) for name in BUILT_IN]
     parts = [HEAD]
     for name, model in TABLES.items():
         if name == "train":

@@ -10,9 +10,9 @@ from robots import example_world
 
 from realgap.core.policy import Policy
 from realgap.core.program import network, op, run
+from realgap.env.environment import Environment
 from realgap.export.compiler import host_compiler
 from realgap.export.shrinking import quantised
-from realgap.tasks.environment import Environment
 
 STEPS, RESET = 40, 25
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wconversion", "-Wshadow", "-Wvla"]

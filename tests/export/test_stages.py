@@ -14,10 +14,10 @@ from robots import ROD
 import realgap
 from realgap.core.policy import Policy
 from realgap.core.program import network, op
+from realgap.env.environment import Environment
 from realgap.learn.distill import smaller as learner
 from realgap.learn.networks import student
 from realgap.project.world import world
-from realgap.tasks.environment import Environment
 
 
 def teach(project, gain=3.0):

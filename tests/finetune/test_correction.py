@@ -9,12 +9,12 @@ from robots import example_world
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import network
+from realgap.env.environment import Environment
+from realgap.env.rollout import run_trials
+from realgap.env.settings import TaskSettings
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.finetune.correction import Correction, uncorrected, with_test_vectors
 from realgap.finetune.written import written_policy
-from realgap.tasks.environment import Environment
-from realgap.tasks.settings import TaskSettings
-from realgap.tasks.trials import run_trials
 
 
 def random_network(inputs, outputs, rng, size=1.0):

@@ -11,11 +11,11 @@ from realgap.core.log import BASE_POSITION, Log
 from realgap.core.policy import Policy
 from realgap.core.program import op, run
 from realgap.demo import EXAMPLES
+from realgap.env.environment import Environment, World
 from realgap.finetune.judge import Judge
 from realgap.finetune.routes import REAL_STARTS, with_real_starts
 from realgap.runtime.guard import Fault
 from realgap.sim.population import Population
-from realgap.tasks.environment import Environment, World
 
 
 def as_episode(channels, rows, interface, goals, fault=None):

@@ -12,11 +12,11 @@ from realgap.core.interface import Wiring
 from realgap.core.log import Log
 from realgap.core.program import run
 from realgap.core.robot import Actuator, Joint, Robot
+from realgap.env.environment import Environment
 from realgap.learn.imitate.actions import recover, replay
 from realgap.learn.imitate.demonstrations import at_home, demonstrations, spans
 from realgap.learn.imitate.joint_space import joint_space
 from realgap.logs import read_logs
-from realgap.tasks.environment import Environment
 
 JOINTS = ("waist", "shoulder", "elbow", "wrist")
 

@@ -12,13 +12,13 @@ from toys import edit, pole_project, pole_world, servo
 import realgap
 from realgap import InputError, Policy
 from realgap.core.program import op, run
+from realgap.env.rollout import record_vectors
 from realgap.learn import train as training
 from realgap.learn.distill.smaller import distill
 from realgap.learn.networks import student
 from realgap.learn.optimiser import Supervised, action_error
 from realgap.learn.settings import TrainSettings
 from realgap.project.world import world
-from realgap.tasks.trials import record_vectors
 
 WORLD = pole_world()
 TINY = TrainSettings(robots=8, horizon=4, steps=320, actor=[4], critic=[4], minibatches=1, epochs=1)

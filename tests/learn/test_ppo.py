@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from robots import ROD, from_text
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from realgap.env.environment import Environment, World
+from realgap.env.settings import TaskSettings
 from realgap.learn import ppo, ranges
 from realgap.learn import train as training
 from realgap.learn.settings import TrainSettings
 from realgap.sim.population import Population
 from realgap.sim.variation import between
 from realgap.tasks.catalog import make_task
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.settings import TaskSettings
 from realgap.validate.settings import ValidateSettings
 from realgap.validate.verdict import success_interval, validate
 

@@ -10,6 +10,8 @@ from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import network, op, run
 from realgap.demo import EXAMPLES
+from realgap.env.environment import Environment, World
+from realgap.env.settings import TaskSettings
 from realgap.learn.distill import camera as seeing
 from realgap.learn.distill import history as students
 from realgap.learn.distill.dagger import ROUNDS, dagger
@@ -20,8 +22,6 @@ from realgap.sim.camera import Camera
 from realgap.sim.population import Population
 from realgap.sim.variation import between
 from realgap.tasks.catalog import make_task
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.settings import TaskSettings
 
 
 def rod(history):

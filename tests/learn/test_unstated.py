@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from robots import ROD, from_text
 
+from realgap.env.mdp.randomization import ASSUMED
 from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.variation import between, scaled
-from realgap.tasks.task import ASSUMED
 
 NAMES = [f"joint/pivot/{quantity}" for quantity in ("armature", "friction", "damping")]
 

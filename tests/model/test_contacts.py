@@ -5,16 +5,15 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from robots import from_text
+from robots import from_text, touches
 
 import realgap
+from realgap.env.environment import Environment
 from realgap.project.world import world
 from realgap.sim import contacts
 from realgap.sim.ground import FLOOR, add_floor
-from realgap.sim.objects import touches
 from realgap.sim.rig import Rig
 from realgap.sim.simplified import checked
-from realgap.tasks.environment import Environment
 
 CASES = Path(__file__).parent / "cases"
 
@@ -125,7 +124,7 @@ def test_the_users_own_object_stays_on_the_table_and_stops_the_arm(tmp_path, whe
     )
     sim, expected = after_a_second(project), [*map(float, where.split()), 0.07]
     assert place(sim, "carton") == pytest.approx(np.array([expected] * 2), abs=0.001)
-    assert touches(sim.batch)[:, 2].max() < 5  # N: the carton's 78 are not the arm's doing
+    assert touches(sim)[:, 2].max() < 5  # N: the carton's 78 are not the arm's doing
     model = sim.rig.model
     met = contacts.colliding(model)[model.geom("carton").id]
     assert all(met[model.geom(n).id] for n in ("realgap/pad0", "realgap/object", "elbow_link_geom"))

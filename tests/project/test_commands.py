@@ -13,10 +13,10 @@ from robots import ROD, rod_log
 
 import realgap
 from realgap.demo import EXAMPLES
+from realgap.env.environment import Environment
 from realgap.logs import write_log
 from realgap.project.settings import read_settings
 from realgap.project.world import world
-from realgap.tasks.environment import Environment
 
 STORED = Path(__file__).parent / "stored"
 

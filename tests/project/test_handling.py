@@ -22,6 +22,8 @@ from realgap.core.policy import Policy
 from realgap.core.program import op, run
 from realgap.demo import EXAMPLES, ROBOTS
 from realgap.emulator.firmware import Firmware
+from realgap.env.environment import World
+from realgap.env.rollout import record_vectors, run_trials
 from realgap.gym.policies import starter
 from realgap.project.emulation import emulated_robot
 from realgap.project.hardware import setup_of
@@ -31,9 +33,7 @@ from realgap.runtime import read_frames, run_episode
 from realgap.sim import objects
 from realgap.sim.camera import opengl
 from realgap.sim.rig import OBJECT, Rig
-from realgap.tasks.environment import World
-from realgap.tasks.insert import LENGTH
-from realgap.tasks.trials import record_vectors, run_trials
+from realgap.tasks.manipulation.insert import LENGTH
 from realgap.validate import conditions, flags
 from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench

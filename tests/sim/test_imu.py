@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from robots import from_text
 
-from realgap.core.interface import Wiring
 from realgap.core.log import ACCEL, GYRO, IMU_QUAT
+from realgap.env import ControlStep, Scene, concat
+from realgap.env.imu import base_attitude
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
-from realgap.tasks.imu import base_attitude
 
 MODEL = """<mujoco><option timestep="0.001" integrator="implicitfast"/><worldbody>
   <body pos="0 0 1">{free}<geom size="0.1"/>
@@ -48,8 +48,8 @@ def test_readings_are_those_of_mujocos_sensors_at_the_site(free):
 
 def test_a_policy_recovers_the_bases_attitude_from_such_an_imu():
     _, sim = tumbling(True, lambda rig: rig.channels)
-    wires = Wiring(sim.channels, (), ["pan.command"], 0.001)
-    interface = wires.finish(list(base_attitude(wires, sim.rig)), "applied", -1, 1)
+    step = ControlStep(Scene(sim.rig.robot))
+    interface = step.finish(concat(*base_attitude(step)), step.action)
     readings = sim.read()[:, [sim.channels.index(name) for name in interface.readings]]
     seen = interface.look(readings, np.zeros((1, 0)), np.zeros((1, interface.memory_size)))
     quat, spin = np.split(seen["observation"][0], [4])

@@ -7,14 +7,14 @@ from robots import ROD, example, example_world, from_text
 
 from realgap.core.program import network
 from realgap.demo.hidden_pendulum import HiddenPendulum, Machine
+from realgap.env.environment import Environment, World
+from realgap.env.settings import TaskSettings
 from realgap.sim.catalog import KINDS, VISUAL
 from realgap.sim.ground import add_floor
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.tasks.catalog import make_task
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.settings import TaskSettings
 
 WHEEL = ROD.replace('pos="0 0 -0.2"', 'pos="0 0 0"')  # 0.01 kg m², and no gravity torque
 

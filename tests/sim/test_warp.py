@@ -9,11 +9,11 @@ from robots import example_world
 
 from realgap import InputError
 from realgap.core.program import op
+from realgap.env.environment import Environment
+from realgap.env.rollout import run_trials
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
 from realgap.sim.simulator import Simulator
-from realgap.tasks.environment import Environment
-from realgap.tasks.trials import run_trials
 
 pytest.importorskip("mujoco_warp")
 

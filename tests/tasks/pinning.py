@@ -14,6 +14,7 @@ CASES = {
     "lift": {},
     "lift, by joints": {"commands": "joint"},
     "insert": {},
+    "walk, a user's own": {"name": "own_task.py:low_walk"},
 }
 
 

@@ -9,10 +9,13 @@ import pytest
 from robots import ROD, example, example_world, from_text
 
 from realgap.core.errors import InputError
-from realgap.core.interface import Wiring
 from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
 from realgap.core.program import network, run
+from realgap.env import ControlStep, Scene, Tool, anatomy, concat
+from realgap.env.environment import Environment
+from realgap.env.rollout import run_trials
+from realgap.env.settings import TaskSettings
 from realgap.export.bundle import write_bundle
 from realgap.export.correction import corrected
 from realgap.export.onnx_step import onnx_step, to_onnx
@@ -20,12 +23,7 @@ from realgap.learn import ppo
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import _test_vectors
 from realgap.sim.model import open_model
-from realgap.tasks import anatomy
 from realgap.tasks.catalog import BUILT_IN, make_task
-from realgap.tasks.environment import Environment
-from realgap.tasks.kinematics import tip_and_pulls
-from realgap.tasks.settings import TaskSettings
-from realgap.tasks.trials import run_trials
 
 every_task = pytest.mark.parametrize("name", BUILT_IN)
 
@@ -125,22 +123,18 @@ def test_corrected_commands_cancel_the_residual_force():
 
 
 def test_exported_kinematics_match_mujoco():
-    rig = example_world("reach").task.rig
-    channels, site = (
-        [f"{joint.name}.position" for joint in rig.robot.joints],
-        rig.model.site("realgap/tip").id,
-    )
-    wires = Wiring(channels, "xyz", ["a"], 0.02)
-    interface = wires.finish(
-        tip_and_pulls(wires, rig, site, wires.read(channels), "goal"), "applied", 0, 1
-    )
+    scene = Scene(robot := example("reach")).with_site("tip", *anatomy.tool_tip(robot))
+    rig, step = scene.rig, ControlStep(scene, "xyz")
+    tool = Tool(step, "tip", step.read([f"{joint.name}.position" for joint in robot.joints]))
+    interface = step.finish(concat(tool.point, tool.pulls(step.goal - tool.point)), step.action)
+    site = rig.model.site("realgap/tip").id
     data, goal, jacobian = mujoco.MjData(rig.model), np.array([0.1, -0.2, 0.3]), np.zeros((3, 4))
     mujoco.mj_forward(rig.model, data)
     levers = np.linalg.norm(data.site_xpos[site] - data.xanchor, axis=1)
     data.qpos = [0.7, -0.4, 1.1, 0.5]
     mujoco.mj_forward(rig.model, data)
     mujoco.mj_jacSite(rig.model, data, jacobian, None, site)
-    seen = interface.look(data.qpos[None], goal[None], np.zeros((1, 1)))["observation"][0]
+    seen = interface.look(data.qpos[None], goal[None], np.zeros((1, 9)))["observation"][0]
     pulls = (goal - data.site_xpos[site]) @ jacobian / levers**2
     np.testing.assert_allclose(seen, [*data.site_xpos[site], *pulls], atol=1e-4)
 

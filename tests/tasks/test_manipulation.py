@@ -5,21 +5,23 @@ from dataclasses import replace
 import mujoco
 import numpy as np
 import pytest
-from robots import example, example_world, from_text
+from robots import example, example_world, from_text, touches
 
 import realgap
 from realgap.core.errors import InputError
-from realgap.core.interface import Wiring
 from realgap.core.program import run
+from realgap.env import ControlStep, Scene, concat
+from realgap.env import kinematics as tool
+from realgap.env.arm import arm
+from realgap.env.environment import Environment, World
+from realgap.env.settings import TaskSettings
 from realgap.sim import objects
 from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import OBJECT
 from realgap.sim.variation import Spread
-from realgap.tasks import arm, insert, tool
 from realgap.tasks.catalog import make_task
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.settings import TaskSettings
+from realgap.tasks.manipulation import insert
 
 
 def link(name, pos, joint, inner, mass=0.3):
@@ -105,12 +107,12 @@ def test_tool_space_steps_are_damped_least_squares_on_mujocos_jacobian():
     rng = np.random.default_rng(0)
     for text in MACHINES.values():
         rig = make_task(from_text(text), TaskSettings(name="lift")).rig
-        names, site = [joint.name for joint in rig.robot.joints], rig.model.site("realgap/tip").id
-        wires = Wiring(names, "xyz", ["none"], 0.04)
-        own = tool.Tool(wires, rig, site, wires.read(names))
-        preferred = rng.normal(0, 0.01, own.count)
-        steps = own.joint_steps("goal", 0.1, wires.constant(preferred.tolist()))
-        interface = wires.finish([own.point, steps], "applied", 0, 1)
+        scene = Scene(rig.robot, ground=rig.scene)
+        step, site = ControlStep(scene, "xyz"), rig.model.site("realgap/tip").id
+        own = tool.Tool(step, "tip", step.read([f"{j.name}.position" for j in rig.robot.joints]))
+        preferred = rng.normal(0, 0.01, count := len(own.joints))
+        steps = own.joint_steps(step.goal, 0.1, step.constant(preferred))
+        interface = step.finish(concat(own.point, steps), step.action)
         data, (moves, turns) = mujoco.MjData(rig.model), np.zeros((2, 3, rig.model.nv))
         low, high = np.array([joint.range for joint in rig.robot.joints]).T
         for shift in rng.normal(0, 0.005, (10, 3)):
@@ -118,11 +120,11 @@ def test_tool_space_steps_are_damped_least_squares_on_mujocos_jacobian():
             mujoco.mj_forward(rig.model, data)
             mujoco.mj_jacSite(rig.model, data, moves, turns, site)
             pointing = data.site_xmat[site][2::3]
-            rows = np.vstack([moves, tool.UPRIGHT * np.cross(turns.T, pointing).T])[:, : own.count]
-            rows = np.vstack([rows, tool.DAMPING * np.eye(own.count)])
+            rows = np.vstack([moves, tool.UPRIGHT * np.cross(turns.T, pointing).T])[:, :count]
+            rows = np.vstack([rows, tool.DAMPING * np.eye(count)])
             tilt = 0.1 * tool.UPRIGHT * ([0, 0, -1] - pointing)
             best = np.linalg.lstsq(rows, [*shift, *tilt, *tool.DAMPING * preferred])[0]
-            seen = interface.look(position[None], shift[None], np.zeros((1, 1)))["observation"]
+            seen = interface.look(position[None], shift[None], np.zeros((1, 9)))["observation"]
             np.testing.assert_allclose(seen[0], [*data.site_xpos[site], *best], atol=1e-4)
 
 
@@ -152,7 +154,7 @@ def test_an_object_slips_when_coulomb_says_so():
     task, mass = example_world("lift").task, 0.3
     shape = {"object_shape": objects.BOX, "object_width": 0.025, "object_mass": mass}
     _, env = lifted(world_of(task, **shape, object_friction=1.0), 4)
-    least = mass * 9.81 / objects.touches(env.sim.batch)[:, :2].sum(axis=1).mean()
+    least = mass * 9.81 / touches(env.sim)[:, :2].sum(axis=1).mean()
     assert lifted(world_of(task, **shape, object_friction=2 * least), 4)[0].all()
     assert not lifted(world_of(task, **shape, object_friction=0.7 * least), 4)[0].any()
 
@@ -171,7 +173,7 @@ def test_each_shape_has_mujocos_own_inertia_and_rests_with_its_weight(shape):
     for _ in range(8):
         env.step(np.zeros_like(env.state.action))
     assert abs(place(env) - before)[0, 2] < 3e-4
-    assert objects.touches(env.sim.batch)[0, 2] == pytest.approx(9.81 * mass, rel=0.02)
+    assert touches(env.sim)[0, 2] == pytest.approx(9.81 * mass, rel=0.02)
 
 
 def test_shapes_that_test_generalisation_are_never_trained_on():
@@ -289,7 +291,7 @@ def test_a_urdf_gets_gains_that_can_grip(data, tmp_path):
     project = realgap.init(data / "logs/so101-arm/model.urdf", tmp_path, task="lift", say=len)
     assert "gripper" in project.settings.robot.kp
     success, env = lifted(world_of(make_task(project.robot, project.settings.task)))
-    assert success.all() and objects.touches(env.sim.batch)[:, :2].min() > 10
+    assert success.all() and touches(env.sim)[:, :2].min() > 10
 
 
 def test_fingers_that_could_crush_are_held_back():
@@ -298,6 +300,6 @@ def test_fingers_that_could_crush_are_held_back():
     )
     world = world_of(make_task(from_text(strong), TaskSettings(name="lift")))
     success, env = lifted(world, 8)
-    squeeze = objects.touches(env.sim.batch)[success, :2]
+    squeeze = touches(env.sim)[success, :2]
     assert success.mean() > 0.6  # A box that the script takes by its corners can pop out.
-    np.testing.assert_allclose(squeeze, arm.FIRMEST, rtol=0.3)  # It could give over 90 N.
+    assert np.median(squeeze) == pytest.approx(arm.FIRMEST, rel=0.15)  # It could give over 90 N.

@@ -10,15 +10,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from robots import ROD, example, example_world, from_text
+from robots import ROD, example, example_world, from_text, touches
 
 from realgap.core import inertia
 from realgap.core.errors import InputError
+from realgap.core.interface import Wiring
 from realgap.core.policy import Policy
 from realgap.core.program import op
 from realgap.demo import EXAMPLES, ROBOTS
+from realgap.env import Task
+from realgap.env.environment import Environment, World
 from realgap.export.onnx_step import onnx_step, to_onnx
-from realgap.sim import objects
 from realgap.sim.contacts import colliding
 from realgap.sim.ground import add_floor
 from realgap.sim.model import open_model
@@ -26,9 +28,6 @@ from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 from realgap.sim.variation import between, scaled, shifted
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.settings import TaskSettings
-from realgap.tasks.task import Task, wiring
 from realgap.validate import engines
 from realgap.validate.engines.gaps import unrepresented
 from realgap.validate.engines.pairs import own_friction, pair_friction
@@ -387,18 +386,18 @@ def test_every_task_runs_through_its_exported_step(task):
 def test_drakes_own_contacts_tell_a_task_what_touches_what():
     env = Environment(example_world("insert"), 1, 0, simulator=DrakeSimulator)
     sim, peg = env.sim, env.sim.rig.object_qpos
-    height = sim.qpos[0, peg[2]] - sim.batch.site_xpos[0, -1, 2]
+    height = sim.qpos[0, peg[2]] - env.state.site("tip")[0, 2]
     for _ in range(8):
         env.step(0 * env.state.action)
-    left, right, table, hole = objects.touches(sim.batch)[0]
+    left, right, table, hole = touches(sim)[0]
     assert left > 2 and left == pytest.approx(right, rel=0.1) and table == hole == 0
-    assert sim.qpos[0, peg[2]] - sim.batch.site_xpos[0, -1, 2] == pytest.approx(height, abs=0.002)
+    assert sim.qpos[0, peg[2]] - env.state.site("tip")[0, 2] == pytest.approx(height, abs=0.002)
 
     env = Environment(example_world("lift"), 1, 0, simulator=DrakeSimulator)
     for _ in range(8):
         env.step(-np.eye(len(env.sim.commands), dtype=np.float32)[-1:])
     weight = env.sim.values["object/mass"][0, 0] * env.sim.values["world/gravity"][0, 0]
-    np.testing.assert_allclose(objects.touches(env.sim.batch)[0], [0, 0, weight], rtol=0.05)
+    np.testing.assert_allclose(touches(env.sim)[0], [0, 0, weight], rtol=0.05)
 
 
 def test_a_peg_has_each_of_its_two_frictions_in_drake():
@@ -494,7 +493,7 @@ def coasting(rolling_friction, good):
       <body><joint name="core"/><geom size="0.01" contype="0" conaffinity="0"/></body>
     </body></worldbody><actuator><motor joint="core" ctrlrange="-1 1"/></actuator></mujoco>"""
     rig = Rig(from_text(ball), scene=add_floor)
-    wires = wiring(rig, TaskSettings())
+    wires = Wiring(rig.channels, (), ["core.command"], rig.robot.period)
     interface = wires.finish([wires.read(["core.position"])], wires.scale("applied", 0), -1, 1)
 
     def start(state, ids):

@@ -10,12 +10,12 @@ from toys import CART, edit, hold, pole_world, project, servo
 
 from realgap.core.policy import Policy
 from realgap.core.program import op
+from realgap.env.environment import World
+from realgap.env.settings import TaskSettings
 from realgap.project.stages.validate import stored_study
 from realgap.sim.ground import add_floor
 from realgap.sim.population import Population
 from realgap.sim.variation import Spread, between
-from realgap.tasks.environment import World
-from realgap.tasks.settings import TaskSettings
 from realgap.validate.motion import Motion
 from realgap.validate.settings import ValidateSettings
 from realgap.validate.study import study

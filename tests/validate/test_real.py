@@ -8,7 +8,7 @@ from toys import pole_log, pole_world, servo
 from realgap import InputError, Policy
 from realgap.core.log import BASE_POSITION, Log
 from realgap.core.program import op
-from realgap.tasks.trials import run_trials
+from realgap.env.rollout import run_trials
 from realgap.validate.real import score
 
 WORLD = pole_world()

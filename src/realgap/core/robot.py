@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
+from realgap.core.errors import InputError
+
 # What a command means: a torque or force, a position or velocity target, a rotor's
 # throttle from 0 to 1, or whatever the model's own actuator (on a tendon, say) takes.
 Mode = Literal["torque", "position", "velocity", "rotor", "native"]
@@ -58,3 +62,21 @@ class Robot:
     def driven(self) -> tuple[Actuator, ...]:
         """The actuators that a policy commands."""
         return tuple(actuator for actuator in self.actuators if not actuator.passive)
+
+    @property
+    def ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest position of each joint."""
+        low, high = np.reshape([joint.range for joint in self.joints], (-1, 2)).T
+        return low, high
+
+    @property
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest command of each driven actuator, which must be finite."""
+        for actuator in self.driven:
+            if not np.isfinite(actuator.limits).all():
+                raise InputError(
+                    f"Nothing limits the command of {actuator.name}. "
+                    "Set `max_effort` under [robot] in realgap.toml, or give the joint a range."
+                )
+        low, high = np.reshape([actuator.limits for actuator in self.driven], (-1, 2)).T
+        return low, high

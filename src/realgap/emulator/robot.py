@@ -7,10 +7,10 @@ import numpy as np
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.program import Op
+from realgap.env import State, Task
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
-from realgap.tasks.task import State, Task
 
 
 class EmulatedRobot:

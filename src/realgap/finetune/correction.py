@@ -9,8 +9,8 @@ from scipy.linalg import block_diag
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.program import Op, op, run
-from realgap.tasks.environment import World
-from realgap.tasks.trials import record_vectors
+from realgap.env.environment import World
+from realgap.env.rollout import record_vectors
 
 OWN = "correction/"  # starts the name of every value that a correction adds
 BASE, SEEN, LEARNED = f"{OWN}base", f"{OWN}observation", f"{OWN}action"

@@ -8,13 +8,14 @@ import numpy as np
 
 from realgap.core.log import Log
 from realgap.core.policy import Policy
+from realgap.env import State
+from realgap.env.environment import World
+from realgap.env.replay import lacking_channels, states
+from realgap.env.rollout import run_trials
 from realgap.finetune.bench import PRACTISING, Bench, Test
 from realgap.finetune.correction import Correction, same_layout, uncorrected, with_test_vectors
-from realgap.finetune.judge import Judgement, lacking_channels, states
+from realgap.finetune.judge import Judgement
 from realgap.sim.rig import Rig
-from realgap.tasks.environment import World
-from realgap.tasks.task import State
-from realgap.tasks.trials import run_trials
 
 REAL_STARTS = 0.25  # the share of training episodes that start where the robot really was
 CONVINCING = 0.9  # A model in which a policy succeeds this often cannot show what is wrong.
@@ -106,7 +107,10 @@ def with_real_starts(world: World, logs: Sequence[Log]) -> World:
 
     @cache
     def visited(rig: Rig) -> list[np.ndarray]:
-        parts = [(*states(world, rig, log), log.table(task.interface.commands)) for log in usable]
+        parts = [
+            (*states(world, rig, log, log.time), log.table(task.interface.commands))
+            for log in usable
+        ]
         return [np.concatenate(part) for part in zip(*parts, strict=True)]
 
     def start(state: State, ids: np.ndarray) -> None:

@@ -10,10 +10,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from realgap.core.errors import InputError
+from realgap.env.environment import Environment, Outcome
 from realgap.gym.picture import stick_figure
 from realgap.gym.worlds import Source, make_world
-from realgap.tasks.environment import Environment, Outcome
-from realgap.tasks.task import limits
 
 LARGEST = 1e6  # of an observation; only a phantom reading could pass it
 Info = dict[str, Any]
@@ -55,7 +54,7 @@ class TaskVectorEnv(VectorEnv):
         }
         self._env, self._ended = self._begin(), np.zeros(num_envs, bool)
         one = np.ones(len(own.interface.commands))
-        low, high = limits(own.rig.robot) if raw else (-one, one)
+        low, high = own.rig.robot.limits if raw else (-one, one)
         self._middle, self._reach = np.float32((high + low) / 2), np.float32((high - low) / 2)
         self.single_action_space = Box(np.float32(low), np.float32(high))
         state = Box(-LARGEST, LARGEST, self._env.observation.shape[1:])

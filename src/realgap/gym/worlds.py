@@ -10,14 +10,14 @@ from typing import Any
 from realgap.core.errors import InputError, unknown
 from realgap.core.interface import Interface, Wiring
 from realgap.core.program import op
+from realgap.env import Task
+from realgap.env.environment import World
 from realgap.project.folder import Folder
 from realgap.project.settings import checked
 from realgap.project.world import world
 from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.tasks.catalog import make_task, robot_defaults
-from realgap.tasks.environment import World
-from realgap.tasks.task import Task, limits
 
 Source = str | PathLike | Folder | World
 
@@ -64,8 +64,7 @@ def _example(name: str, camera: str | None) -> World:
     task = make_task(robot, checked({"task": {"name": name, "camera": camera}}, "`camera`").task)
     if camera and not task.sight:
         raise InputError(f"The task {name} has no camera. Leave out `camera`.")
-    robots = Population(task.rig.catalog, assumed=task.assumed, varied=task.varied)
-    return World(task, robots).tailored()
+    return World.assumed(task).tailored()
 
 
 def _unaided(interface: Interface) -> Interface:
@@ -79,7 +78,7 @@ def _unaided(interface: Interface) -> Interface:
 
 def _bare(task: Task) -> Interface:
     """Readings and goals as they come, and an action that spans each command's limits."""
-    usual, (low, high) = task.interface, limits(task.rig.robot)
+    usual, (low, high) = task.interface, task.rig.robot.limits
     wires = Wiring(usual.readings, usual.goals, usual.commands, usual.period, usual.image)
     command = wires.scale("applied", (high - low) / 2, (high + low) / 2)
     return wires.finish([wires.read(usual.readings), "goal"], command, low, high)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from realgap.core.program import run
+from realgap.env.environment import Environment, Outcome, World
 from realgap.learn import ppo
 from realgap.learn.settings import TrainSettings
 from realgap.sim.rig import Rig
-from realgap.tasks.environment import Environment, Outcome, World
 
 ADVERSARY = {"actor": [32, 32], "critic": [32, 32], "exploration": 0.5, "entropy": 0.005}
 REVISITED = 0.5  # the share of episodes on hard robots; the rest find new ones

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 from realgap.core.errors import InputError
-from realgap.tasks.environment import Environment
+from realgap.env.environment import Environment
 
 IN_TASK = "Correct the task's own functions, or the ranges under [vary]."
 IN_UPDATE = "Look for a reward, a weight or an input of huge size."

@@ -16,12 +16,12 @@ from jax.typing import ArrayLike
 
 from realgap.core.errors import InputError
 from realgap.core.program import Op, network, run
+from realgap.env.environment import Environment, World
+from realgap.env.rollout import rollout
 from realgap.learn.limits import require_finite, require_memory, require_sound
 from realgap.learn.networks import LARGEST_INPUT, Layers, forward, normaliser, orthogonal_layers
 from realgap.learn.optimiser import Adam
-from realgap.learn.rollout import rollout
 from realgap.learn.settings import TrainSettings
-from realgap.tasks.environment import Environment, World
 
 CLIP = 0.2
 ADAM = Adam(eps=1e-6)

@@ -14,14 +14,14 @@ from threadpoolctl import threadpool_limits
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
+from realgap.env.environment import World
+from realgap.env.rollout import record_vectors, run_trials
 from realgap.learn import checkpoint, ppo, ranges
 from realgap.learn.checkpoint import Checkpoint
 from realgap.learn.curves import Record, tensorboard
 from realgap.learn.environment import ADVERSARY, TrainingEnvironment, hardest
 from realgap.learn.limits import IN_UPDATE, require_finite
 from realgap.learn.settings import TrainSettings
-from realgap.tasks.environment import World
-from realgap.tasks.trials import record_vectors, run_trials
 
 ROUND = 300_000  # steps between checkpoints
 TEST_ROBOTS = 128

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from realgap.core.parameters import NOTHING
 from realgap.core.robot import Robot
 from realgap.emulator.robot import EmulatedRobot
+from realgap.env.mdp.randomization import ASSUMED
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 from realgap.project.world import world
 from realgap.sim.model import load_robot
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
-from realgap.tasks.task import ASSUMED
 
 
 def on_a_stand(project: Folder) -> Robot:

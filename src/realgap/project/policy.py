@@ -9,7 +9,7 @@ from realgap.core.policy import Policy
 from realgap.project.folder import ROBOT, TASK, Folder
 
 if TYPE_CHECKING:
-    from realgap.tasks.environment import World
+    from realgap.env.environment import World
 
 Place = str | PathLike  # a project, a folder that holds a policy.json, or that file
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from realgap.core.log import Log
 from realgap.core.policy import Policy
 from realgap.diagnose import Finding
+from realgap.env.environment import World
 from realgap.identify.fit import Fit
 from realgap.learn.train import train
 from realgap.logs.runs import log_files
@@ -15,7 +16,6 @@ from realgap.project.folder import Folder
 from realgap.project.recordings import load_logs
 from realgap.project.stages.train import train_settings
 from realgap.project.world import world_of
-from realgap.tasks.environment import World
 
 WINDOWS = 40  # Half of a first fit's: no effects are chosen, and the start is close.
 STEPS = 0.2  # of the task's training, in each round

@@ -11,6 +11,7 @@ import tomlkit
 from pydantic import BaseModel, Field, ValidationError
 
 from realgap.core.errors import InputError, brief, unknown
+from realgap.env.settings import TaskSettings
 from realgap.export.settings import ExportSettings
 from realgap.identify.settings import IdentifySettings
 from realgap.learn.settings import TrainSettings
@@ -19,7 +20,6 @@ from realgap.runtime.settings import DeploySettings
 from realgap.schema import Table
 from realgap.sim.model.options import RobotOptions
 from realgap.sim.variation import Spread
-from realgap.tasks.settings import TaskSettings
 from realgap.validate.settings import ValidateSettings
 
 FORMAT_VERSION = 1

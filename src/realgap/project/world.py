@@ -7,9 +7,9 @@ from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 
 if TYPE_CHECKING:
+    from realgap.env import Task
+    from realgap.env.environment import World
     from realgap.identify.fit import Fit
-    from realgap.tasks.environment import World
-    from realgap.tasks.task import Task
 
 GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder")
 
@@ -33,8 +33,8 @@ def world(project: Folder, **changes: Any) -> "World":
 
 def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
     """A task on robots drawn from a fit, which vary as the task and the project's [vary] say."""
+    from realgap.env.environment import World
     from realgap.sim.population import Population
-    from realgap.tasks.environment import World
 
     fitted = fit.plausible if fit else NOTHING
     if task.feet:  # Backlash costs a third more time, and a gait learned without it copes with it.

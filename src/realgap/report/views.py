@@ -8,9 +8,9 @@ import matplotlib as mpl
 import numpy as np
 from PIL import Image
 
+from realgap.env.environment import Environment, World
 from realgap.sim.catalog import VISUAL
 from realgap.sim.simulator import Simulator
-from realgap.tasks.environment import Environment, World
 
 COLUMNS = 8
 LARGEST = 128  # pixels a side, to keep the file small

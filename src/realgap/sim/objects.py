@@ -1,4 +1,7 @@
-"""A loose object on a table, and a hole to put it in."""
+"""What a scene may add: a table, loose objects, obstacles, a hole, and contact sensors."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -14,7 +17,7 @@ SHAPES = ("box", "cylinder", "sphere", "capsule", "ellipsoid")  # as `object/sha
 BOX, CYLINDER, BALL, CAPSULE, ELLIPSOID = range(len(SHAPES))
 TYPES = np.array([int(getattr(GEOM, f"mjGEOM_{name.upper()}")) for name in SHAPES])
 SIZES = ("object/shape", "object/width", "object/length", "object/height")
-HOLE = "realgap/hole"
+HOLE, POST = "realgap/hole", "realgap/post"
 WALLS = 16  # around the hole, which is then round to 2% of its width
 ROLLING = 0.2  # s in which a free spin fades, or a ball would roll for ever
 GRIPS, FALLS = 1 << 14, 1 << 15  # the contact types of the robot and of the object
@@ -23,7 +26,7 @@ FLUSH = 0.005  # m: what is no higher than this lies under the table
 
 
 def add_table(spec: mujoco.MjSpec) -> None:
-    """The floor, an object whose form each simulation sets for itself, and the floor's touch."""
+    """The floor for an arm that `harden_arm` has prepared, and its contact sensor."""
     around = contacts.Surroundings.of(spec)
     lay_floor(spec, GRIPS | FALLS)
     if not around.floors and not around.fixtures:  # Otherwise they rest as the file has them.
@@ -32,16 +35,75 @@ def add_table(spec: mujoco.MjSpec) -> None:
             spec.geom(FLOOR).conaffinity |= contacts.ON_FLOOR
     # With MuJoCo's defaults, a gripped object slides out by a millimetre a second.
     spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10
-    off = mujoco.mjtDisableBit  # The midphase's boxes would not follow the object's size.
-    spec.option.disableflags |= off.mjDSBL_MIDPHASE
-    spec.option.disableflags &= ~int(off.mjDSBL_SENSOR)
-    body = spec.worldbody.add_body(name=OBJECT, pos=[0, 0, 0.015], simple=False)
-    body.add_freejoint(name=OBJECT)
-    geom = body.add_geom(name=OBJECT, type=GEOM.mjGEOM_BOX, size=[0.015] * 3, mass=0.05)
-    geom.rgba = [0.8, 0.1, 0.1, 1]
-    harden(geom, FALLS, GRIPS, priority=200)
-    geom.condim, geom.friction = 4, [1, 0.004, 0]  # A pad's patch resists twisting.
-    add_touch(spec, FLOOR, kind=mujoco.mjtObj.mjOBJ_GEOM)
+    add_touch(spec, "realgap/table", FLOOR, kind=mujoco.mjtObj.mjOBJ_GEOM)
+
+
+def add_object(site: str, place: np.ndarray, meets: int, spec: mujoco.MjSpec) -> None:
+    """The object whose form each simulation sets for itself, from the parameters `object/*`."""
+    # The midphase's boxes would not follow its size.
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
+    add_loose(OBJECT, BOX, 0.03, 0.05, 1, place, meets, spec)
+    spec.body(OBJECT).add_site(name=site, group=5)
+    spec.geom(OBJECT).rgba = [0.8, 0.1, 0.1, 1]
+
+
+def add_loose(
+    name: str,
+    shape: int,
+    width: float,
+    mass: float,
+    friction: float,
+    place: np.ndarray,
+    meets: int,
+    spec: mujoco.MjSpec,
+) -> None:
+    body = spec.worldbody.add_body(name=name, pos=place, simple=False)
+    body.add_freejoint(name=name)
+    geom = body.add_geom(name=name, type=GEOM(TYPES[shape]), size=[width / 2] * 3, mass=mass)
+    harden(geom, FALLS, meets, priority=200)
+    geom.condim, geom.friction = 4, [friction, 0.004, 0]  # A pad's patch resists twisting.
+
+
+def add_box(name: str, size: Any, place: Any, spec: mujoco.MjSpec) -> None:
+    body = spec.worldbody.add_body(name=name, mocap=True, pos=place)
+    box = body.add_geom(name=name, type=GEOM.mjGEOM_BOX, size=np.divide(size, 2))
+    box.contype, box.conaffinity = 0, contacts.ANYTHING
+
+
+def add_posts(count: int, spec: mujoco.MjSpec) -> None:
+    for k in range(count):
+        post = spec.worldbody.add_body(name=f"{POST}{k}", mocap=True, pos=[1000, 2 * k, 0.5])
+        geom = post.add_geom(name=post.name, type=GEOM.mjGEOM_CYLINDER, size=[0.5, 0.5, 0])
+        geom.contype, geom.conaffinity = 0, contacts.ANYTHING
+
+
+def place_posts(batch: Batch, obstacles: np.ndarray, ids: np.ndarray) -> None:
+    """Stand any posts that the scene has where the lidar's obstacles are."""
+    model = batch.model
+    for k in range(obstacles.shape[1]):
+        if (geom := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, f"{POST}{k}")) < 0:
+            return
+        batch.mocap_pos[ids, model.body_mocapid[model.geom_bodyid[geom]], :2] = obstacles[
+            ids, k, :2
+        ]
+        batch.expand("geom_size")[ids, geom, 0] = obstacles[ids, k, 2]
+
+
+def harden_arm(spec: mujoco.MjSpec, chosen: Mapping[str, bool] = {}) -> None:
+    """Stiff contacts with the table and objects, and none between the arm's own links.
+
+    The first two links may stand on the table. `chosen` says of some geoms whether they collide.
+    """
+    open_surroundings(spec)
+    leans = LEANS * bool(contacts.Surroundings.of(spec).names)
+    for geom in contacts.robot_geoms(spec):
+        kind = GRIPS if _links_above(geom.parent) > 2 else leans
+        kind = GRIPS * chosen[geom.name] if geom.name in chosen else kind
+        harden(geom, kind * contacts.is_solid(spec, geom), 0, priority=150)
+
+
+def _links_above(body: mujoco.MjsBody) -> int:
+    return 0 if body.name == "world" else bool(body.joints) + _links_above(body.parent)
 
 
 def open_surroundings(spec: mujoco.MjSpec) -> None:
@@ -87,6 +149,7 @@ def add_hole(spec: mujoco.MjSpec, width: float, depth: float) -> None:
         wall.pos = [1.5 * width * np.cos(turn), 1.5 * width * np.sin(turn), -depth / 2]
         wall.quat = [np.cos(turn / 2), 0, 0, np.sin(turn / 2)]
         harden(wall, 0, GRIPS | FALLS, priority=300)
+    add_touch(spec, HOLE, HOLE)
 
 
 def harden(geom: mujoco.MjsGeom, kind: int, meets: int, priority: int) -> None:
@@ -97,34 +160,33 @@ def harden(geom: mujoco.MjsGeom, kind: int, meets: int, priority: int) -> None:
 
 
 def add_touch(
-    spec: mujoco.MjSpec, body: str, other: str = "", kind: mujoco.mjtObj = mujoco.mjtObj.mjOBJ_BODY
+    spec: mujoco.MjSpec,
+    name: str,
+    body: str,
+    other: str = "",
+    kind: mujoco.mjtObj = mujoco.mjtObj.mjOBJ_BODY,
 ) -> None:
     """Adds to `sensordata` the net force on a body, from one other or from all: 3 numbers, in N."""
     force, summed = 1 << int(mujoco.mjtConDataField.mjCONDATA_FORCE), 3
     sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[force, summed, 1])
-    sensor.objtype, sensor.objname = kind, body
+    sensor.name, sensor.objtype, sensor.objname = name, kind, body
+    spec.option.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
     if other:
         sensor.reftype, sensor.refname = mujoco.mjtObj.mjOBJ_BODY, other
 
 
-def touches(batch: Batch) -> np.ndarray:
-    """(simulations, touches): the size of each force that `add_touch` asked for."""
-    return np.linalg.norm(batch.bind("sensordata").reshape(batch.nsim, -1, 3), axis=2)
-
-
-def extents(values: Values, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each object's shape, and half its size along its own axes. A capsule's is z."""
-    shape, width, length, height = (values[kind][ids, 0] for kind in SIZES)
-    shape = shape.astype(int)
-    length = np.where(np.isin(shape, [BOX, ELLIPSOID]), length, 1)
-    height = np.select([shape == BALL, shape == CAPSULE], [1, np.maximum(height, 1.01)], height)
-    return shape, width[:, None] / 2 * np.column_stack([1 + 0 * width, length, height])
+def extents(shape: Any, width: Any, length: Any, height: Any) -> tuple[Any, Any]:
+    """From `SIZES`: each object's shape, and half its size along its axes. A capsule's is z."""
+    xp, shape = shape.__array_namespace__(), shape.astype(int)
+    length = xp.where((shape == BOX) | (shape == ELLIPSOID), length, 1)
+    height = xp.where(shape == BALL, 1, xp.where(shape == CAPSULE, height.clip(1.01), height))
+    return shape, width[:, None] / 2 * xp.column_stack([1 + 0 * width, length, height])
 
 
 def configure_object(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) -> None:
     """Afterward, the batch needs `set_const`."""
     model, field, geom = rig.model, batch.expand, rig.model.geom(OBJECT).id
-    shape, half = extents(values, ids)
+    shape, half = extents(*(values[kind][ids, 0] for kind in SIZES))
     size = half.copy()
     size[:, 1] = np.select(
         [shape == CYLINDER, shape == CAPSULE], [half[:, 2], half[:, 2] - half[:, 0]], half[:, 1]

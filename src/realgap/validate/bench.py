@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from realgap.core.program import Op
+from realgap.env.environment import World
+from realgap.env.rollout import Trials, Watch, run_trials
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
-from realgap.tasks.environment import World
-from realgap.tasks.trials import Trials, Watch, run_trials
 
 STUDY = 20  # a stream of random numbers; training and the gate use others
 

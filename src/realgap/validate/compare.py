@@ -6,7 +6,7 @@ import numpy as np
 
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
-from realgap.tasks.environment import World
+from realgap.env.environment import World
 from realgap.validate.bench import Bench
 from realgap.validate.estimates import Estimate, paired_difference, paired_test
 

@@ -8,8 +8,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from realgap.env.rollout import Trials
 from realgap.sim.rig import Rig
-from realgap.tasks.trials import Trials
 from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench, Experiment
 from realgap.validate.estimates import estimate, paired_difference, paired_test

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from realgap.tasks.task import Task
-from realgap.tasks.trials import Trials
+from realgap.env import Task
+from realgap.env.rollout import Trials
 from realgap.validate.estimates import difference, estimate
 from realgap.validate.motion import Wear
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from realgap.env.rollout import Trials
 from realgap.sim.catalog import KINDS
-from realgap.tasks.trials import Trials
 from realgap.validate.axes import Axes, Axis
 from realgap.validate.bench import Bench, Experiment
 from realgap.validate.edges import PLACES, Curves, Evidence

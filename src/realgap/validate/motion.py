@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 
 from realgap.core.robot import Robot
+from realgap.env.environment import Environment
 from realgap.sim.objects import HOLE
 from realgap.sim.rig import OBJECT
-from realgap.tasks.environment import Environment
 
 PROBED = 12  # episodes whose contacts are looked into, which costs as much as simulating them
 PROBE_EVERY = 3  # control steps

@@ -13,9 +13,9 @@ from realgap.core.files import intact, read_json, write_json
 from realgap.core.frames import SUFFIX, read_frames
 from realgap.core.log import BASE_POSITION, BASE_QUAT, IMU_QUAT, Log
 from realgap.core.policy import Policy
-from realgap.core.program import run
 from realgap.core.vision import Shape
-from realgap.tasks.environment import Environment, World
+from realgap.env.environment import World
+from realgap.env.replay import repeated, replay, states
 from realgap.validate.estimates import Estimate, estimate
 from realgap.validate.motion import SPEED, Motion
 from realgap.validate.study import measures
@@ -93,7 +93,7 @@ def score(world: World, policy: Policy, logs: Sequence[Log]) -> Real:
     images = runs.images(interface.image) if interface.image else itertools.repeat(None)
     if images and not runs.lacks([*interface.readings, *goals]):
         given = runs.table(interface.readings), runs.table(goals, True), images
-        actions, again = _repeated(policy, *given)
+        actions, again = repeated(policy, *given)
         apart = np.mean(np.abs(again - commands) / motion.full, axis=2)
         for log, length, own in zip(logs, runs.lengths, apart.T, strict=True):
             if np.median(own[:length]) > FOREIGN:
@@ -110,7 +110,11 @@ def score(world: World, policy: Policy, logs: Sequence[Log]) -> Real:
     if lacking:
         notes.append(f"Success cannot be judged, since a log lacks {', '.join(lacking)}.")
     else:
-        found = measures(*_judged(world, runs, quat, runs.table(goals, True), actions), motion)
+        ticks = runs.period * np.arange(runs.steps + 1)
+        logged = [states(world, world.task.rig, log, log.time[0] + ticks) for log in runs.logs]
+        qpos, qvel = (np.stack(part, axis=1) for part in zip(*logged, strict=True))
+        tally = replay(world, qpos, qvel, runs.table(goals, True), actions, runs.lengths)
+        found = measures(tally.success, tally.good, tally.metrics, motion)
         if short := [log.name for log, n in zip(logs, runs.lengths, strict=True) if n < runs.steps]:
             seconds = f"{world.task.seconds:g} s"
             notes.append(f"These end before {seconds}, and count as failures: {', '.join(short)}.")
@@ -133,53 +137,3 @@ def _controlled(log: Log, commands: Sequence[str]) -> Log:
     # With no phases, the last command may be held, unlogged, to the end.
     end = np.nextafter(log.time[rows[-1]], np.inf) if log.has("run.phase") else np.inf
     return log.between(log.time[rows[0]], end)
-
-
-def _repeated(
-    policy: Policy, readings: np.ndarray, goals: np.ndarray, images: Iterator
-) -> np.ndarray:
-    """The actions and the commands that the policy gives for these readings."""
-    memory, rows = np.zeros((readings.shape[1], policy.interface.memory_size)), []
-    for reading, goal, image in zip(readings, goals, images, strict=False):
-        values = policy.interface.look(reading, goal, memory, image)
-        memory = run((*policy.network, *policy.interface.act), values)["next_memory"]
-        rows.append([values["applied"], values["command"]])
-    return np.array(rows).swapaxes(0, 1)
-
-
-def _judged(
-    world: World, runs: Runs, quat: Sequence[str], goals: np.ndarray, actions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    """Success, the share of time at the goal, and the task's metrics, taking the logs as true."""
-    env, task, count = Environment(world, len(runs.logs), 0), world.task, len(runs.logs)
-    sim, state, stated = env.sim, env.state, world.population.stated
-    env.restart(sim.everyone, np.tile(stated.mean, (count, 1)))
-    sim.obstacles[..., :2] = 1e3  # No log says where the real ones stood.
-    qpos = np.tile(sim.rig.home, (runs.steps + 1, count, 1))
-    for k, joint in enumerate(sim.rig.robot.joints):
-        if not runs.lacks([channel := f"{joint.name}.position"]):
-            zero = sim.values["sensor/zero"][:, k]
-            qpos[..., sim.rig.qpos[k]] = runs.table([channel])[..., 0] - zero
-    if sim.rig.robot.floating:
-        qpos[..., :7] = runs.table([*BASE_POSITION, *quat])
-        qpos[..., 3:7] /= np.linalg.norm(qpos[..., 3:7], axis=-1, keepdims=True)
-    running, (steps, good) = np.ones(count, bool), np.zeros((2, count))
-    metrics = {name: np.zeros(count) for name in task.metrics}
-    for step in range(1, runs.steps + 1):
-        qvel, running = np.zeros(sim.qvel.shape), running & (step <= runs.lengths)
-        for k in range(count):
-            ends = qpos[step - 1, k], qpos[min(step + 1, runs.steps), k]
-            mujoco.mj_differentiatePos(sim.rig.model, qvel[k], 2 * runs.period, *ends)
-        sim.start(sim.everyone, qpos[step], qvel)
-        state.step[:], state.goal[:] = step, goals[step - 1]
-        state.last_action, state.action = state.action, actions[step - 1]
-        task.update(state)
-        state.goal[:], sim.qvel[:] = goals[step - 1], qvel  # It may have drawn a goal or a push.
-        state.good_for = (state.good_for + runs.period) * task.good(state)
-        steps += running
-        good += running & (state.good_for > 0)
-        for name, metric in task.metrics.items():
-            metrics[name] += metric(state) * running
-        running &= ~np.array(task.failed(state), bool)
-    success = running & (state.good_for > max(task.hold - 1e-6, 0))
-    return success, good / runs.steps, {name: total / steps for name, total in metrics.items()}

@@ -12,9 +12,9 @@ import mujoco
 import numpy as np
 
 from realgap.core.policy import Policy
-from realgap.core.program import run
+from realgap.env.environment import Environment, World
+from realgap.env.rollout import rollout
 from realgap.sim.rig import Rig
-from realgap.tasks.environment import Environment, World
 
 PLAYING = 21  # a stream of random numbers
 BONE, GOAL = (0.15, 0.45, 0.8, 1), (0.1, 0.7, 0.3, 1)  # colours
@@ -61,8 +61,7 @@ class Show:
                     shown.type, shown.size, shown.pos = real.type, real.size, real.pos
                     shown.rbound = max(real.rbound[0], 0)
                     self.model.geom_aabb[shown.id] = own.geom_aabb[real.id]
-            while not ending:
-                outcome = env.step(run(self.policy.network, env.values)["action"])
+            for outcome in rollout(env, self.policy.network):
                 if outcome.failed[0] or outcome.timed_out[0]:
                     ending = "success" if outcome.success[0] else "failure"
                 goal, self.data.qpos = env.state.goal[0], env.sim.qpos[0]
@@ -73,6 +72,8 @@ class Show:
                 shape, text = self.policy.interface.image, "" if drawn else "  ".join(words)
                 image = env.values["image"].reshape(shape) if shape else None
                 yield Moment(episode, env.state.time[0], text, ending, image)
+                if ending:
+                    break
             env.restart(env.sim.everyone)
 
 

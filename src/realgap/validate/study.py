@@ -15,8 +15,8 @@ from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.policy import Policy
 from realgap.core.program import op
 from realgap.core.progress import Progress, silent
-from realgap.tasks.environment import World
-from realgap.tasks.trials import Trials
+from realgap.env.environment import World
+from realgap.env.rollout import Trials
 from realgap.validate import conditions, flags
 from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench

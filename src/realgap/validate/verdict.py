@@ -9,10 +9,10 @@ from scipy.stats import binomtest
 
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.policy import Policy
+from realgap.env.environment import World
+from realgap.env.rollout import Trials, Watch, run_trials
 from realgap.sim.catalog import VISUAL, Values
-from realgap.sim.objects import extents
-from realgap.tasks.environment import World
-from realgap.tasks.trials import Trials, Watch, run_trials
+from realgap.sim.objects import SIZES, extents
 from realgap.validate.settings import ValidateSettings
 
 FORMAT_VERSION = 1
@@ -136,7 +136,8 @@ def _film(world: World, trials: Trials) -> dict:
             pairs += [(centre - axis, centre + axis) for axis in axes.T]
         return np.array(pairs).round(3)
 
-    episodes = zip(trials.film.swapaxes(0, 1), extents(values, filmed)[1], strict=True)
+    _, halves = extents(*(values[kind][filmed, 0] for kind in SIZES))
+    episodes = zip(trials.film.swapaxes(0, 1), halves, strict=True)
     points = [[lines(qpos, half) for qpos in episode[::every]] for episode, half in episodes]
     success = trials.success[: len(points)]
     return {"period": every * rig.robot.period, "points": np.array(points), "success": success}

@@ -8,7 +8,7 @@ takes each group that is drawn on its own from the draw that lies toward that gr
 import numpy as np
 from scipy.stats import rankdata
 
-from realgap.tasks.trials import Trials
+from realgap.env.rollout import Trials
 from realgap.validate.axes import ABSENT, Axes
 from realgap.validate.bench import Bench, Experiment, Scores
 from realgap.validate.estimates import estimate

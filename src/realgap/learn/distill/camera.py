@@ -18,6 +18,7 @@ from realgap.core.policy import Policy
 from realgap.core.program import Op, network, op, run
 from realgap.core.progress import Progress, silent
 from realgap.core.vision import centres
+from realgap.env.environment import Environment, World
 from realgap.learn.distill.dagger import STREAM, dagger, labelled
 from realgap.learn.distill.history import StudentView, episodes, samples
 from realgap.learn.networks import FEATURES, encoder, packed, small_layers
@@ -26,7 +27,6 @@ from realgap.learn.settings import TrainSettings
 from realgap.sim.camera import Camera
 from realgap.sim.camera.stage import Stage
 from realgap.sim.catalog import VISUAL
-from realgap.tasks.environment import Environment, World
 
 SHARE = 0.125  # pictures for each of the teacher's steps
 EVERY = 4  # steps from one picture to the next, since neighbours teach the same

@@ -15,11 +15,11 @@ import numpy as np
 from realgap.core.files import write_atomic
 from realgap.core.program import Op
 from realgap.core.progress import Progress, silent
+from realgap.env.environment import Environment
+from realgap.env.rollout import rollout
 from realgap.learn.limits import require_sound
 from realgap.learn.networks import student
 from realgap.learn.optimiser import Data, Supervised, action_error, decaying
-from realgap.learn.rollout import rollout
-from realgap.tasks.environment import Environment
 
 FORMAT_VERSION = 1
 ROUNDS = 8

@@ -11,14 +11,14 @@ from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.program import Op, run
 from realgap.core.progress import Progress, silent
+from realgap.env.environment import Environment, World
+from realgap.env.rollout import record_vectors
 from realgap.learn.distill.dagger import ROUNDS, STREAM, dagger, labelled, of_actions
 from realgap.learn.limits import require_memory
 from realgap.learn.optimiser import Data
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import TEST_VECTOR_STEPS
 from realgap.sim.catalog import VISUAL
-from realgap.tasks.environment import Environment, World
-from realgap.tasks.trials import record_vectors
 
 SHARE = 0.2  # of the teacher's steps
 MOST_BYTES = 1e9  # of samples

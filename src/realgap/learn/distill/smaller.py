@@ -7,9 +7,9 @@ from threadpoolctl import threadpool_limits
 
 from realgap.core.program import Op, run
 from realgap.core.progress import Progress, silent
+from realgap.env.environment import Environment, World
 from realgap.learn.distill.dagger import ROUNDS, STREAM, dagger, labelled, of_actions
 from realgap.learn.optimiser import Data
-from realgap.tasks.environment import Environment, World
 
 STEPS = 300_000
 ROBOTS = 128

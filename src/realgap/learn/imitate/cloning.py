@@ -12,13 +12,13 @@ from realgap.core.policy import Policy
 from realgap.core.program import Op, run
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
+from realgap.env.rollout import RECORDED_IMAGES
 from realgap.learn.imitate.actions import Examples, replay
 from realgap.learn.imitate.demonstrations import Demonstration
 from realgap.learn.networks import evaluate, student
 from realgap.learn.optimiser import Supervised, action_error, decaying
 from realgap.learn.train import TEST_VECTOR_STEPS
 from realgap.sim.rig import Rig
-from realgap.tasks.trials import RECORDED_IMAGES
 
 UPDATES, RATE = 6000, 4e-3
 BATCH, PICTURES = 256, 32  # samples in an update, without and with a camera

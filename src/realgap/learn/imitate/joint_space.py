@@ -9,7 +9,6 @@ from realgap.core.interface import Interface, Wiring
 from realgap.core.robot import Robot
 from realgap.core.vision import Shape
 from realgap.learn.imitate.demonstrations import Demonstration, servo_arm, spans
-from realgap.tasks.task import limits
 
 # s. The way that a joint has lately gone tells a path's going from its coming back. Its present
 # speed would tell that too, but a network would copy it and learn nothing else.
@@ -32,7 +31,7 @@ def joint_space(
             "Without a task, only a robot with driven joints can be cloned. Set `name` under "
             "[task] in realgap.toml, or check `passive` and `control`."
         )
-    joints, (least, most) = [joint.name for joint in robot.joints], limits(robot)
+    joints, (least, most) = [joint.name for joint in robot.joints], robot.limits
     commands = [f"{actuator.name}.command" for actuator in robot.driven]
     wires = Wiring([f"{joint}.position" for joint in joints], goals, commands, robot.period, image)
     position = wires.name(wires.held(wires.read(wires.channels)), "position")

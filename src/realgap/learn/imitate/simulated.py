@@ -8,11 +8,11 @@ from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.program import run
 from realgap.core.progress import Progress, silent
+from realgap.env.environment import Environment, World
+from realgap.env.rollout import rollout
 from realgap.learn.imitate.demonstrations import Demonstration
 from realgap.learn.limits import require_memory, require_sound
 from realgap.learn.networks import packed
-from realgap.learn.rollout import rollout
-from realgap.tasks.environment import Environment, World
 
 NOISE = 0.2  # the most noise on an action, so that recoveries are shown too
 STREAM = 31  # of random numbers, which neither training nor validation uses

@@ -22,7 +22,7 @@ from realgap.project.world import world
 from realgap.schema import load
 
 if TYPE_CHECKING:
-    from realgap.tasks.environment import Environment, World
+    from realgap.env.environment import Environment, World
 
 FORMAT_VERSION = 1
 NARROWEST = 4  # units in a student's hidden layer
@@ -175,7 +175,7 @@ def _widest(teacher: Policy, robot: Robot, budget: ExportSettings, int8: bool) -
 
 def _seen(simulation: "World", network: Sequence[Op], seed: int) -> dict[str, np.ndarray]:
     """The network's inputs while it drives a few robots."""
-    from realgap.tasks.trials import run_trials
+    from realgap.env.rollout import run_trials
 
     rows = []
 
@@ -189,7 +189,7 @@ def _seen(simulation: "World", network: Sequence[Op], seed: int) -> dict[str, np
 def _compare(
     project: Folder, simulation: "World", policies: Sequence[Policy], max_loss: float
 ) -> Comparison:
-    from realgap.tasks.trials import run_trials
+    from realgap.env.rollout import run_trials
 
     settings, means = project.settings.validation, []
     for k, policy in enumerate(policies):

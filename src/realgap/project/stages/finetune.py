@@ -19,10 +19,10 @@ from realgap.project.stages.train import train_settings
 from realgap.project.world import world
 
 if TYPE_CHECKING:
+    from realgap.env.environment import World
     from realgap.finetune.summary import Summary
     from realgap.project.refit import Model
     from realgap.runtime.console import Console
-    from realgap.tasks.environment import World
 
 ROUTES = ("residual", "refit")
 

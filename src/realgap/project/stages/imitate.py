@@ -178,9 +178,9 @@ def _cloned(
     share: float | None,
     updates: int | None,
 ) -> Policy:
+    from realgap.env.rollout import run_trials
     from realgap.learn.imitate import cloning
     from realgap.learn.imitate.simulated import simulated
-    from realgap.tasks.trials import run_trials
 
     others = shown.others
     if simulate and shown.world:

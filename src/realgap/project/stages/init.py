@@ -4,21 +4,20 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from realgap.core.errors import InputError
 from realgap.core.files import write_atomic
 from realgap.core.robot import Robot
+from realgap.env import Task
 from realgap.project.settings import checked, render
 from realgap.sim import contacts, departures
 from realgap.sim.model import import_model, load_robot
 from realgap.sim.model.modes import choose_modes, describe_modes
 from realgap.sim.rig import Rig
-from realgap.tasks.arm import firm_gains
-from realgap.tasks.catalog import guess, make_task, robot_defaults
-from realgap.tasks.settings import TaskSettings
-from realgap.tasks.task import Task
+from realgap.tasks.catalog import Recipe, make_task
 
 
 def create(
@@ -30,7 +29,9 @@ def create(
             f"{out} already holds a project or a model, which stays as it is. "
             "Choose another --out, or edit its realgap.toml."
         )
-    suited = {k: v for k, v in (robot_defaults(name) if name else {}).items() if k not in options}
+    recipe, own = _recipe(name, out)
+    defaults = recipe.robot if recipe else {}
+    suited = {key: value for key, value in defaults.items() if key not in options}
     usual = suited.pop("control", None)
     checked({"robot": options}, "The options")
     imported = import_model(model)
@@ -52,21 +53,14 @@ def create(
             control = choose_modes(stated, options.get("control"), usual if replace else None)
             chosen = suited | options | ({"control": control} if control else {})
             robot, notes = load(chosen)
-            if name in ("lift", "insert") and replace and "kp" not in options:
-                gains = firm_gains(robot, TaskSettings(**guess(name, robot)))
-                chosen = {key: table for key, table in gains.items() if table} | chosen
+            if not recipe:
+                return {"robot": chosen, "task": {"name": name} if name else {}}, robot, notes, None
+            table = {"name": name, **recipe.guess(robot)}
+            settings = checked({"task": table}, "The guesses").task
+            if replace and "kp" not in options and (gains := recipe.gains(robot, settings)):
+                chosen = {key: each for key, each in gains.items() if each} | chosen
                 robot, notes = load(chosen)
-            content = {
-                "robot": chosen,
-                "task": {"name": name, **guess(name, robot)} if name else {},
-            }
-            settings = checked(content, "The guesses").task
-            return (
-                content,
-                robot,
-                notes,
-                make_task(robot, settings) if name and ":" not in name else None,
-            )
+            return {"robot": chosen, "task": table}, robot, notes, make_task(robot, settings)
 
         servos = usual == "position" and any(a.mode == "torque" for a in stated.driven)
         try:
@@ -96,26 +90,39 @@ def create(
         for key, value in guessed.items()
         if key != "name" and not (key == "control" and isinstance(value, dict))
     ]
-    if name == "swing-up" and task:
-        if task.ready:  # `excite` and `record` need a home to rest in.
-            content["robot"]["home"] = home = dict(task.ready)
-            said.append(f"It does not hang at zero, so its episodes start at home = {home}.")
-        if len(robot.driven) == len(robot.joints) > 1:
-            said.append("Every joint is driven. List any that swings freely under `passive`.")
+    if recipe and task:
+        more, advice = recipe.advise(robot, task)
+        content["robot"] |= more
+        said += [*advice, *(f"{file} was copied into the project: edit it there." for file in own)]
     rigs = (task.rig, task.quick_rig) if task else ()
     said += departures.of_contacts(Rig(robot, scene=contacts.full), name or "", *rigs)
     modes = Counter(actuator.mode for actuator in robot.driven)
-    if (usual := robot_defaults(name).get("control") if name else None) and usual not in modes:
+    if (usual := defaults.get("control")) and usual not in modes:
         said.append(
             f'{name} learns far more readily with control = "{usual}", if the robot offers it.'
         )
     content["robot"]["model"] = "model/robot.xml"
     text = render(content, task.learning if task else {})
-    _write(out, {f"model/{file}": data for file, data in files.items()} | {"realgap.toml": text})
+    _write(
+        out, {f"model/{file}": data for file, data in files.items()} | own | {"realgap.toml": text}
+    )
     for note in said:
         say(f"- {note}")
     driven = ", ".join(f"{count} by {mode}" for mode, count in modes.items()) or "none"
     say(f"Made {out / 'realgap.toml'}. Joints: {len(robot.joints)}. A policy commands: {driven}.")
+
+
+def _recipe(name: str | None, out: Path) -> tuple[Recipe | None, dict[str, bytes]]:
+    """The task, and the user's file to copy. One that is not in this folder can be added later."""
+    if not name or ":" not in name:
+        return Recipe(name) if name else None, {}
+    file = Path(name.rpartition(":")[0])
+    if file.parent != Path() or not file.is_file() or (out / file).exists():
+        return None, {}
+    with suppress(InputError):  # `train` will say what is wrong with it.
+        if (recipe := Recipe(name)).takes_scene:
+            return recipe, {file.name: file.read_bytes()}
+    return None, {}
 
 
 def _write(folder: Path, files: Mapping[str, str | bytes]) -> None:

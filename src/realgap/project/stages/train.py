@@ -21,7 +21,7 @@ from realgap.project.settings import checked
 from realgap.project.world import world
 
 if TYPE_CHECKING:
-    from realgap.tasks.environment import World
+    from realgap.env.environment import World
 
 FAILURES_VERSION = 1
 

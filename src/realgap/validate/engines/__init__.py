@@ -8,7 +8,7 @@ from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
 
 if TYPE_CHECKING:
-    from realgap.tasks.environment import World
+    from realgap.env.environment import World
     from realgap.validate.engines.episodes import Step
 
 __all__ = ["available", "cross_check"]

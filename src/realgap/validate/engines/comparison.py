@@ -9,10 +9,10 @@ from scipy import stats
 
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress
+from realgap.env.environment import World
 from realgap.sim.contacts import colliding
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
-from realgap.tasks.environment import World
 from realgap.validate.engines import open_loop, wiring
 from realgap.validate.engines.conclusion import conclude
 from realgap.validate.engines.episodes import Episodes, Step, begin, play

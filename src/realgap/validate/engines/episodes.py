@@ -7,8 +7,9 @@ import numpy as np
 
 from realgap.core.policy import Policy
 from realgap.core.program import op, run
+from realgap.env.environment import Environment, World
+from realgap.env.rollout import Tally, rollout
 from realgap.sim.simulator import Simulator
-from realgap.tasks.environment import Environment, World
 
 # As `Policy.step`: from readings, goal, memory and any image to commands and the next memory.
 Step = Callable[..., tuple[np.ndarray, np.ndarray]]
@@ -47,22 +48,23 @@ def play(
     report: Callable[[float], None] = lambda done: None,
 ) -> Episodes:
     """`step` drives. The policy's network only tells the task which action that amounts to."""
-    task, count = env.task, env.count
     values: list[tuple[np.ndarray, ...]] = []
-    running = getattr(env.sim, "running", np.ones(count, bool))
-    success, lasted = np.zeros(count, bool), np.zeros(count)
-    metrics = {name: np.zeros(count) for name in task.metrics}
-    while len(values) < steps and running.any():
+
+    def drive(now: dict[str, np.ndarray]) -> np.ndarray:
         report(len(values) / steps)
-        given = [env.values[name] for name in task.interface.inputs]
-        env.values["step/command"], env.values["step/next_memory"] = step(*given)
-        values.append((*given, env.values["step/command"], env.sim.qpos.copy()))
-        outcome = env.step(run(policy.network, env.values)["action"])
-        lasted += running
-        for name, metric in task.metrics.items():
-            metrics[name] += np.where(running, metric(env.state), 0)
-        success |= outcome.success & running
-        running &= ~outcome.failed
+        given = [now[name] for name in env.task.interface.inputs]
+        now["step/command"], now["step/next_memory"] = step(*given)
+        values.append((*given, now["step/command"], env.sim.qpos.copy()))
+        return run(policy.network, now)["action"]
+
+    tally = Tally(env)
+    tally.running = getattr(env.sim, "running", tally.running)  # Drake skips those that ended.
+    for outcome in rollout(env, drive, steps):
+        tally.add(outcome)
+        if not tally.running.any():
+            break
     *inputs, commands, qpos = map(np.array, zip(*values, strict=True))
-    averages = {name: total / lasted for name, total in metrics.items()}
-    return Episodes(success, ~running, env.diverged, averages, tuple(inputs), commands, qpos)
+    failed = ~tally.running
+    return Episodes(
+        tally.success, failed, env.diverged, tally.metrics, tuple(inputs), commands, qpos
+    )

@@ -5,7 +5,7 @@ import numpy as np
 
 from realgap.core.policy import Policy
 from realgap.core.robot import Robot
-from realgap.tasks.environment import World
+from realgap.env.environment import World
 from realgap.validate.engines.episodes import Episodes, begin, play
 from realgap.validate.engines.simulator import DrakeSimulator
 

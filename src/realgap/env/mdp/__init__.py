@@ -1,0 +1,1 @@
+"""The library of terms that tasks are composed of. docs/terms.md lists them."""

@@ -1,0 +1,85 @@
+"""Action spaces: from `step.action`, which runs from -1 to 1, to a command for each actuator."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from realgap.core.errors import InputError, unknown
+from realgap.env import anatomy
+from realgap.env.mdp.observations import held_positions
+from realgap.env.signals import ControlStep, Signal, Wired
+
+
+def full_range(step: ControlStep) -> Signal:
+    """Each command from its lowest to its highest."""
+    least, most = step.scene.limits
+    return step.action * (most - least) / 2 + (most + least) / 2
+
+
+def around(rest: ArrayLike) -> Wired:
+    """These commands at no action, such as a hover's. A full action reaches the further limit."""
+
+    def command(step: ControlStep) -> Signal:
+        least, most = step.scene.limits
+        return step.action * np.maximum(most - rest, rest - least) + rest
+
+    return command
+
+
+def joint_targets(reach: ArrayLike = 1.0, offset: Wired | None = None) -> Wired:
+    """Servos aim within `reach` of home, plus any `offset` of each joint. Others act about zero."""
+
+    def command(step: ControlStep) -> Signal:
+        (least, most), servos = step.scene.limits, _servos(step)
+        scale = np.where(servos.any(axis=0), reach, np.maximum(most, -least))
+        targets = step.action * scale + step.scene.home @ servos
+        return targets + offset(step) @ servos if offset else targets
+
+    return command
+
+
+def joint_steps(stride: float, joints: Sequence[int] | None = None) -> Wired:
+    """Servos aim up to `stride` from where they are. With `joints`, all others stay at home."""
+
+    def command(step: ControlStep) -> Signal:
+        robot, (least, most), servos = step.robot, step.scene.limits, _servos(step)
+        own = np.isin([robot.actuators.index(a) for a in robot.driven], joints) | (joints is None)
+        scale = np.where(servos.any(axis=0), np.minimum(stride, (most - least) / 8), most) * own
+        rest = step.scene.home @ (servos * ~own)
+        return held_positions(step) @ (servos * own) + (step.action * scale + rest)
+
+    return command
+
+
+def differential_drive(wheels: Sequence[str], speed: float, turn: float) -> Wired:
+    """Actions 0 and 1 ask for up to `speed` m/s and `turn` rad/s. Servos stay at home."""
+
+    def command(step: ControlStep) -> Signal:
+        robot, data = step.robot, anatomy.compiled(step.robot)[1]
+        driven, mixing = [motor.name for motor in robot.driven], np.zeros((2, len(robot.driven)))
+        for name in wheels:
+            if name not in driven:
+                raise unknown("driven joint", name, driven, "`wheels` in realgap.toml")
+            (_, side, radius), motor = data.joint(name).xanchor, robot.driven[driven.index(name)]
+            speeds = np.array([speed, -turn * side]) / radius
+            share = motor.limits[1] / np.abs(speeds).sum()
+            share = {"velocity": min(share, 1), "position": 0}.get(motor.mode, share)
+            mixing[:, driven.index(name)] = np.sign(data.joint(name).xaxis[1]) * share * speeds
+        if np.linalg.matrix_rank(mixing) < 2 or mixing.any(axis=0).sum() < len(set(wheels)):
+            raise InputError(
+                "This task needs driven wheels on both sides, under velocity or torque control. "
+                "List their joints as `wheels` under [task]."
+            )
+        return step.action[:2] @ mixing + step.scene.home @ _servos(step)
+
+    return command
+
+
+def _servos(step: ControlStep) -> np.ndarray:
+    """(joints, commands): 1 where the command is that joint's position target."""
+    robot = step.robot
+    pairs = [
+        [a.name == j.name and a.mode == "position" for a in robot.driven] for j in robot.joints
+    ]
+    return np.reshape(pairs, (len(robot.joints), len(robot.driven))).astype(float)

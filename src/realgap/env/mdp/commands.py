@@ -1,0 +1,55 @@
+"""Commands: the goals that a policy is told, and how they are drawn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from realgap.env.change import Command
+from realgap.env.mdp.events import random_vectors
+from realgap.env.state import Array, State
+
+POSITION = ("position_x", "position_y", "position_z")  # m
+VELOCITY = ("velocity_x", "velocity_y", "yaw_rate")  # m/s and rad/s, in the base's frame
+
+
+def uniform(names: Sequence[str], low: ArrayLike, high: ArrayLike) -> Command:
+    """Any goal, between two bounds."""
+    return Command(tuple(names), lambda s: s.rng.uniform(low, high, (s.count, len(names))))
+
+
+def base_velocity(top: ArrayLike, standing: float = 0.05) -> Command:
+    """Forward, sideways and turning, each up to ±`top`. A share of the goals is to stand."""
+
+    def draw(state: State) -> Array:
+        moving, most = state.rng.random((state.count, 1)) > standing, np.asarray(top)
+        return state.rng.uniform(-most, most, (state.count, 3)) * moving * state.difficulty
+
+    return Command(VELOCITY, draw)
+
+
+def one_of(points: np.ndarray) -> Command:
+    """A position from among these rows."""
+    return Command(
+        POSITION[: points.shape[1]],
+        lambda state: state.xp.asarray(points)[state.rng.integers(len(points), size=state.count)],
+    )
+
+
+def waypoint(centre: ArrayLike, radius: float, lowest: float = -np.inf) -> Command:
+    """A position within `radius` m of a centre, and no lower than `lowest`."""
+    floor = np.array([-np.inf, -np.inf, lowest])
+    return Command(POSITION, lambda s: s.xp.maximum(random_vectors(s, radius) + centre, floor))
+
+
+def planar_target(around: str | None = None, radius: float | Sequence[float] = 1.0) -> Command:
+    """An x and y at any bearing from a body or the origin. `radius` is the furthest, or a range."""
+    nearest, furthest = radius if isinstance(radius, Sequence) else (radius / 2, radius)
+
+    def draw(state: State) -> Array:
+        xp, bearing = state.xp, state.rng.uniform(-np.pi, np.pi, (state.count, 1))
+        far = state.rng.uniform(nearest, furthest, (state.count, 1))
+        centre = state.pose(around)[:, :2] if around else 0
+        return centre + far * xp.hstack([xp.cos(bearing), xp.sin(bearing)])
+
+    return Command(POSITION[:2], draw)

@@ -1,0 +1,106 @@
+"""The `[task]` table of realgap.toml."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat
+
+from realgap.schema import Table
+
+
+class TaskSettings(Table):
+    name: str | None = Field(
+        default=None,
+        description='What to learn: a built-in task, or your own as "file.py:function". '
+        "Without it, the project can still check, identify and predict.",
+    )
+    tip_body: str | None = Field(
+        default=None,
+        description="The link that carries the tip, or for lift and insert the fingers.",
+    )
+    tip: tuple[float, float, float] | None = Field(
+        default=None,
+        description="The tip, or where the fingertips meet, in that link's frame, in m.",
+    )
+    feet: list[str] | None = Field(default=None, description="For walk: the links that are feet.")
+    terrain: Literal["flat", "rough"] = Field(default="flat", description="For walk.")
+    top_speed: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = Field(
+        default=None,
+        description="For walk: the fastest goals, forward and sideways in m/s, and in rad/s.",
+    )
+    cadence: PositiveFloat | None = Field(default=None, description="For walk: strides a second.")
+    twins: dict[str, str] | None = Field(
+        default=None,
+        description="For walk: each left joint's right twin. Empty turns symmetry off.",
+    )
+    stepping_pattern: bool = Field(
+        default=True,
+        description="A hint for walk: actions correct a stepping pattern made from the legs' "
+        "kinematics. Without it they move the joints about `home`.",
+    )
+    lqr_funnel: bool = Field(
+        default=True,
+        description="A hint for swing-up: the policy sees what an LQR would do near the top, and "
+        "half of its training episodes start on their way there.",
+    )
+    approach_funnel: bool = Field(
+        default=True,
+        description="A hint for lift and insert: the policy is shown, and rewarded for, a way that "
+        "leads over its target and then down, and some of lift's episodes start at the object.",
+    )
+    wheels: list[str] | None = Field(default=None, description="For navigate: the wheels' joints.")
+    commands: Literal["tool", "joint"] = Field(
+        default="tool",
+        description="For lift and insert: whether actions move the tool through space, while it "
+        "points down, or each joint. Either way the exported step commands the joints.",
+    )
+    pads: bool = Field(
+        default=True,
+        description="For lift and insert: grip with two plain pads, not the fingers' own shapes.",
+    )
+    force_limit: PositiveFloat = Field(
+        default=10.0, description="For insert: the most that the peg may press on anything, in N."
+    )
+    camera: Literal["colour", "depth", "both"] | None = Field(
+        default=None,
+        description="For lift: find the object with a camera of this kind, and not with a tracker.",
+    )
+    camera_body: str | None = Field(
+        default=None,
+        description='The link that carries the camera, or "world". By default the hand.',
+    )
+    camera_position: tuple[float, float, float] | None = Field(
+        default=None, description="The lens in that link's frame, in m."
+    )
+    camera_target: tuple[float, float, float] | None = Field(
+        default=None, description="A point at the middle of the picture, in that link's frame."
+    )
+    camera_up: tuple[float, float, float] | None = Field(
+        default=None, description="A direction that points up in the picture, in that link's frame."
+    )
+    camera_field: float = Field(
+        default=70.0,
+        ge=20,
+        le=120,
+        description="The angle from top to bottom of the picture, in °.",
+    )
+    camera_size: int = Field(
+        default=64, ge=16, le=256, description="The side of the square picture that a policy sees."
+    )
+    channels: list[str] | None = Field(
+        default=None,
+        description="What the robot can measure while a policy runs, as patterns of log columns: "
+        '["*.position", "imu.*"]. By default velocities too, unless the fitted logs lack them.',
+    )
+    history: int | None = Field(
+        default=None,
+        ge=0,
+        le=100,
+        description="How many past readings the policy sees, so that it can adapt to its robot.",
+    )
+    weights: dict[str, float] = Field(
+        default={}, description="Reward terms whose weight differs from the task's own."
+    )
+    terms: dict[str, str] = Field(
+        default={},
+        description='Reward terms of your own, as name = "file.py:function". Weight 1 by default.',
+    )

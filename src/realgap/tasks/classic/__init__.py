@@ -1,0 +1,1 @@
+"""Tasks of classic control."""

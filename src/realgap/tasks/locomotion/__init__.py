@@ -1,0 +1,1 @@
+"""Tasks on legs, wheels and rotors."""
