@@ -188,7 +188,7 @@ def test_lerobot_with_episodes_in_one_file(tmp_path, arm, motion, assert_motion)
     assert_motion(logs[1])
 
 
-def record_bag(folder, kind, motion):
+def record_bag(folder, kind, motion, compression=None):
     """Joint states stamped 3 ms before their receipt, headerless commands, and an IMU."""
     ros1 = kind.startswith("ros1")
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
@@ -204,6 +204,10 @@ def record_bag(folder, kind, motion):
             writer.set_compression(writer.CompressionFormat[kind[5:].upper()])
     else:
         writer = rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[kind.upper()])
+        if compression:
+            writer.set_compression(
+                rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD
+            )
     connections = {}
     with writer:
         for time, position, target in zip(*motion, strict=True):
@@ -260,6 +264,67 @@ def test_bags_whole_and_cut(tmp_path, arm, motion, assert_motion, kind):
     assert 80 < len(cut.time) < 200
     assert_motion(cut.between(0, cut.time[-1]), len(cut.time) - 1)
     assert "cut short" in cut.notes[0]
+
+
+@pytest.mark.parametrize("kind", ["sqlite3", "mcap"])
+@pytest.mark.parametrize("compression", ["FILE", "MESSAGE"])
+def test_rosbag2_s_own_compression(tmp_path, arm, motion, assert_motion, kind, compression):
+    path = record_bag(tmp_path, kind, motion, compression)
+    for named in (path, next(path.glob("run*"))):
+        (log,) = read_logs([named], arm)
+        assert_motion(log)
+        assert not any("skipped" in note or "cut short" in note for note in log.notes)
+
+
+def save_matlab_73(path, variables):
+    """As MATLAB lays it out: transposed, text as 16-bit numbers, and cells as references."""
+
+    def put(group, name, value):
+        if isinstance(value, dict):
+            item, kind = group.create_group(name), "struct"
+            for key, inner in value.items():
+                put(item, key, inner)
+        elif isinstance(value, list):
+            refs = group.file.require_group("#refs#")
+            cells = [[put(refs, f"{name}{k}", inner).ref] for k, inner in enumerate(value)]
+            item, kind = group.create_dataset(name, data=cells, dtype=h5py.ref_dtype), "cell"
+        elif isinstance(value, str | tuple):
+            rows = [value] if isinstance(value, str) else value
+            codes = np.uint16([[ord(c) for c in row.ljust(max(map(len, rows)))] for row in rows])
+            item, kind = group.create_dataset(name, data=codes.T), "char"
+        elif value is None:
+            item, kind = group.create_dataset(name, data=np.uint32([[0xDD000000, 2, 1]])), "string"
+            item.attrs["MATLAB_object_decode"] = 3
+        else:
+            item, kind = group.create_dataset(name, data=np.atleast_2d(value.T)), "double"
+        item.attrs["MATLAB_class"] = np.bytes_(kind)
+        return item
+
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            put(file, name, value)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+    return path
+
+
+def test_matlab_73_and_hdf5_keep_their_names(tmp_path, arm, motion, assert_motion):
+    time, position, target = motion
+    arrays = {"t": time, "q": position[:, ::-1], "q_des": target[:, ::-1], "robot": "arm"}
+    header = ["time", "knee_pos", "hip_pos", "knee_cmd", "hip_cmd"]
+    files = {
+        "cell": arrays | {"joint_names": ["knee", "hip"]},
+        "padded": {"log": arrays | {"names": ("knee", "hip")}},
+        "matrix": {"data": np.c_[time, arrays["q"], arrays["q_des"]], "labels": header},
+    }
+    for name, variables in files.items():
+        assert_motion(*read_logs([save_matlab_73(tmp_path / f"{name}.mat", variables)], arm))
+    with pytest.raises(InputError, match=r"joint_names.*cellstr"):
+        read_logs([save_matlab_73(tmp_path / "string.mat", arrays | {"joint_names": None})], arm)
+    with h5py.File(tmp_path / "run.h5", "w") as file:
+        file.update(arrays)
+        file["q"].attrs["joint_names"] = ["knee", "hip"]
+    assert_motion(*read_logs([tmp_path / "run.h5"], arm))
 
 
 @pytest.mark.parametrize("compression", [CompressionType.ZSTD, CompressionType.LZ4])

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 from realgap.cli.convert import convert as command
 from realgap.core.errors import InputError
 from realgap.logs import LogSettings, read_logs
-from realgap.project.recordings import convert, load_logs
+from realgap.project.recordings import load_logs
+from realgap.project.stages.convert import convert
 
 FILES = {
     "no table": "# mine\n[train]\nsteps = 5  # few\n",

@@ -24,6 +24,7 @@ VARIANTS = {
     "thousands": EUROPEAN.replace("1234", "1.234"),
     "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
     "byte-order mark": "\ufeff" + CLEAN,
+    **{name: ("\ufeff" + CLEAN).encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32-le")},
     "windows lines": CLEAN.replace("\n", "\r\n"),
     "old mac lines": CLEAN.replace("\n", "\r"),
     "title": "Run 3 of 2026-01-02,,\n,,\n" + CLEAN,
@@ -81,7 +82,7 @@ def test_variant_reads_as_the_clean_file(read, monkeypatch, variant, bulk):
         (CLEAN.replace("0.5", "0,5"), "line 4: there are 4 cells"),
         (CLEAN.replace("command", "position"), "two columns are named"),
         ("time;hip.position\n0;1,234\n1;2,345\n", "line 2.*decimals or thousands"),
-        (CLEAN.encode("utf-16"), 'encoding = "cp1252".*"utf-16"'),
+        (("# 20 °C\n" + CLEAN).encode("cp1252"), 'encoding = "cp1252".*"utf-16"'),
         ("time,hip.position\n" + "1" * (1 << 21), "characters a line"),
         ("time" + ",c" * 20_000 + "\n", "10,000 columns"),
     ],
@@ -98,7 +99,8 @@ def test_missing_file(tmp_path):
 
 
 def test_settings_settle_what_text_leaves_open(read):
-    assert read(CLEAN.encode("utf-16"), encoding="utf-16").time.tolist() == [0, 0.01, 0.02]
+    assert len(read(("# 20 °C\n" + CLEAN).encode("cp1252"), encoding="cp1252").time) == 3
+    assert len(read(CLEAN.encode("utf-16"), encoding="cp1252").time) == 3
     log = read("time;hip.position\n0;1,234\n1;2,345\n", decimal=",")
     assert log.channels["hip.position"].tolist() == [1.234, 2.345]
 
@@ -198,3 +200,25 @@ def test_vectors_read_as_python_and_numpy_print_them(values):
 def test_dates_half_a_second_apart(before, after):
     calendar = cells.Calendar()
     assert -calendar.seconds(before) + calendar.seconds(after) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("stamp", ["{} -> ", "{} > ", "[{}] "])
+@pytest.mark.parametrize("delimiter", [",", "\t", " "])
+@pytest.mark.parametrize("clock", [False, True])
+def test_a_serial_monitor_s_stamps(read, motion, stamp, delimiter, clock):
+    """In bursts of 40 ms, over midnight, after a greeting."""
+    time, position, _ = motion
+    rows = [["millis"] * clock + ["hip_pos", "hip_cmd"]]
+    rows += [
+        [f"{500 + t * 1e3:.0f}"] * clock + [str(q), "0.5"]
+        for t, q in zip(time, position[:, 0], strict=True)
+    ]
+    lines = ["Ready", *map(delimiter.join, rows)]
+    moments = np.datetime64("2026-01-01T23:59:59.000") + (np.arange(len(lines)) // 4 + 1) * 40
+    log = read(
+        "".join(
+            f"{stamp.format(str(m)[11:])}{line}\r\n" for m, line in zip(moments, lines, strict=True)
+        )
+    )
+    assert log.time - log.time[0] == pytest.approx(time, abs=2e-3)
+    assert log.channels["hip.position"] == pytest.approx(position[:, 0])

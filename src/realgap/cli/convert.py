@@ -22,10 +22,10 @@ def convert(
 ) -> None:
     """Write recordings as tidy logs: one CSV file a run, in SI units."""
     from realgap.core.errors import InputError
-    from realgap.project import recordings
+    from realgap.project.stages import convert as stage
 
     if not (paths[0] / "realgap.toml").is_file():
-        recordings.convert_alone(paths, out, settings, typer.echo)
+        stage.convert_alone(paths, out, settings, typer.echo)
     elif settings:
         raise InputError(f"{paths[0]} has its own settings, in realgap.toml. Leave out --settings.")
     elif len(paths) == 1:
@@ -33,4 +33,4 @@ def convert(
     else:
         from realgap.project.folder import Folder
 
-        recordings.convert(Folder(paths[0], say=typer.echo), paths[1:], out)
+        stage.convert(Folder(paths[0], say=typer.echo), paths[1:], out)

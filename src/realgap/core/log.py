@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ SENT = ("command", *FEEDFORWARD, "kp", "kd", "enabled")
 MEASURED = ("position", "velocity", "effort")
 
 
+class LostCommand(NamedTuple):
+    """Something in a file that looks like a command, and that the reader could not use."""
+
+    subject: str  # the joint, or ""
+    message: str
+    fix: str
+
+
 @dataclass(frozen=True, eq=False)
 class Log:
     """Named channels on one clock, in SI units. NaN means that there is no sample.
@@ -32,6 +41,7 @@ class Log:
     notes: tuple[str, ...] = ()  # what the reader assumed, or could not recover
     source: Path | None = None  # the file that it was read from
     episode: int | None = None  # its number there, if the file numbers its runs
+    lost_commands: tuple[LostCommand, ...] = ()
 
     @property
     def duration(self) -> float:

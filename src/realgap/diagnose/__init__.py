@@ -8,15 +8,17 @@ from realgap.core.log import Log
 from realgap.core.robot import Robot
 from realgap.diagnose.attitude import check_attitude
 from realgap.diagnose.balance import Links
-from realgap.diagnose.drawing import check_model
+from realgap.diagnose.commands import check_commands
 from realgap.diagnose.finding import Finding, one_of_each
 from realgap.diagnose.forces import check_forces
 from realgap.diagnose.frames import check_gaps, mask_frames
 from realgap.diagnose.limits import check_excitation, check_limits
+from realgap.diagnose.model import check_model
 from realgap.diagnose.motion import observe
 from realgap.diagnose.readings import check_clock, check_velocities, unwrap
 from realgap.diagnose.search import search
 from realgap.diagnose.tracking import check_lags, check_tracking, small_offsets
+from realgap.diagnose.transmissions import motor_side
 
 __all__ = ["Finding", "clean", "diagnose"]
 
@@ -36,7 +38,17 @@ def diagnose(robot: Robot, logs: Sequence[Log]) -> list[Finding]:
         logs, frames = mask_frames(logs)
         logs, wraps = unwrap(robot, logs)
         with threadpool_limits(1):  # the matrices are small, and threads only wait for each other
-            findings += [*clock, *wraps, *_joints(links, logs), *check_attitude(links, logs)]
+            motors, moved = motor_side(links, logs)
+            findings += [*clock, *wraps, *check_commands(links, logs)]
+            findings += [
+                f for f in _joints(links, logs) if f.kind != "unexcited" or f.subject not in moved
+            ]
+            findings += (
+                [f for f in _joints(motors, logs) if "Undecidable" not in f.message]
+                if motors
+                else []
+            )
+            findings += check_attitude(links, logs)
         findings += [*frames, *gaps]
     return one_of_each(findings)
 
@@ -50,7 +62,7 @@ def _joints(links: Links, logs: Sequence[Log]) -> list[Finding]:
     robot = links.robot
     logged = [motion for log in logs if (motion := observe(robot, log, ROWS))]
     if not logged:
-        return list(check_excitation(robot, []))
+        return list(check_excitation(links, []))
     tracked, findings = check_tracking(links, logged)
     motions, found = search(links, tracked)
     findings += found
@@ -59,7 +71,7 @@ def _joints(links: Links, logs: Sequence[Log]) -> list[Finding]:
     findings += check_lags(links, motions)
     faulty = {finding.subject for finding in findings if finding.severity == "fault"}
     findings += [f for f in check_velocities(robot, logged) if f.subject not in faulty]
-    findings += check_excitation(robot, motions)
+    findings += check_excitation(links, motions)
     findings += small_offsets(links, motions)
     if motions == logged:  # a miswired log is full of forces that never were
         findings += check_forces(links, logs, motions)

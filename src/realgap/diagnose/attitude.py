@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT, Log
 from realgap.diagnose.balance import Links
-from realgap.diagnose.finding import Finding, setting
+from realgap.diagnose.finding import Finding, listing, setting
+from realgap.logs.physics import ZDown, find_z_down
 
 GRAVITY = 9.81  # m/s²
 SMOOTHING = 0.06  # s
@@ -24,12 +25,13 @@ FRAMES = sorted(
 
 
 def check_attitude(links: Links, logs: Sequence[Log]) -> Iterator[Finding]:
-    mount, model = np.eye(3), links.model
+    mount, model, rigid = np.eye(3), links.model, True
     if links.robot.floating:
         data = mujoco.MjData(model)
         mujoco.mj_kinematics(model, data)
         base = data.xmat[model.jnt_bodyid[0]].reshape(3, 3)
         mount = base.T @ data.site("imu").xmat.reshape(3, 3)
+        rigid = model.body_weldid[model.site("imu").bodyid[0]] == model.jnt_bodyid[0]
     rotors = [a.name for a in links.robot.actuators if a.mode == "rotor"]
     for log in logs:
         yield from _throttles(rotors, log)
@@ -48,10 +50,29 @@ def check_attitude(links: Links, logs: Sequence[Log]) -> Iterator[Finding]:
         if place is not None:
             motion = np.gradient(np.gradient(place, step, axis=0), step, axis=0)
             force += motion if np.median(np.abs(motion)) < GRAVITY else 0
-        if accel is None and rotors:  # thrust is along the base's z axis
+        if accel is None and rotors and rigid:  # thrust is along the base's z axis
             accel = np.linalg.norm(force, axis=1, keepdims=True) * mount[2]
-        for thing, group, turn in (("imu", IMU_QUAT, np.eye(3)), ("base", BASE_QUAT, mount)):
-            yield from _compare(log, thing, group, grid, turn, gyro, accel, force)
+        found = list(_compare(log, "imu", IMU_QUAT, grid, np.eye(3), gyro, accel, force))
+        if rigid:  # else a joint turns the IMU against the base
+            found += _compare(log, "base", BASE_QUAT, grid, mount, gyro, accel, force)
+        misordered = any((f.kind, f.severity) == ("quaternion", "fault") for f in found)
+        down = find_z_down(log, links.robot, mount)
+        if down.channels and not misordered:
+            yield _z_down(log, down)
+            found = [finding for finding in found if finding.kind == "unit"]
+        yield from found
+
+
+def _z_down(log: Log, down: ZDown) -> Finding:
+    groups = listing(dict.fromkeys(channel[:-2] for channel in down.channels), 9)
+    message = (
+        f"In {log.name}, z {'is' if down.certain else 'seems to be'} down in {groups}, as in "
+        f"north-east-down, where realgap has z up: {down.reason}."
+    )
+    fix = setting("signs", [f'"{channel}" = -1' for channel in down.channels])
+    if not down.certain and BASE_POSITION[2] in down.channels:
+        fix += f' If z is up, give the floor\'s height as "{BASE_POSITION[2]}" under [logs.zeros].'
+    return Finding("frame", "fault", down.channels[0].partition(".")[0], message, fix)
 
 
 def _throttles(rotors: Sequence[str], log: Log) -> Iterator[Finding]:

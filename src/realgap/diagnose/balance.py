@@ -42,6 +42,8 @@ class Links:
         owners = model.jnt_bodyid[self.ids]
         self.carried = below[owners][:, self.links]  # (joints, links)
         self.coupled = below[owners][:, owners] | below[owners][:, owners].T  # (joints, joints)
+        closing = np.isin(model.eq_type, [mujoco.mjtEq.mjEQ_JOINT], invert=True)
+        self.looped = bool(closing.any())  # whether a constraint other than a mimic's closes a loop
         self.balanced = self._balanced()
 
         mujoco.mj_kinematics(model, self.data)
@@ -51,9 +53,8 @@ class Links:
     def _balanced(self) -> list[int]:
         """The joints that feel no force unknown to the log: no ground, loop, tendon or mimic."""
         model = self.model
-        mimics = model.eq_type == mujoco.mjtEq.mjEQ_JOINT
         names = {joint.name for joint in self.robot.joints}
-        if self.robot.floating or not mimics.all():
+        if self.robot.floating or self.looped:
             return []
         tied = {*model.eq_obj1id, *model.eq_obj2id}
         tied |= {*model.wrap_objid[model.wrap_type == mujoco.mjtWrap.mjWRAP_JOINT]}
@@ -62,10 +63,10 @@ class Links:
             known.add("")
         return [j for j, mode in enumerate(self.modes) if mode in known and self.ids[j] not in tied]
 
-    def torques(self, motion: Motion, still: bool = False) -> np.ndarray:
+    def torques(self, motion: Motion, still: bool = False, compensated: bool = True) -> np.ndarray:
         """(rows, joints, links, 8): what each point of each link's cloud asks of each joint, were
         the link's whole mass there, and then what its rotational inertia asks. `still` leaves
-        only gravity."""
+        only gravity; `compensated` takes off the model's gravity compensation."""
         model, data = self.model, self.data
         position = np.where(np.isfinite(motion.position), motion.position, self.home)
         states = np.zeros((len(position), 2, model.nv))
@@ -92,6 +93,8 @@ class Links:
         spin, turn = velocity[:, :, None, :3], acceleration[:, :, None, :3]
         speed = velocity[:, :, None, 3:] + np.cross(spin, arms)
         force = acceleration[:, :, None, 3:] + np.cross(turn, arms) + np.cross(spin, speed)
+        if compensated:
+            force += model.body_gravcomp[:, None, None] * model.opt.gravity
         force *= model.body_mass[:, None, None]
         axes = axes.reshape(frames.shape)
         inertia = axes * model.body_inertia[:, None] @ axes.swapaxes(2, 3)

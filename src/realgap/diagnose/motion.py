@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from realgap.core.log import Log
+from realgap.core.log import FEEDFORWARD, Log
 from realgap.core.robot import Robot
 from realgap.diagnose.frames import SHORTEST, noise
 
@@ -83,6 +83,15 @@ def observe(robot: Robot, log: Log, most: int) -> Motion | None:
         gain = held(f"{name}.enabled", 1.0)
         if mode == "position":
             gain *= held(f"{name}.kp", 1.0)
+        if mode in ("position", "velocity") and any(log.has(f"{name}.{q}") for q in FEEDFORWARD):
+            # Feed-forward terms count as the change of target that would give the same torque.
+            own = next(actuator for actuator in robot.actuators if actuator.name == name)
+            kp, kd = held(f"{name}.kp", own.kp), held(f"{name}.kd", own.kd)
+            torque = held(f"{name}.effort_command", 0.0)
+            if mode == "position":
+                torque += kd * held(f"{name}.velocity_command", 0.0)
+            stiffness = kp if mode == "position" else kd
+            command += torque / np.where(stiffness > 0, stiffness, np.nan)
         series = (position, velocity, acceleration, moving, measured(f"{name}.velocity"), gain)
         columns.append([values[kept] for values in series])
         commands.append(command)

@@ -120,6 +120,8 @@ def _units(links: Links, motion: Motion) -> Iterator[Miswiring]:
             _, done, told = _pair(links, motion, j, j)
             usual = 0.5 / RADIANS[links.robot.joints[j].unit]
             odd = [abs(math.log(values.std() / usual)) for values in (done, told[:, NOW])]
+            if ratio < 1 and abs(done.mean()) / ratio > 20 * usual + 2 * np.abs(told).max():
+                continue  # It only yields a little, far from zero: something blocks it.
             if odd[0] + 1 > odd[1] or overshoot(links.robot, motion)[j] > ABSORBED:
                 yield Miswiring("unit", (j,), "position", 1 / ratio)
             else:
@@ -184,7 +186,7 @@ def _zero(links: Links, motion: Motion, j: int) -> tuple[float, bool]:
     if keep.sum() < FEWEST or np.ptp(told[:, NOW]) > math.tau:  # then its unit is in doubt
         return 0.0, False
     gravity, load = (
-        links.torques(motion, still)[rows, j, :, 0].sum(axis=1) for still in (True, False)
+        links.torques(motion, still, False)[rows, j, :, 0].sum(axis=1) for still in (True, False)
     )
     velocity, acceleration = motion.velocity[rows, j], motion.acceleration[rows, j]
     terms = np.column_stack([gravity, load - gravity, acceleration, velocity, np.sign(velocity)])
@@ -193,13 +195,17 @@ def _zero(links: Links, motion: Motion, j: int) -> tuple[float, bool]:
     weights, left = nnls(terms - terms.mean(axis=0), error - error.mean())
     offset = float(np.mean(terms @ weights - error))
     gain = nnls(terms, error)[1] / (left + 1e-12)  # how much an offset helps
+    servo = next(a for a in links.robot.actuators if a.name == links.robot.joints[j].name)
     if error.std() > 0.25 * done[keep].std() and gravity.mean() * offset < 0:
         # A visibly soft servo may simply hang that far below its command.
         clear = gain > 3 and np.mean(gravity * offset < 0) < 0.9
     else:
-        kp = next(a.kp for a in links.robot.actuators if a.name == links.robot.joints[j].name)
-        clear = gain > 1.3 or abs(offset) * kp > SOFTEST * np.abs(gravity).mean()
+        clear = gain > 1.3 or abs(offset) * servo.kp > SOFTEST * np.abs(gravity).mean()
     clear &= abs(offset) > 1.5 * left / math.sqrt(len(error))
+    # A motor at its limit stalls, however stiff its servo.
+    own = links.model.actuator(servo.name)
+    limit = np.abs(own.forcerange).min() if own.forcelimited[0] else servo.max_effort
+    clear &= np.abs(gravity).mean() < 0.8 * limit or gravity.mean() * offset > 0
     # The sag was worked out at the offset position, which overstates the offset.
     softness = np.cov(weights[0] * gravity, done[keep])[0, 1] / (done[keep].var() + 1e-12)
     return offset / (1 + max(float(softness), 0.0)), bool(clear)
@@ -221,8 +227,9 @@ def _zeros(links: Links, motion: Motion, least: float) -> Iterator[tuple[Miswiri
 
 
 def _offsets(links: Links, motion: Motion) -> Iterator[Miswiring]:
-    # The ground loads a leg in ways that are unknown here.
-    least = 3 * ABSORBED if links.robot.floating else ABSORBED
+    # The ground, an obstacle or a loop loads a joint in ways that are unknown here.
+    loaded = links.robot.floating or links.looped or links.robot.surroundings
+    least = 3 * ABSORBED if loaded else ABSORBED
     return (guess for guess, clear in _zeros(links, motion, least) if clear)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from realgap.core.log import VOLTAGE
 from realgap.core.robot import Robot
-from realgap.logs.links import Link, ask
-from realgap.logs.names import role_of, split_unit, tokens
+from realgap.logs.links import Link
+from realgap.logs.names import SENT_ROLES, role_of, split_unit, tokens
 from realgap.logs.table import Table
 from realgap.logs.units import Target
 
@@ -21,13 +21,13 @@ _KINDS = {
 }
 _BASE = {"base", "body", "trunk", "root", "pose", "odom", "world", "mocap", "vicon", "optitrack"}
 _HARMLESS = _BASE | {"imu", "linear", "state", "data", "field", "raw", "observation", "sensor"}
+_FRAMES = {"ned", "frd", "enu", "flu", "nwu"}
+_COMPASS = {"north": "x", "east": "y", "down": "z"}
 _OBJECT = {"object", "obj", "cube", "block"}
 _ROTOR = {"m", "motor", "motors", "rotor", "rotors", "pwm", "throttle", "esc", "cmd", "command"}
 
 
-def body_links(
-    free: Sequence[Link], places: dict[Table, str], robot: Robot | None, notes: list[str]
-) -> list[Link]:
+def body_links(free: Sequence[Link], places: dict[Table, str], robot: Robot | None) -> list[Link]:
     """Ranked links for whole sets of axes among the `free` columns."""
     sets: dict[tuple[Table, tuple[str, ...]], dict[str, Link]] = defaultdict(dict)
     links = []
@@ -35,6 +35,11 @@ def body_links(
         if link.column in link.table.constants:
             continue
         words = tokens(split_unit(link.column)[0])
+        words = [
+            *(w for w in words if w not in _FRAMES),
+            *(_COMPASS[w] for w in words[-1:] if w in _COMPASS),
+        ]
+        words = [word for word in words if word not in _COMPASS]
         if words and re.fullmatch("[pqag][wxyz]", words[-1]):
             words[-1:] = words[-1]
         if words and (words[-1] in list("wxyz") or words[-1].isdecimal()):
@@ -44,7 +49,7 @@ def body_links(
     if len(links) > 1:
         links = [link for link in links if "bat" in link.key().lower()][:1]
     for (table, name), axes in sets.items():
-        links += _vector(set(name), set(tokens(places[table])), axes, robot, notes)
+        links += _vector(set(name), set(tokens(places[table])), axes, robot)
     moving = any(link.target.channel.startswith(("base", "imu")) for link in links)
     for (_, name), axes in sets.items():
         if name and set(name) <= _ROTOR and all(axis.isdecimal() for axis in axes):
@@ -62,7 +67,7 @@ def _is_voltage(column: str) -> bool:
 
 
 def _vector(
-    words: set[str], place: set[str], axes: dict[str, Link], robot: Robot | None, notes: list[str]
+    words: set[str], place: set[str], axes: dict[str, Link], robot: Robot | None
 ) -> Iterator[Link]:
     on_imu = "imu" in words | place
     if on_imu and {"angular", "velocity"} <= words:
@@ -71,42 +76,29 @@ def _vector(
     order = "wxyz" if kind == "quat" else "xyz"
     tracked = kind == "position" and bool(_OBJECT & (words | place))
     strange = words - _KINDS[kind] - _HARMLESS - ({*_OBJECT, "environment"} if tracked else set())
-    if strange or len(axes) != len(order) or role_of(" ".join(place)) in ("command", "wish"):
+    if strange or len(axes) != len(order) or role_of(" ".join(place)) in SENT_ROLES:
         return
     thing = "imu" if kind in ("gyro", "accel") or (kind == "quat" and on_imu) else "base"
     thing = "object" if tracked else thing
     if thing == "base" and robot and not robot.floating:
         return
-    if all(axis.isdecimal() for axis in axes):
+    if numbered := all(axis.isdecimal() for axis in axes):
         # Without a further word, q[0] and pos[0] are joints.
         if not (words & (_BASE | {"imu"}) or {w for w in words & _KINDS[kind] if len(w) > 2}):
             return
         if kind == "position" and not words & (_BASE | _OBJECT):
             return
         slots = [axes[axis] for axis in sorted(axes, key=int)]
-        order = _quaternion_order(slots, thing, notes) if kind == "quat" else order
         axes = dict(zip(order, slots, strict=True))
-    if set(axes) == set(order):
+    if set(axes) == set(order) and (
+        kind != "quat" or any(np.nan_to_num(k.raw).any() for k in axes.values())
+    ):
         rank = len(words - _KINDS[kind]) * 0.1 + 2 * ("odom" in words | place)
         rank += thing == "imu" and not on_imu
         for axis in sorted(order):
             link = axes[axis]
             target = Target(f"{thing}.{kind}_{axis}", split_unit(link.column)[1])
-            yield Link(link.table, link.column, target, rank)
-
-
-def _quaternion_order(slots: list[Link], thing: str, notes: list[str]) -> str:
-    """A robot that is mostly upright has small x and y, whichever way it faces."""
-    size = [np.sqrt(np.nanmean(link.raw**2)) for link in slots]
-    if size[1] < 0.3 and size[2] < 0.3 and size[0] > 0.4:
-        order = "wxyz"
-    elif size[1] < 0.3 and size[0] < 0.2:
-        order = "xyzw"
-    else:
-        lines = {link.column: f"{thing}.quat_{a}" for link, a in zip(slots, "wxyz", strict=True)}
-        raise ask(slots[0].table, "the quaternion's order is unclear", lines, ", in its true order")
-    notes.append(f"The {thing} quaternion is taken as {order}, which has the robot upright.")
-    return order
+            yield Link(link.table, link.column, target, rank, numbered and kind == "quat")
 
 
 def _rotors(

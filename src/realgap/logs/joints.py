@@ -11,12 +11,21 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
 from realgap.logs.corrections import commanded, names_of, renamed
 from realgap.logs.links import Link, ask, keys_of, toml_lines
-from realgap.logs.names import FILLER, Meaning, find_joint, meaning, role_of, spellings, tokens
+from realgap.logs.names import (
+    FILLER,
+    SENT_ROLES,
+    Meaning,
+    find_joint,
+    is_tool_pose,
+    meaning,
+    role_of,
+    spellings,
+    tokens,
+)
 from realgap.logs.settings import LogSettings
 from realgap.logs.table import Table
 from realgap.logs.units import Target
 
-SENT = ("command", "wish")
 FEEDS = {"position": ("velocity", "effort"), "velocity": ("effort",)}  # beside a servo's target
 _AXES = (["x"], ["y"], ["z"])  # ee_pos_x is a point's position, not a joint's
 
@@ -32,7 +41,7 @@ class Column:
     def is_position(self) -> bool:
         if self.link.stated:
             return self.link.target.channel == "*.position"
-        return self.means.quantity == "position" and self.means.role not in SENT
+        return self.means.quantity == "position" and self.means.role not in SENT_ROLES
 
 
 def joint_links(
@@ -42,8 +51,11 @@ def joint_links(
     robot: Robot | None,
     settings: LogSettings,
     notes: list[str],
-) -> list[Link]:
-    """Ranked links for the `free` columns. `places` are names that may say what a table holds."""
+) -> tuple[list[Link], dict[tuple[Table, str], str]]:
+    """Ranked links for the `free` columns, and the joint of each column, linked or not.
+
+    `places` are names that may say what a table holds.
+    """
     known = spellings([*(names_of(robot) if robot else settings.joints), *settings.rename])
     columns = [c for link in free if (c := _column(link, places[link.table], known))]
     families = defaultdict(list)
@@ -64,11 +76,19 @@ def joint_links(
     for joint in dict.fromkeys(column.joint for column in columns):
         own = [column for column in columns if column.joint == joint]
         mode = commanded(renamed(f"{joint}.command", settings).removesuffix(".command"), robot)
+        mode = mode if robot else _evident_mode(own)
         found = [link for column in own if (link := _link(column, mode))]
         if f"{joint}.command" not in sent:
             _check_command(found, own, mode, notes)
         links += found
-    return links
+    return links, {(c.link.table, c.link.column): c.joint for c in columns}
+
+
+def _evident_mode(own: Sequence[Column]) -> str:
+    """With no model, a position target is the command, unless only a torque was really sent."""
+    sent = [c.means for c in own if c.means.role in SENT_ROLES and not c.means.feedforward]
+    sent = [means for means in sent if means.role == "command"] or sent
+    return "position" if any(means.quantity == "position" for means in sent) else ""
 
 
 def _column(link: Link, place: str, known: dict[str, str]) -> Column | None:
@@ -82,7 +102,7 @@ def _column(link: Link, place: str, known: dict[str, str]) -> Column | None:
     if not quantity and not means.extra:
         quantity = meaning(place, known).quantity
         named = means.joint or means.role or set(tokens(link.column)) & {"joint", "joints", "j"}
-        if not quantity and role not in SENT and named:
+        if not quantity and role not in SENT_ROLES and named:
             quantity = "position"
         elif (
             not quantity and not means.role and not named and not FILLER & set(tokens(link.column))
@@ -90,7 +110,7 @@ def _column(link: Link, place: str, known: dict[str, str]) -> Column | None:
             return None
     if means.derived or quantity == "voltage":
         return None
-    if not quantity and (role not in SENT or (means.extra and not means.role)):
+    if not quantity and (role not in SENT_ROLES or (means.extra and not means.role)):
         return None
     if link.column in link.table.constants and quantity not in ("kp", "kd"):
         return None
@@ -106,6 +126,12 @@ def _assign(
     numbered = first.index is not None
     if all(column.joint for column in family):
         return
+    if is_tool_pose(c.means.name for c in family if not c.joint) and not (
+        settings.joints or is_tool_pose(joints)
+    ):
+        for column in family:
+            column.skipped = True
+        return
     if numbered:
         family = sorted(family, key=lambda column: column.means.index or 0)
     order: Sequence[str] = ()
@@ -116,10 +142,26 @@ def _assign(
             number = "" if column.means.index is None else column.means.index
             column.joint = column.joint or column.means.name or f"joint{number}"
     elif numbered:
+        # A message has room for more motors than the robot has, and the rest are zero.
+        spare = family[len(joints) :]
+        if (
+            joints
+            and spare
+            and not any(
+                np.nan_to_num(c.link.table.columns.get(c.link.column, 0)).any() for c in spare
+            )
+        ):
+            for column in spare:
+                column.skipped = True
+            family = family[: len(joints)]
         order = _numbered(family, robot, notes)
+        for column in family:
+            column.link.numbered = [*filter(None, order)] == joints
     elif len(joints) == 1 and len(family) == 1:
         order = joints
-    elif len(robot.driven) == 1 and len(family) == 1 and first.role in SENT and not first.name:
+    elif (
+        len(robot.driven) == 1 and len(family) == 1 and first.role in SENT_ROLES and not first.name
+    ):
         order = [robot.driven[0].name]
     elif _in_model_order(family, joints, settings):
         order = [c.joint or joint for c, joint in zip(family, joints, strict=True)]
@@ -174,10 +216,10 @@ def _check_strangers(
     """Positions of no known joint are an error while one of the model's is unaccounted for."""
     found = {renamed(f"{joint}.position", settings) for joint in measured if joint}
     missing = [joint.name for joint in robot.joints if f"{joint.name}.position" not in found]
-    commands = {column.joint for column in columns if column.means.role in SENT}
+    commands = {column.joint for column in columns if column.means.role in SENT_ROLES}
     for column in columns:
         means, table = column.means, column.link.table
-        unsent = means.role in SENT and not means.extra and not any(commands)
+        unsent = means.role in SENT_ROLES and not means.extra and not any(commands)
         if column.joint or not (column.link.stated or (column.is_position and missing) or unsent):
             continue
         if means.index is not None and not means.extra:
@@ -195,7 +237,7 @@ def _check_strangers(
                 + toml_lines({means.name: missing[0]})
             )
         if not means.name and means.index is None and not means.joint:
-            quantity = "command" if means.role in SENT else "position"
+            quantity = "command" if means.role in SENT_ROLES else "position"
             line = {column.link.column: f"{(missing or ['JOINT'])[0]}.{quantity}"}
             raise ask(table, f"{column.link.column!r} names no joint", line, ", with its joint")
 
@@ -207,16 +249,19 @@ def _link(column: Column, mode: str) -> Link | None:
         channel = link.target.channel.replace("*", column.joint, 1)
         return replace(link, target=replace(link.target, channel=channel))
     quantity, rank = means.quantity, 10.0 * means.extra + (means.role != "measured")
-    if means.role in SENT and quantity not in ("kp", "kd", "enabled"):
+    if means.role in SENT_ROLES and quantity not in ("kp", "kd", "enabled"):
         beside = quantity in FEEDS.get(mode, ())
+        if beside and means.extra > bool(means.name and not means.joint):  # "tau_limit_cmd"
+            return None
         other = quantity or (mode, means.role) == ("effort", "wish")
-        if mode and quantity != mode and other and not beside:
+        planned = beside and "velocities" in link.column  # of a ROS trajectory, and not sent on
+        if planned or (mode and quantity != mode and other and not beside):
             return None
         idle = not np.nan_to_num(link.table.columns[link.column]).any()
         rank += (means.role == "wish") + 2 * (not quantity) + 4 * idle
         rank += 0.5 * (not mode and quantity == "velocity")
         quantity = f"{quantity}_command" if beside else "command"
-    return Link(link.table, link.column, Target(f"{column.joint}.{quantity}", means.unit), rank)
+    return replace(link, target=Target(f"{column.joint}.{quantity}", means.unit), rank=rank)
 
 
 def _check_command(links: list[Link], own: list[Column], mode: str, notes: list[str]) -> None:
@@ -224,7 +269,9 @@ def _check_command(links: list[Link], own: list[Column], mode: str, notes: list[
     channel = f"{own[0].joint}.command"
     commands = [link for link in links if link.target.channel == channel]
     efforts = [link for link in links if link.target.channel.endswith(".effort")]
-    others = [c for c in own if c.means.role in SENT and c.means.quantity in ("position", "effort")]
+    others = [
+        c for c in own if c.means.role in SENT_ROLES and c.means.quantity in ("position", "effort")
+    ]
     others = [c for c in others if np.nan_to_num(c.link.table.columns[c.link.column]).any()]
     others = [c for c in others if c.means.quantity != mode]
     if commands:

@@ -20,10 +20,22 @@ class Link:
     column: str
     target: Target
     rank: float = 0.0  # of rivals for one channel, the lowest wins; a stated link's is negative
+    numbered: bool = False  # whether only its place among numbered columns gave it its channel
+    reordered: bool = False  # whether those are in another order than the model's
+    certain: bool = False  # whether this run's values rule out any other reading
+    doubt: str | InputError = ""  # a note on what was assumed, or the refusal, if no run decides
 
     @property
     def stated(self) -> bool:
         return self.rank < 0
+
+    @property
+    def thing(self) -> str:
+        return self.target.channel.rpartition(".")[0]
+
+    @property
+    def quantity(self) -> str:
+        return self.target.channel.rpartition(".")[2]
 
     @property
     def raw(self) -> np.ndarray:
@@ -57,9 +69,9 @@ def stated_links(table: Table, settings: LogSettings) -> Iterator[Link]:
     lines = {key.casefold().lstrip("/"): text for key, text in settings.columns.items()}
     for column in [*table.columns, *table.constants] if lines else ():
         stem, element = split_element(column)
-        keys = [
-            key.casefold().lstrip("/") for name in (stem, column) for key in keys_of(table, name)
-        ]
+        former = table.former_names.get(column, column)
+        names = dict.fromkeys([stem, column, split_element(former)[0], former])
+        keys = [key.casefold().lstrip("/") for name in names for key in keys_of(table, name)]
         if not (found := sorted((key for key in keys if key in lines), key=len)):
             continue
         target = Target.parse(lines[found[-1]])

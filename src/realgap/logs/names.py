@@ -26,15 +26,17 @@ QUANTITIES = _index(
 ROLES = _index(
     {
         "command": "command commands commanded cmd cmds con control controls ctrl action actions u "
-        "input inputs ff feedforward",
+        "input inputs ff feedforward feedfwd ffwd",
         "wish": "desired des reference ref target targets goal setpoint setpoints sp set demand",
         "measured": "measured meas measurement measurements actual present feedback fb state "
         "states observation observations obs sensor sensors",
     }
 )
+SENT_ROLES = ("command", "wish")
+FEEDFORWARD_WORDS = {"ff", "feedforward", "feedfwd", "ffwd"}
 FILLER = {"joint", "joints", "j", "motor", "motors", "servo", "axis", "data", "value", "values"}
 FILLER |= {"robot", "field", "angular", "of", "in"}
-_VERSIONS = {"filt", "filtered", "raw", "smooth", "smoothed", "est", "estimate", "estimated"}
+VERSIONS = {"filt", "filtered", "raw", "smooth", "smoothed", "est", "estimate", "estimated"}
 _DERIVED = {"err", "error", "errors", "fric", "friction", "grav", "gravity"}
 _DERIVED |= {"ext", "external", "limit", "max", "min", "offset", "diff", "std", "sim", "pred"}
 _DERIVED |= {"acc", "accel", "acceleration", "accelerations", "mode", "temp", "temperature"}
@@ -62,6 +64,7 @@ class Meaning:
     family: str  # the name, without that number or the element
     extra: int  # words not accounted for; those like "filtered" count twice
     derived: bool  # an error, a limit or the like: not a channel
+    feedforward: bool
 
 
 def tokens(text: str) -> list[str]:
@@ -106,6 +109,12 @@ def role_of(text: str) -> str:
     return next((role for role in ("wish", "command", "measured") if role in roles), "")
 
 
+def is_tool_pose(names: Iterable[str]) -> bool:
+    """Whether two or more are axes of a place or a turn, as in x, dy, ee.z, rx or pos_z."""
+    lasts = ["".join(tokens(name)[-1:]) for name in names]
+    return sum(bool(re.fullmatch(r"[dprqtwv]?[xyz]", last)) for last in lasts) > 1
+
+
 def spellings(names: Iterable[str]) -> dict[str, str]:
     """Known names by their letters and digits alone, with and without the word "joint"."""
     full = {"".join(tokens(name)): name for name in names}
@@ -145,6 +154,8 @@ def meaning(column: str, known: Mapping[str, str]) -> Meaning:
         joint, span = find_joint([token[0].casefold() for token in found], known)
         found = [token for k, token in enumerate(found) if k not in span]
     words = [token[0].casefold() for token in found]
+    if {"feed", "forward"} <= set(words):
+        words = ["ff" if word in ("feed", "forward") else word for word in words]
     if "d" in words[1:] and words[0] in QUANTITIES:  # q_d and tau_J_d are desired
         words[words.index("d")] = "desired"
     rest = [
@@ -157,13 +168,16 @@ def meaning(column: str, known: Mapping[str, str]) -> Meaning:
     if len(numbers) == 1 and not element and not joint:
         index, family = int(numbers[0][0]), text[: numbers[0].start()] + text[numbers[0].end() :]
     extra = len(rest) - (index is not None and not element)
-    extra += len(_VERSIONS & set(words))
-    rest = [token for token in rest if token[0].casefold() not in _VERSIONS]
+    extra += len(VERSIONS & set(words))
+    rest = [token for token in rest if token[0].casefold() not in VERSIONS]
     if len(rest) > (index is not None and not element) and not joint and not name:
         name = text[rest[0].start() : rest[-1].end()] + element
     role = role_of(" ".join(words))
     quantities = {QUANTITIES.get(word) for word in words}
     order = ("enabled", "kp", "kd", "voltage", "velocity", "effort", "position")
     quantity = next((q for q in order if q in quantities), _UNIT_QUANTITIES.get(unit, ""))
+    feedforward = bool(FEEDFORWARD_WORDS & set(words))
+    if feedforward and not quantity and not extra:
+        quantity = "effort"
     derived = bool(_DERIVED & set(words))
-    return Meaning(quantity, role, unit, joint, name, index, family, extra, derived)
+    return Meaning(quantity, role, unit, joint, name, index, family, extra, derived, feedforward)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from realgap.core.log import Log
 from realgap.core.robot import Robot
-from realgap.logs.mapping import agree, guess_mapping
+from realgap.logs.mapping import agree, map_runs
 from realgap.logs.runs import episodes, find_runs, name_uniquely
 from realgap.logs.settings import LogSettings
 from realgap.logs.tidy import is_tidy, read_tidy
@@ -31,12 +31,10 @@ def read_and_guess(
     tidy = {run for run in runs if is_tidy(run, robot, settings)}
     runs = [part for run in runs for part in ([run] if run in tidy else episodes(run))]
     name_uniquely(runs)
-    mappings = {run: guess_mapping(run, robot, settings) for run in runs if run not in tidy}
+    raw = [run for run in runs if run not in tidy]
+    mappings = dict(zip(raw, map_runs(raw, robot, settings), strict=True))
     lines = agree(list(mappings.values()))
-    logs = [
-        read_tidy(run, robot, settings) if run in tidy else mappings[run].log(robot, settings)
-        for run in runs
-    ]
+    logs = [read_tidy(run, robot, settings) if run in tidy else mappings[run].log() for run in runs]
     logs = [
         replace(log, source=run.path, episode=run.episode)
         for log, run in zip(logs, runs, strict=True)

@@ -7,8 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from realgap.core.errors import InputError
-from realgap.logs.formats import READERS, read_tables, suffix
-from realgap.logs.names import FILLER, QUANTITIES, ROLES, meaning, split_element, time_rank, tokens
+from realgap.logs.formats import autopilots, open_text, read_tables, readers, ros, suffix
+from realgap.logs.names import (
+    FILLER,
+    QUANTITIES,
+    ROLES,
+    SENT_ROLES,
+    meaning,
+    split_element,
+    time_rank,
+    tokens,
+)
 from realgap.logs.settings import LogSettings
 from realgap.logs.table import RUN_KEYS, Table
 
@@ -44,7 +53,7 @@ def log_files(paths: Sequence[Path]) -> list[Path]:
             raise InputError(f"{path}: no such file or folder. Check the path.")
         found = list(_walk(path, 0)) if path.is_dir() else [path]
         if not found:
-            kinds = ", ".join(READERS)
+            kinds = ", ".join(readers())
             raise InputError(f"{path} holds no log. Name a folder with files of: {kinds}.")
         if len(found) > MAX_FILES:
             raise InputError(f"{path} holds over {MAX_FILES:,} logs. Name a smaller folder.")
@@ -63,7 +72,7 @@ def _walk(folder: Path, depth: int) -> Iterator[Path]:
             if depth == 16:
                 raise InputError(f"{path} is over 16 folders deep. Name a folder nearer the logs.")
             yield from _walk(path, depth + 1)
-        elif suffix(path) in READERS:
+        elif suffix(path) in readers():
             yield path
 
 
@@ -75,13 +84,20 @@ def _natural(path: Path) -> list[str]:
 def find_runs(paths: Sequence[Path], settings: LogSettings) -> tuple[list[Run], list[str]]:
     """The runs, and notes on the files that were passed over."""
     groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
-    for file in log_files(paths):
+    runs, skipped, files = [], [], log_files(paths)
+    for name, used, whole in autopilots.flights([f for f in files if suffix(f) == ".csv"]):
+        folder = used[0].parent
+        tables = [table for file in used for table in read_tables(file, settings)]
+        runs += [Run(name or folder.absolute().name, folder / name, tables)] * bool(tables)
+        files = sorted({*files} - {*whole}, key=files.index)
+    for file in files:
         in_bag = suffix(file) in (".db3", ".mcap") and file.with_name("metadata.yaml").is_file()
         groups[file.parent, ("/",) if in_bag else _run_words(file.stem)].append(file)
-    runs, skipped = [], []
     for (folder, words), files in groups.items():
         name = folder.absolute().name
         if words == ("/",):
+            # A compressed file may lie beside its unpacked twin.
+            files = [f for f in files if f.suffix != ".zstd" or f.with_suffix("") not in files]
             runs.append(Run(name, folder, read_tables(files[0], settings, *files[1:])))
             continue
         parts = []
@@ -99,7 +115,32 @@ def find_runs(paths: Sequence[Path], settings: LogSettings) -> tuple[list[Run], 
         runs += parts
     if not runs and paths:
         raise InputError(" ".join([*skipped, f"{paths[0]} holds no log. Check the path."]))
+    runs = _join_topics(runs)
+    for run in runs:
+        if all(map(ros.is_rostopic, run.tables)):
+            ros.read_rostopic(run.tables, settings)
+        for table in run.tables:
+            autopilots.prepare(table)
     return runs, skipped
+
+
+def _join_topics(runs: list[Run]) -> list[Run]:
+    """Files of `rostopic echo -p` in one folder are one run if they were recorded together."""
+    joined: list[Run] = []
+    spans: dict[Run, tuple[float, float]] = {}
+    for run in runs:
+        time = run.tables[0].columns["time"] if all(map(ros.is_rostopic, run.tables)) else [0]
+        start, end = time[0], time[-1]
+        for other, (first, last) in spans.items():
+            copy = run.path.name == other.path.name or (_is_whole(run) and _is_whole(other))
+            if other.path.parent == run.path.parent and start <= last and first <= end and not copy:
+                other.tables += run.tables
+                other.name = run.path.absolute().parent.name
+                break
+        else:
+            joined.append(run)
+            spans |= {run: (start, end)} if start > 1e18 else {}  # Unix time, unlike a simulator's
+    return joined
 
 
 def _tables(file: Path, settings: LogSettings, optional: bool) -> list[Table]:
@@ -115,30 +156,30 @@ def _tables(file: Path, settings: LogSettings, optional: bool) -> list[Table]:
             "or leave it out."
         )
     for table in tables:
-        _name_elements(table)
+        _name_elements(table, settings)
     return tables
 
 
-def _name_elements(table: Table) -> None:
+def _name_elements(table: Table, settings: LogSettings) -> None:
     """Vectors take the names that a text file beside them lists, if there are as many."""
     widths = Counter(split_element(column)[0] for column in table.columns if column.endswith("]"))
     for listing in _NAME_FILES if widths else ():
         if (file := table.path.with_name(listing)).is_file():
-            names = re.findall(r"[^\s,;]+", file.read_text("utf-8-sig", errors="replace"))
+            with open_text(file, settings) as text:
+                names = re.findall(r"[^\s,;]+", text.read())
             new = {
                 f"{vector}[{k}]": f"{vector}[{name}]"
                 for vector, width in widths.items()
                 for k, name in enumerate(names)
                 if width == len(set(names)) == len(names)
             }
-            table.columns = {new.get(name, name): v for name, v in table.columns.items()}
-            table.flaws = {new.get(name, name): flaw for name, flaw in table.flaws.items()}
+            table.rename(new)
 
 
 def _is_whole(run: Run) -> bool:
     """Whether the file has both commands and measured positions."""
     means = [meaning(column, {}) for table in run.tables for column in table.columns]
-    sent = [m.role in ("command", "wish") for m in means]
+    sent = [m.role in SENT_ROLES for m in means]
     return any(sent) and any(
         m.quantity == "position" and not is_sent for m, is_sent in zip(means, sent, strict=True)
     )

@@ -55,7 +55,7 @@ def guess_units(
     shared: bool,
     notes: list[str],
 ) -> None:
-    """Sets the units of `still_open`, which are among `links`. Columns of a kind share a unit."""
+    """Sets the units of `still_open`, which are among `links`. The axes of a sensor share one."""
     joints = {joint.name: joint for joint in robot.joints} if robot else {}
     by_channel = {link.target.channel: link for link in links}
 
@@ -73,15 +73,23 @@ def guess_units(
     slides = [link for link in positions if _joint(link, joints).unit == "m"]
     hinges = [link for link in positions if link not in slides]
     decide(hinges, _angle_unit(hinges, joints, times, shared, notes), "angles")
-    decide(slides, "mm" * any(_peak([link]) > 20 for link in slides), "slides' positions")
+    for link in [link for link in hinges if link.target.unit]:
+        link.certain = _is_not_radians(link, _joint(link, joints))
+        link.doubt = "" if link.certain else f"{link.column!r} is taken to be in deg, like others."
+    in_mm = any(_peak([link]) > 20 for link in slides)
+    reach = {link: max(map(abs, _joint(link, joints).range)) for link in slides}
+    slides = [
+        s for s in slides if _peak([s]) > min(20, 5 * reach[s]) or (in_mm and math.isinf(reach[s]))
+    ]
+    decide(slides, "mm", "slides' positions")
     for link in kind(".velocity"):
-        if position := by_channel.get(f"{_thing(link)}.position"):
+        if position := by_channel.get(f"{link.thing}.position"):
             link.set_unit(_velocity_unit(link, position, times))
     rotors = [link for link in kind(".command") if _is_rotor(link, robot)]
     decide(rotors, _throttle_unit(rotors, shared), "throttles")
     for link in kind(".command"):
-        position = by_channel.get(f"{_thing(link)}.position")
-        if position and commanded(_thing(link), robot) in ("position", ""):
+        position = by_channel.get(f"{link.thing}.position")
+        if position and commanded(link.thing, robot) in ("position", ""):
             link.set_unit(_target_unit(link, position, times, robot))
     decide(base := kind("base.position_"), "mm" * (_speed(base, times) > 100), "base positions")
     decide(held := kind("object.position_"), "mm" * (_peak(held) > 20), "the object's positions")
@@ -90,18 +98,14 @@ def guess_units(
     decide(volts := kind("battery."), "mV" * (_peak(volts) > 1000), "voltages")
 
 
-def _thing(link: Link) -> str:
-    return link.target.channel.rpartition(".")[0]
-
-
 def _joint(link: Link, joints: dict[str, Joint]) -> Joint:
-    return joints.get(_thing(link), Joint("", "rad"))
+    return joints.get(link.thing, Joint("", "rad"))
 
 
 def _is_rotor(link: Link, robot: Robot | None) -> bool:
     if robot is None:
-        return _thing(link).startswith("rotor")
-    return any(a.name == _thing(link) and a.mode == "rotor" for a in robot.actuators)
+        return link.thing.startswith("rotor")
+    return any(a.name == link.thing and a.mode == "rotor" for a in robot.actuators)
 
 
 def _peak(links: Sequence[Link]) -> float:
@@ -156,6 +160,14 @@ def _angle_unit(
     return ""
 
 
+def _is_not_radians(link: Link, joint: Joint) -> bool:
+    """Whether as radians it would pass a turn or the joint's range, or step too coarsely."""
+    values = np.unique(link.raw[np.isfinite(link.raw)][:SAMPLE])
+    outside = values[0] < joint.range[0] - 0.3 or values[-1] > joint.range[1] + 0.3
+    coarse = len(values) > 4 and np.diff(values).min() > 0.02
+    return bool(_peak([link]) > 1.1 * math.tau or outside or coarse)
+
+
 def _velocity_unit(link: Link, position: Link, times: dict[Table, np.ndarray]) -> str:
     """The unit in which it agrees with the position's slope; failing that, the position's."""
     time, slope = _slope(times[position.table], position.values)
@@ -183,7 +195,7 @@ def _target_unit(
     best = min(error, key=error.__getitem__)
     if error[best] < 0.5 * np.abs(reached).mean():
         return best
-    return position.target.unit if commanded(_thing(link), robot) else ""
+    return position.target.unit if commanded(link.thing, robot) else ""
 
 
 def _throttle_unit(links: list[Link], shared: bool) -> str:

@@ -2,23 +2,23 @@
 
 import codecs
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from realgap.logs.units import Target, conversion
+from realgap.schema import Table
 
 
-class LogSettings(BaseModel):
+class LogSettings(Table):
     """How files become channels (`columns`), and corrections to the channels of every log.
 
     Corrections apply in the order rename, quaternion_order, units, signs, zeros.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
     encoding: str = Field(
-        default="utf-8-sig", description='Of text logs; others are "cp1252", "utf-16".'
+        default="utf-8-sig", description='Of text logs with no byte-order mark, as in "cp1252".'
     )
     decimal: Literal["auto", ".", ","] = Field(
         default="auto", description="The decimal mark of text logs."
@@ -33,9 +33,20 @@ class LogSettings(BaseModel):
     topics: tuple[str, ...] = Field(
         default=(), description="The topics to read from bags; [] is all."
     )
+    messages: tuple[str, ...] = Field(
+        default=(), description="Folders of .msg files, for types that a bag does not define."
+    )
+    calibration: str = Field(
+        default="",
+        description="For LeRobot's normalised values: its calibration file, or its robot's ID.",
+    )
+    calibration_zero: Literal["auto", "middle", "2047"] = Field(
+        default="auto",
+        description="The model's zero there: the middle of each range, or the tick 2047.",
+    )
     align: Literal["auto", "time", "row"] = Field(
         default="auto",
-        description='Whether the files of one run are matched by "time" or by "row".',
+        description='Whether files and topics are matched by their own "time", or by "row".',
     )
     unwrap: Literal["auto", "always", "never"] = Field(
         default="auto",
@@ -64,6 +75,18 @@ class LogSettings(BaseModel):
         default={}, description="What a joint or channel reads at the model's zero, in rad or m."
     )
 
+    def relative_to(self, folder: Path) -> "LogSettings":
+        """With its paths sought from the folder of the file that it was read from."""
+        beside = self.calibration and (folder / self.calibration).is_file()
+        calibration = str(folder / self.calibration) if beside else self.calibration
+        messages = tuple(str(folder / Path(name).expanduser()) for name in self.messages)
+        return self.model_copy(update={"calibration": calibration, "messages": messages})
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _one_or_many(cls, folders: Any) -> Any:
+        return (folders,) if isinstance(folders, str) else folders
+
     @field_validator("columns", "rename", "units", "signs", "zeros", mode="before")
     @classmethod
     def _join_dotted_keys(cls, table: Any) -> Any:
@@ -78,10 +101,10 @@ class LogSettings(BaseModel):
                 flat[key] = value
         return flat
 
-    @field_validator("align", "unwrap", "decimal", mode="before")
+    @field_validator("align", "unwrap", "decimal", "calibration_zero", mode="before")
     @classmethod
     def _any_case(cls, word: Any) -> Any:
-        return word.strip().lower() if isinstance(word, str) else word
+        return str(word).strip().lower() if isinstance(word, str | int) else word
 
     @field_validator("encoding")
     @classmethod

@@ -1,14 +1,17 @@
 """What every format is read into: numeric columns under the file's own names."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from realgap.core.errors import InputError
-from realgap.logs.names import time_rank
+from realgap.core.log import LostCommand
+from realgap.logs.names import meaning, time_rank
 
 MAX_COLUMNS = 10_000
 MAX_VALUES = 1_000_000_000  # 8 GB in memory
@@ -20,6 +23,14 @@ RUN_KEYS = ("episode_index", "episode", "run", "run_id", "trial")
 STREAM_KEYS = ("type", "topic", "stream", "source")
 JOINT_KEYS = ("name", "joint", "joint_name", "joint_id", "motor_id", "servo_id")
 KEYS = (*RUN_KEYS, *STREAM_KEYS, *JOINT_KEYS)
+_NAME_CELLS = re.compile(r"(?:.*[./])?(?:joint_|motor_)?names?(?:[._/\[]?(\d+)\]?)?", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.*[A-Za-z])[._/\[]?(\d+)\]?")
+
+
+@lru_cache(MAX_COLUMNS)
+def holds_words(column: str) -> bool:
+    """Whether a column's text is kept: it is a key, or it names the elements of vectors."""
+    return column.casefold() in KEYS or bool(_NAME_CELLS.fullmatch(column))
 
 
 @dataclass(eq=False)
@@ -36,6 +47,8 @@ class Table:
     clocks: set[str] = field(default_factory=set)  # columns of dates or stamps, now in s
     constants: dict[str, float] = field(default_factory=dict)  # single numbers beside the rows
     notes: list[str] = field(default_factory=list)
+    former_names: dict[str, str] = field(default_factory=dict)  # by which a setting may know one
+    lost_commands: list[LostCommand] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -69,9 +82,71 @@ class Table:
                     self.columns[name] = self.columns.pop(whole) + self.columns.pop(nano) / 1e9
                     self.clocks.add(name)
 
+    def rename(self, names: Mapping[str, str]) -> None:
+        self.columns = {names.get(name, name): values for name, values in self.columns.items()}
+        self.flaws = {names.get(name, name): flaw for name, flaw in self.flaws.items()}
+
+    def keep_rows(self, rows: np.ndarray) -> None:
+        self.columns = {name: values[rows] for name, values in self.columns.items()}
+        self.lines = None if self.lines is None else self.lines[rows]
+
+    def name_elements(self) -> None:
+        """Numbered columns take the names that cells of their own row give them.
+
+        Those are in columns `name0`, `name1` and so on, or in one cell as a list.
+        """
+        cells = {c: found[1] for c in self.words if (found := _NAME_CELLS.fullmatch(c))}
+        slots: dict[int, list[tuple[str, np.ndarray]]] = defaultdict(list)  # names, with their rows
+        for column, number in cells.items():
+            for code, word in enumerate(self.words[column]):
+                listed = re.findall(r"[^\s,;'\"\[\]()]+", word) if word[0] in "[(" else []
+                for k, name in [(int(number), word)] if number else enumerate(listed):
+                    check_size(self.path, self.rows, sum(map(len, slots.values())))
+                    slots[k].append((name, self.columns[column] == code))
+        vectors: dict[str, dict[int, str]] = defaultdict(dict)
+        for column in self.columns if slots else ():
+            if column not in cells and (found := _NUMBERED.fullmatch(column)):
+                means = meaning(found[1], {})
+                if (means.quantity or means.role or means.derived) and "imu" not in column.lower():
+                    vectors[found[1]][int(found[2])] = column
+        for stem, numbered in vectors.items():
+            for slot, number in (
+                zip(sorted(slots), sorted(numbered), strict=False)
+                if len(numbered) == len(slots)
+                else ()
+            ):
+                values = self.columns.pop(old := numbered[number])
+                for name, rows in slots[slot]:
+                    new = f"{stem}[{name}]"
+                    self.columns[new] = np.where(rows, values, self.columns.get(new, np.nan))
+                    if len(slots[slot]) == 1:
+                        self.former_names[new] = old
+                    if old in self.flaws:
+                        self.flaws[new] = self.flaws[old]
+        for column in cells if vectors else ():
+            del self.columns[column], self.words[column]
+
+    def drop_unmeasured(self) -> None:
+        """A ROS message's covariance starts with -1 where its sensor gives no such reading."""
+        for column in [name for name in self.columns if "_covariance" in name]:
+            absent, (stem, _, element) = (
+                self.columns.pop(column) == -1,
+                column.partition("_covariance"),
+            )
+            if absent.any() and not element.strip("._/[]0"):
+                for name in [
+                    name
+                    for name in self.columns
+                    if re.fullmatch(rf"{re.escape(stem)}[./_][wxyz]", name)
+                ]:
+                    self.columns[name] = np.where(absent, np.nan, self.columns[name])
+                    if absent.all():
+                        del self.columns[name]
+                        self.notes.append(f"There is no {stem}: its covariance is -1.")
+
     def split(self, keys: tuple[str, ...]) -> Iterator[tuple[str, "Table"]]:
         """The rows for each value of the first column among `keys`; all under "" if none is."""
-        key = next((name for name in self.columns if name.casefold() in keys), None)
+        key = next((n for n in self.columns if n.casefold().removeprefix("field.") in keys), None)
         if key is not None and key not in self.words:  # numbers label rows only if they are whole
             key = None if keys == STREAM_KEYS or np.nansum(self.columns[key] % 1) else key
         if key is None:
@@ -100,9 +175,7 @@ class Table:
                 rows.label = f"{self.label}/{stream}".strip("/")
             for joint, table in rows.split(JOINT_KEYS):
                 if joint:
-                    new = {n: n if time_rank(n) else f"{n}[{joint}]" for n in table.columns}
-                    table.columns = {new[n]: values for n, values in table.columns.items()}
-                    table.flaws = {new.get(n, n): flaw for n, flaw in table.flaws.items()}
+                    table.rename({n: f"{n}[{joint}]" for n in table.columns if not time_rank(n)})
                 yield table
 
 

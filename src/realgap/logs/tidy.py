@@ -4,6 +4,7 @@ import csv
 import difflib
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,11 @@ from realgap.core.files import write_atomic
 from realgap.core.log import Log
 from realgap.core.robot import Robot
 from realgap.logs.clock import check_time
+from realgap.logs.commands import lost_commands
 from realgap.logs.corrections import BODY_CHANNELS, JOINT_QUANTITIES, commanded, correct, names_of
 from realgap.logs.joints import FEEDS
 from realgap.logs.links import stated_links
-from realgap.logs.names import ROLES, meaning, spellings
+from realgap.logs.names import ROLES, SENT_ROLES, meaning, spellings
 from realgap.logs.runs import Run
 from realgap.logs.settings import LogSettings
 
@@ -49,7 +51,7 @@ def is_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> bool:
     known = spellings([*things, *(names_of(robot) if robot else ())])
     for column in [column for column in others if not channel_name(column, robot)]:
         means = meaning(column, known)
-        quantity = "command" if means.role in ("command", "wish") else means.quantity
+        quantity = "command" if means.role in SENT_ROLES else means.quantity
         if means.derived or quantity not in JOINT_QUANTITIES:
             continue
         if means.joint and not means.extra:
@@ -82,7 +84,9 @@ def read_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> Log:
     time = channels.pop("time")
     check_time(table, time)
     log = Log(run.name, time, channels, tuple(notes))
-    return correct(log, robot, settings, table.where(-1), tidy=True)
+    log = correct(log, robot, settings, table.where(-1), tidy=True)
+    others = [(table, c) for c in table.columns if c in log.channels and not channel_name(c, robot)]
+    return replace(log, lost_commands=tuple(lost_commands(log, others, robot)))
 
 
 def write_log(log: Log, path: Path) -> None:

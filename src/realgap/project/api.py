@@ -54,7 +54,7 @@ class Project(Folder):
 
     def convert(self, logs: Paths, out: str | PathLike) -> list[Path]:
         """Write each run to the folder `out` as a tidy log."""
-        from realgap.project.recordings import convert
+        from realgap.project.stages.convert import convert
 
         return convert(self.reload(), as_paths(logs), Path(out))
 

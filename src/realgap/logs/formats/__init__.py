@@ -1,7 +1,10 @@
-"""From a file to tables, by its suffix. A reader is imported when it is first needed."""
+"""From a file to tables, by the reader of its suffix: an entry point of `realgap.readers`."""
 
-from importlib import import_module
+import json
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -9,34 +12,56 @@ from realgap.core.errors import InputError
 from realgap.logs.settings import LogSettings
 from realgap.logs.table import Table
 
-READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".log"), "delimited.read_delimited"),
-    ".json": "nested.read_json",
-    **dict.fromkeys((".jsonl", ".ndjson"), "nested.read_json_lines"),
-    ".npz": "nested.read_npz",
-    ".npy": "nested.read_npy",
-    ".mat": "nested.read_matlab",
-    **dict.fromkeys((".h5", ".hdf5"), "nested.read_hdf5"),
-    ".parquet": "parquet.read_parquet",
-    **dict.fromkeys((".bag", ".db3", ".mcap"), "bags.read_bag"),
+GROUP = "realgap.readers"
+# As in pyproject.toml, for a copy of realgap that pip did not install.
+BUILT_IN = {
+    "csv tsv txt dat log": "delimited:read_delimited",
+    "json": "nested:read_json",
+    "jsonl ndjson": "nested:read_json_lines",
+    "npz": "nested:read_npz",
+    "npy": "nested:read_npy",
+    "mat": "nested:read_matlab",
+    "h5 hdf5": "nested:read_hdf5",
+    "parquet": "parquet:read_parquet",
+    "bag db3 mcap": "bags:read_bag",
 }
 
 
+@cache
+def readers() -> dict[str, EntryPoint]:
+    """By suffix. Another package's reader takes the place of ours."""
+    points = [
+        EntryPoint(name, f"{__name__}.{reader}", GROUP)
+        for names, reader in BUILT_IN.items()
+        for name in names.split()
+    ]
+    points += sorted(entry_points(group=GROUP), key=lambda p: not p.module.startswith(__name__))
+    return {f".{point.name.lower().lstrip('.')}": point for point in points}
+
+
 def suffix(path: Path) -> str:
-    """A ROS 1 bag keeps the further suffix `.active` if its recorder is killed."""
-    return Path(path.name.lower().removesuffix(".active")).suffix
+    """Without the `.active` of a ROS 1 bag that was not closed, or the `.zstd` of a ROS 2 bag."""
+    name = Path(path.name.lower())
+    further = name.suffixes[-2:] in ([".bag", ".active"], [".db3", ".zstd"], [".mcap", ".zstd"])
+    return Path(name.stem).suffix if further else name.suffix
+
+
+def open_text(path: Path, settings: LogSettings) -> TextIO:
+    """A byte-order mark goes before the setting."""
+    with path.open("rb") as file:
+        marked = json.detect_encoding(file.read(4))
+    return path.open(encoding=settings.encoding if marked == "utf-8" else marked)
 
 
 def read_tables(path: Path, settings: LogSettings, *later_parts: Path) -> list[Table]:
-    if suffix(path) not in READERS:
+    if not (reader := readers().get(suffix(path))):
         raise InputError(
             f"{path}: this kind of file is not read. Unpack it, or save it as one of "
-            f"{', '.join(READERS)}. Pickles (.pkl, .pt) can run code, and are never loaded."
+            f"{', '.join(readers())}. Pickles (.pkl, .pt) can run code, and are never loaded."
         )
-    module, _, reader = READERS[suffix(path)].partition(".")
-    read = getattr(import_module(f"{__name__}.{module}"), reader)
     try:
-        tables: list[Table] = read(path, settings, *later_parts) if path.stat().st_size else []
+        found = reader.load()(path, settings, *later_parts) if path.stat().st_size else []
+        tables = [_checked(table) for table in found]
     except InputError:
         raise
     except UnicodeError as error:
@@ -45,14 +70,23 @@ def read_tables(path: Path, settings: LogSettings, *later_parts: Path) -> list[T
             '[logs] in realgap.toml: encoding = "cp1252" (Windows) or "utf-16" (Unicode text).'
         ) from error
     except Exception as error:  # each library has its own errors for a damaged file
+        by = "" if reader.module.startswith(__name__) else f" by {reader.value}"
         raise InputError(
-            f"{path} cannot be read ({type(error).__name__}: {error}). If it was cut short, "
+            f"{path} cannot be read{by} ({type(error).__name__}: {error}). If it was cut short, "
             "copy or record it again."
         ) from error
-    for table in tables:
-        table.join_stamps()
-        for name, values in table.columns.items():
-            if (infinite := np.isinf(values)).any():
-                where = f"{table.where(int(infinite.argmax()))}, column {name!r}"
-                table.flaws.setdefault(name, f"{where}: the value is infinite. Empty the cell.")
     return [table for table in tables if table.rows]
+
+
+def _checked(table: Table) -> Table:
+    table.columns = {name: np.asarray(values, float) for name, values in table.columns.items()}
+    for name, values in table.columns.items():
+        if values.shape != (table.rows,):
+            raise ValueError(f"column {name!r} has the shape {values.shape}, not ({table.rows},)")
+        if (infinite := np.isinf(values)).any():
+            where = f"{table.where(int(infinite.argmax()))}, column {name!r}"
+            table.flaws.setdefault(name, f"{where}: the value is infinite. Empty the cell.")
+    table.join_stamps()
+    table.name_elements()
+    table.drop_unmeasured()
+    return table

@@ -5,18 +5,19 @@ not write.
 """
 
 import bz2
+import glob
 import io
 import re
 import sqlite3
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import lz4.frame
-import numpy as np
 import zstandard
 from mcap import records
 from mcap.exceptions import McapError
@@ -32,12 +33,16 @@ from rosbags.typesys import (
 )
 
 from realgap.core.errors import InputError
-from realgap.logs.formats import suffix
+from realgap.core.log import LostCommand
+from realgap.logs.formats import open_text, suffix
+from realgap.logs.formats.ros import Trajectory, synchronise, trajectories_in
 from realgap.logs.formats.rows import Rows
+from realgap.logs.names import SENT_ROLES, role_of
 from realgap.logs.settings import LogSettings
-from realgap.logs.table import Table
+from realgap.logs.table import MAX_VALUES, Table, too_large
 
 MAX_RECORD = 1 << 30  # bytes
+MAX_MESSAGE = 1 << 20  # bytes of a compressed one, unpacked
 _IRRELEVANT = re.compile(
     r"Image|PointCloud|LaserScan|CameraInfo|TFMessage|tfMessage|Marker|OccupancyGrid|/Path$|/Log$"
     r"|/Clock$|/String$|^diagnostic_msgs|^rcl_interfaces|^rosbag2_interfaces|^dynamic_reconfigure"
@@ -52,6 +57,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
     struct.error,
 )
 _DAMAGE += (McapError, SerdeError, sqlite3.DatabaseError, zstandard.ZstdError)
+_UNDECODABLE = (*_DAMAGE, AssertionError, AttributeError, IndexError, TypeError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,35 +74,74 @@ Messages = Iterator[tuple[Topic, float, bytes]]  # with the time of receipt, in 
 def read_bag(path: Path, settings: LogSettings, *later_parts: Path) -> list[Table]:
     """A table a topic. `later_parts` are the further files of a split ROS 2 bag."""
     wanted = {name.strip("/") for name in settings.topics}
-    decoders: dict[Topic, Callable[[bytes], Any] | None] = {}
-    topics: dict[str, Rows] = {}
+    readers: dict[str, _TopicReader] = {}
     notes: list[str] = []
     for part in (path, *later_parts):
         source = {".bag": _ros1, ".db3": _sqlite, ".mcap": _mcap}[suffix(part)]
         count = 0
         try:
-            for topic, received, data in _confirmed(source(part)):
-                name, count = topic.name.strip("/"), count + 1
-                if topic not in decoders:
-                    read = name in wanted if wanted else not _IRRELEVANT.search(topic.kind)
-                    decoders[topic] = _decoder(topic, notes) if read else None
-                if decode := decoders[topic]:
-                    if name not in topics:
-                        topics[name] = Rows(path, name)
-                    topics[name].add({**decode(data), "time": received})
+            with _unpacked(part) as file:
+                for topic, received, data in _confirmed(source(file)):
+                    name, count = topic.name.strip("/"), count + 1
+                    if name not in readers:
+                        readers[name] = _TopicReader(Rows(path, name), settings)
+                    if name in wanted if wanted else not _IRRELEVANT.search(topic.kind):
+                        readers[name].add(topic, received, data)
         except _DAMAGE as error:
             cause = f" ({error})" if str(error) else ""
             notes.append(f"{part.name} is cut short or damaged{cause}: read {count:,} messages.")
-    tables = [_on_one_clock(rows.finish()) for rows in topics.values()]
+    planned: dict[Table, list[Trajectory]] = {}
+    tables, lost = [], []
+    for name, reader in readers.items():
+        skipped = reader.failures > reader.rows.count / 10
+        if reader.failures:
+            what = f"/{name} was" if skipped else f"{reader.failures:,} messages of /{name} were"
+            notes.append(f"{what} skipped: {reader.problem}.")
+            if skipped and role_of(name) in SENT_ROLES:
+                fix = "Correct that, or list the other topics as `topics` under [logs]."
+                lost.append(LostCommand("", f"{notes.pop()} It looks like a command.", fix))
+        if reader.rows.count and not skipped:
+            tables.append(table := reader.rows.finish())
+            planned |= {table: reader.trajectories} if reader.trajectories else {}
     if not tables:
-        listed = ", ".join(sorted({topic.name for topic in decoders})) or "none"
+        listed = ", ".join(f"/{name}" for name in sorted(readers)) or "none"
         raise InputError(
             " ".join([f"{path}: no topic could be read; it has {listed}.", *notes])
             + " Check topics under [logs] in realgap.toml, or record it again."
         )
-    notes += [f"There is no topic /{name}." for name in sorted(wanted - topics.keys())]
+    synchronise(tables, planned, settings)
+    notes += [f"There is no topic /{name}." for name in sorted(wanted - readers.keys())]
     tables[0].notes += notes
+    tables[0].lost_commands += lost
     return tables
+
+
+class _TopicReader:
+    """Decodes one topic's messages into rows, and counts those that fail."""
+
+    def __init__(self, rows: Rows, settings: LogSettings) -> None:
+        self.rows, self.settings = rows, settings
+        self.trajectories: list[Trajectory] = []
+        self.failures, self.problem = 0, ""
+        self._decoders: dict[Topic, Callable[[bytes], Any] | str] = {}
+
+    def add(self, topic: Topic, received: float, data: bytes) -> None:
+        if topic not in self._decoders:
+            self._decoders[topic] = _decoder(topic, self.rows.table.path, self.settings)
+        if isinstance(decode := self._decoders[topic], str):
+            self.failures, self.problem = self.failures + 1, decode
+            return
+        try:
+            if topic.encoding != "ros1" and data.startswith(zstandard.FRAME_HEADER):
+                data = zstandard.ZstdDecompressor().stream_reader(data).read(MAX_MESSAGE)
+            message = decode(data)
+            planned = trajectories_in(message, received)
+            fields = message if isinstance(message, dict) else vars(message)
+        except _UNDECODABLE as error:
+            self.failures, self.problem = self.failures + 1, f"it cannot be decoded ({error})"
+            return
+        self.trajectories += planned or []
+        self.rows.add((fields if planned is None else {}) | {"__msgtype__": None, "time": received})
 
 
 def _confirmed(messages: Messages) -> Messages:
@@ -108,27 +153,26 @@ def _confirmed(messages: Messages) -> Messages:
     yield from last
 
 
-def _on_one_clock(table: Table) -> Table:
-    """Stamps say when a reading was taken, but only receipt is shared with unstamped topics."""
-    time = table.columns["time"]
-    stamps = table.columns.pop("header.stamp", np.zeros(len(time)))
-    if (stamps > 0).all() and len(np.unique(stamps)) > len(stamps) / 2:
-        offset = float(np.median(time - stamps))
-        time = stamps + offset if abs(offset) > 1 else stamps
-        if abs(offset) > 1:
-            table.notes.append(f"The stamps of /{table.label} were moved to the bag's clock.")
-    order = np.argsort(time, kind="stable")
-    table.columns = {name: v[order] for name, v in (table.columns | {"time": time}).items()}
-    table.clocks = {"time"}
-    return table
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
+    """rosbag2 can compress each file whole, and SQLite must seek in it."""
+    if path.suffix.lower() != ".zstd":
+        yield path
+        return
+    with TemporaryDirectory() as folder, path.open("rb") as packed:
+        with (plain := Path(folder, path.stem)).open("wb") as file:
+            for block in zstandard.ZstdDecompressor().read_to_iter(packed):
+                if file.write(block) and file.tell() > 8 * MAX_VALUES:
+                    raise too_large(path, f"{8 * MAX_VALUES:,} bytes unpacked")
+        yield plain
 
 
-def _decoder(topic: Topic, notes: list[str]) -> Callable[[bytes], Any] | None:
+def _decoder(topic: Topic, bag: Path, settings: LogSettings) -> Callable[[bytes], Any] | str:
+    """The function that decodes the topic's messages, or why there is none."""
     if topic.encoding == "json":
         return from_json
     if topic.encoding not in ("ros1", "cdr"):
-        notes.append(f"{topic.name} was skipped: its encoding, {topic.encoding}, is not read.")
-        return None
+        return f"its encoding, {topic.encoding}, is not read"
     kind = topic.kind if "/msg/" in topic.kind else topic.kind.replace("/", "/msg/")
     store = get_typestore(Stores.EMPTY if topic.definition else Stores.LATEST)
     try:
@@ -137,12 +181,38 @@ def _decoder(topic: Topic, notes: list[str]) -> Callable[[bytes], Any] | None:
                 store.register(get_types_from_idl(part))
         elif topic.definition:
             store.register(get_types_from_msg(topic.definition, kind))
+        needed = [kind]
+        for name in needed:
+            if name not in store.fielddefs:
+                if not (file := _message_file(name, bag, settings)):
+                    return (
+                        f"the bag does not define {name}. Name the folder of its .msg file as "
+                        "`messages` under [logs] in realgap.toml"
+                    )
+                with open_text(file, settings) as text:
+                    store.register(get_types_from_msg(text.read(), name))
+            used = re.findall(r"\w+/msg/\w+", str(store.fielddefs[name][1]))
+            needed += [other for other in dict.fromkeys(used) if other not in needed]
         store.get_msgdef(kind)
-    except (TypesysError, KeyError):
-        notes.append(f"{topic.name} was skipped: the bag does not define its type, {kind}.")
-        return None
+    except (TypesysError, KeyError, RecursionError, UnicodeError) as error:
+        return f"the definition of {kind} cannot be used ({str(error)[:200]})"
     decode = store.deserialize_ros1 if topic.encoding == "ros1" else store.deserialize_cdr
-    return lambda data: vars(decode(data, kind)) | {"__msgtype__": None}
+    return lambda data: decode(data, kind)
+
+
+def _message_file(kind: str, bag: Path, settings: LogSettings) -> Path | None:
+    """In the folders of the setting, or else in or beside the bag's. Its own package's is best."""
+    package, name = kind.partition("/")[0], f"{kind.rpartition('/')[2]}.msg"
+    files: list[Path] = []
+    for folder in map(Path, settings.messages):
+        if not folder.is_dir():
+            raise InputError(f"{folder}: no such folder. Correct `messages` under [logs].")
+        files += sorted(folder.rglob(glob.escape(name)))
+    for folder in bag.absolute().parents[:2]:
+        files += filter(
+            Path.is_file, (folder / sub / name for sub in ("", "msg", f"{package}/msg"))
+        )
+    return min(files, key=lambda file: package not in file.parts, default=None)
 
 
 def _mcap(path: Path) -> Messages:

@@ -6,16 +6,20 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from realgap.core.errors import InputError
+from realgap.logs.formats import open_text
+from realgap.logs.formats.autopilots import read_dataflash
 from realgap.logs.formats.cells import Calendar, number, vector
 from realgap.logs.formats.rows import Rows
+from realgap.logs.names import time_rank
 from realgap.logs.settings import LogSettings
-from realgap.logs.table import KEYS, Table, check_size, too_large
+from realgap.logs.table import Table, check_size, holds_words, too_large
 from realgap.logs.units import unit_name
 
 MAX_LINE = 1 << 20  # characters
@@ -23,6 +27,9 @@ HEAD_LINES = 200  # the header is among these
 BLOCK = 1 << 22  # characters read at once
 BULK = 1 << 17  # characters, above which PyArrow is worth its import
 _COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]|#N/A)(#|//|%)")  # but not a spreadsheet's #DIV/0!
+# A serial monitor's stamp: "12:00:01.123 -> ", "12:00:01.123 > " or "[12:00:01.123] "
+_MONITOR = re.compile(r"(?m)^\[?(?:[\d-]{10} )?(\d\d?:\d\d:\d\d[.,:]\d+)(?: ?-?>|\]) ?")
+_STAMPS = re.compile(f"{_MONITOR.pattern}.*|^.*")  # one a line; "" if it has none
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,15 @@ class Layout:
 
 
 def read_delimited(path: Path, settings: LogSettings) -> list[Table]:
-    with path.open(encoding=settings.encoding) as file:
+    with open_text(path, settings) as file:
         head = [line for _ in range(HEAD_LINES) if (line := _line(file, path))]
-        layout = _layout(head, path, settings)
+        if head and head[0].startswith("FMT,"):
+            return read_dataflash(chain(head, iter(lambda: _line(file, path), "")), path)
+        stamped = 2 * sum(bool(_MONITOR.match(line)) for line in head) > len(head)
+        stamps: list[str] = []
+        layout = _layout(
+            [_MONITOR.sub("", line) for line in head] if stamped else head, path, settings
+        )
         if layout is None:
             return []
         body = _Body(path, layout)
@@ -48,9 +61,35 @@ def read_delimited(path: Path, settings: LogSettings) -> list[Table]:
             if block.count('"') % 2:  # a quoted cell goes on over the end of the line
                 block += _rest_of_quote(file, path)
             if not block:
-                return [body.finish()]
+                break
+            if stamped:
+                stamps += _STAMPS.findall(block.removesuffix("\n"))
+                block = _MONITOR.sub("", block)
             body.add(block)
             block = ""
+    table = body.finish()
+    if (
+        stamps
+        and table.lines is not None
+        and not settings.rate
+        and not any(map(time_rank, table.columns))
+    ):
+        _add_monitor_clock(table, [stamps[line - layout.first] for line in table.lines])
+    return [table]
+
+
+def _add_monitor_clock(table: Table, stamps: list[str]) -> None:
+    """A serial monitor stamps lines as they arrive, often in bursts, from a board's even loop."""
+    seconds = [Calendar().seconds(re.sub(r":(?=\d{3}$)", ".", stamp)) for stamp in stamps]
+    time, rows = np.array(seconds, float), np.arange(len(stamps))
+    if np.isfinite(time).all() and len(time) > 2:
+        time = np.unwrap(time, period=86_400)
+        even = np.polyval(np.polyfit(rows, time, 1), rows)
+        if not np.diff(time).all() and np.abs(even - time).max() < 0.1:
+            time = even
+            table.notes.append("The monitor's stamps come in bursts, and were spread evenly.")
+    table.columns = {"time": time, **table.columns}
+    table.clocks.add("time")
 
 
 def _line(file: TextIO, path: Path) -> str:
@@ -238,7 +277,7 @@ class _Body:
         texts = [
             name
             for name, cell in zip(self.names, first, strict=False)
-            if name.casefold() in KEYS or not re.fullmatch(r"[-+\d.,eE ]*|nan", cell)
+            if holds_words(name) or not re.fullmatch(r"[-+\d.,eE ]*|nan", cell)
         ]
         numbers = [name for name in self.names if name not in texts]
         if self.stray or not numbers or _COMMENT.match(text) or (texts and "\n#" in text):

@@ -10,8 +10,9 @@ import numpy as np
 from pydantic_core import from_json
 
 from realgap.core.errors import InputError
+from realgap.logs.formats import open_text
 from realgap.logs.formats.cells import number
-from realgap.logs.formats.rows import Rows, names_in
+from realgap.logs.formats.rows import NAME_LISTS, Rows, names_in
 from realgap.logs.names import time_rank
 from realgap.logs.settings import LogSettings
 from realgap.logs.table import MAX_DEPTH, MAX_VALUES, MAX_VECTOR, Table, check_size, too_large
@@ -22,7 +23,8 @@ MAX_JSON = 2_000_000_000  # bytes of one document or line, which is held whole
 def read_json(path: Path, settings: LogSettings) -> list[Table]:
     if path.stat().st_size > MAX_JSON:
         raise too_large(path, f"{MAX_JSON:,} bytes of JSON (JSON Lines has no such limit)")
-    text = path.read_text(settings.encoding).removeprefix("\ufeff").rstrip("\0")
+    with open_text(path, settings) as file:
+        text = file.read().rstrip("\0")
     if not text.strip():
         return []
     try:
@@ -42,7 +44,7 @@ def read_json(path: Path, settings: LogSettings) -> list[Table]:
 
 def read_json_lines(path: Path, settings: LogSettings) -> list[Table]:
     rows = Rows(path)
-    with path.open(encoding=settings.encoding) as file:
+    with open_text(path, settings) as file:
         for line, text in enumerate(file, 1):
             if not (content := text.strip("\0\ufeff \t\n,")):
                 continue
@@ -100,29 +102,69 @@ def read_matlab(path: Path, settings: LogSettings) -> list[Table]:
         return read_hdf5(path, settings)
     check_size(path, sum(int(np.prod(shape)) for _, shape, _ in whosmat(path)), 1)
     tree = loadmat(path, simplify_cells=True)
-    return tables_in({name: tree[name] for name in tree if not name.startswith("__")}, path)
+    objects = [name for name, value in tree.items() if isinstance(value, matlab.MatlabOpaque)]
+    tree = {name: tree[name] for name in tree if not name.startswith("__") and name not in objects}
+    return _with_objects(tables_in(tree, path), objects, path)
 
 
 def read_hdf5(path: Path, settings: LogSettings) -> list[Table]:
     import h5py
 
-    arrays: dict[str, Any] = {}
+    objects: list[str] = []
+    values = 0
 
-    def note(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.ndim <= 2 and not name.startswith("#"):
-            arrays[name] = item
+    def load(item: Any, depth: int) -> Any:
+        """MATLAB keeps text as 16-bit numbers, and cells and structure arrays as references."""
+        nonlocal values
+        kind = np.array(item.attrs.get("MATLAB_class", ""), str).item()
+        values += 100 + (getattr(item, "size", 0) or 0) * (getattr(item, "ndim", 0) <= 2)
+        check_size(path, values, 1)
+        if depth > MAX_DEPTH:
+            raise too_large(path, f"{MAX_DEPTH} levels of nesting")
+        if isinstance(item, h5py.Group):
+            own = [key for key in item if isinstance(item.get(key, getlink=True), h5py.HardLink)]
+            return _listed_names(item) | {k: load(item[k], depth + 1) for k in own if k[0] != "#"}
+        if "MATLAB_object_decode" in item.attrs:
+            objects.append(item.name[1:])
+        if (
+            not isinstance(item, h5py.Dataset)
+            or item.ndim > 2
+            or {"MATLAB_empty", "MATLAB_object_decode"} & {*item.attrs}
+        ):
+            return None
+        if kind == "char":
+            rows = ["".join(map(chr, row)) for row in np.atleast_2d(item[()].T)]
+            return rows if len(rows) > 1 else rows[0]
+        if h5py.check_ref_dtype(item.dtype):
+            return [load(item.file[target], depth + 1) for target in item[()].ravel()]
+        return item.asstr()[()] if h5py.check_string_dtype(item.dtype) else item[()]
 
     with h5py.File(path) as file:
-        file.visititems(note)
-        check_size(path, sum(item.size or 0 for item in arrays.values()), 1)
-        tree: dict[str, Any] = {}
-        for name, item in arrays.items():
-            *groups, leaf = name.split("/")
-            branch = tree
-            for group in groups:
-                branch = branch.setdefault(group, {})
-            branch[leaf] = item.asstr()[()] if h5py.check_string_dtype(item.dtype) else item[()]
-    return tables_in(tree, path)
+        return _with_objects(tables_in(load(file, 0), path), objects, path)
+
+
+def _listed_names(group: Any) -> dict[str, list[str]]:
+    """The names in attributes of an HDF5 group, or of its arrays if they agree."""
+    items = [group, *filter(lambda item: hasattr(item, "dtype"), group.values())]
+    lists = [
+        item.attrs[key] for item in items for key in item.attrs if key.casefold() in NAME_LISTS
+    ]
+    names = {tuple(np.array(names).astype(str).ravel().tolist()) for names in lists}
+    return {"joint_names": list(*names)} if len(names) == 1 else {}
+
+
+def _with_objects(tables: list[Table], objects: list[str], path: Path) -> list[Table]:
+    """MATLAB's strings and tables are in a closed format. A lost list of names must not pass."""
+    problem = (
+        f"MATLAB's strings, tables and other objects are not read: {', '.join(objects)}. Save "
+        "names with cellstr(NAMES), and a table with table2struct(TABLE, ToScalar=true)."
+    )
+    named = any(name.rpartition("/")[2].casefold() in NAME_LISTS for name in objects)
+    if objects and (named or not tables):
+        raise InputError(f"{path}: {problem}")
+    for table in tables[: bool(objects)]:
+        table.notes.append(problem)
+    return tables
 
 
 def tables_in(tree: Any, path: Path, cut: bool = False) -> list[Table]:
@@ -180,6 +222,19 @@ def _leaves(
         raise too_large(path, f"{MAX_DEPTH} levels of nesting")
     tree = {key.strip(): _plain(value) for key, value in tree.items()}
     own_names = names_in(tree)
+    for key, header in list(tree.items()):  # a matrix, beside the names of all its columns
+        texts = isinstance(header, list) and all(isinstance(name, str) for name in header)
+        if texts and len(header) > 1 and any(map(time_rank, header)):
+            for name, matrix in list(tree.items()):
+                if (
+                    isinstance(matrix, np.ndarray)
+                    and matrix.ndim == 2
+                    and len(header) in matrix.shape
+                ):
+                    columns = matrix.T if matrix.shape[1] == len(header) else matrix
+                    tree = {k: v for k, v in tree.items() if k not in (key, name)}
+                    tree |= dict(zip(map(str.strip, header), columns, strict=True))
+                    break
     if prefix and any(time_rank(k) and isinstance(v, list | np.ndarray) for k, v in tree.items()):
         label, prefix = f"{label}/{prefix[:-1]}".strip("/"), ""
     for key, value in tree.items():

@@ -17,10 +17,11 @@ from realgap.logs.table import (
     STREAM_KEYS,
     Table,
     check_size,
+    holds_words,
     too_large,
 )
 
-NAME_LISTS = ("name", "names", "joint_names", "joints", "joint_list", "motor_names")
+NAME_LISTS = ("name", "names", "joint_names", "joints", "joint_list", "motor_names", "dof_names")
 
 
 def names_in(record: Mapping[str, Any]) -> list[str]:
@@ -135,9 +136,11 @@ class Rows:
             self._record(f"{name}.", suffix, fields, names, depth)
 
     def _list(self, name: str, suffix: str, items: Any, names: Sequence[str], depth: int) -> None:
-        if not 0 < len(items) <= MAX_VECTOR or name.endswith("covariance"):
+        if not 0 < len(items) <= MAX_VECTOR:
             return
         items = items.tolist() if isinstance(items, np.ndarray) else items
+        if name.endswith("covariance"):  # only its first element, a flag, is of use
+            return self._value(f"{name}0", suffix, items[0], (), depth) if "_cov" in name else None
         if items == names:
             return
         labels: Sequence[Any] = names
@@ -157,7 +160,7 @@ class Rows:
                 self._value(name, f"{suffix}[{label}]", item, names, depth + 1)
 
     def _text(self, name: str, text: str, names: Sequence[str]) -> None:
-        if name.casefold() in KEYS:
+        if holds_words(name):
             if word := text.strip():
                 word = word.casefold() if name.casefold() in STREAM_KEYS else word
                 codes = self._codes[name]
