@@ -1,6 +1,6 @@
-"""Inject each of the guard's faults, and kill the runtime. All hardware here is emulated.
+"""Mix faults at random, inject each alone, and kill the runtime. All hardware here is emulated.
 
-python benchmarks/guard.py [virtual] [wall] [kill]
+python benchmarks/guard.py [episodes] [mutants] [virtual] [wall] [kill]
 """
 
 import signal
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -20,10 +21,35 @@ from realgap.runtime.clock import VirtualClock, WallClock
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from robots import ROD
+from runtime.episodes import MUTANTS, episode
 from runtime.toy import FAULTS, inject
 
 CLOCKS = {"virtual": (VirtualClock, 300), "wall": (WallClock, 100)}  # with the trials of a fault
+EPISODES, MUTANT_EPISODES = 10_000, 300
 KILLS, TIMEOUT = 100, 0.1  # s
+
+
+def episodes() -> None:
+    began = time.process_time()
+    outcomes = [episode(seed) for seed in range(EPISODES)]
+    unsafe = {seed: outcome.unsafe[0] for seed, outcome in enumerate(outcomes) if outcome.unsafe}
+    commands = sum(outcome.commands for outcome in outcomes)
+    figures = [EPISODES, commands, len(unsafe), time.process_time() - began]
+    show(["episodes", "commands", "unsafe episodes", "CPU s"], [figures])
+    met = sum((outcome.faults for outcome in outcomes), Counter())
+    phases, kinds = ("start", "approach", "run", "stop"), sorted({kind for _, kind in met})
+    show(["faults, by phase", *phases], [[k, *(met[p, k] for p in phases)] for k in kinds])
+    if unsafe:
+        sys.exit(f"Unsafe, by seed: {unsafe}")
+
+
+def mutants() -> None:
+    rows = []
+    for name, mutant in MUTANTS.items():
+        with mutant:
+            found = sum(bool(episode(seed).unsafe) for seed in range(MUTANT_EPISODES))
+        rows.append([name, MUTANT_EPISODES, found])
+    show(["fault put back", "episodes", "found unsafe"], rows)
 
 
 def trials(clock: str, fault: str) -> list[dict]:
@@ -86,5 +112,7 @@ def show_kills() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or [*CLOCKS, "kill"]:
-        show_kills() if part == "kill" else faults(part)
+    parts = {"episodes": episodes, "mutants": mutants}
+    parts |= {clock: partial(faults, clock) for clock in CLOCKS} | {"kill": show_kills}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from seeing import SHAPE, chaser, spot
 
 from realgap.core.errors import InputError
 from realgap.core.files import read_json
+from realgap.core.policy import Policy
 from realgap.core.robot import Actuator, Joint
 from realgap.runtime import Controller, Setup, read_frames, run_episode
 from realgap.runtime.camera import framed
@@ -185,3 +187,15 @@ def test_a_setup_needs_the_newer_format_only_for_what_is_new(tmp_path):
     episode = run_episode(Head(), Setup.load(file), Controller(lambda *_: np.zeros(1)), 0.02)
     approach = episode.log.channels["pan.command"][episode.log.channels["run.phase"] == 0]
     assert approach == pytest.approx(np.linspace(0.01, 0.5, 50))
+
+
+def test_what_the_first_release_stored_still_runs_and_reads():
+    stored = Path(__file__).parent / "stored" / "camera"
+    setup, policy = Setup.load(stored / "deploy.json"), Policy.load(stored / "policy.json")
+    assert (setup.calibration, setup.zeros, setup.camera_field) == ("none", {"pan": 0.25}, 90)
+    times, images = read_frames(stored / "run-001.csv")
+    assert times == pytest.approx(0.02 * np.arange(7))
+    assert images == pytest.approx(np.array([spot(0.2 * k - 0.6) for k in range(7)]), abs=1e-3)
+    log = run_episode(Head(image=iter(images).__next__), setup, policy, 0.08).log
+    then = np.loadtxt(stored / "run-001.csv", delimiter=",", skiprows=1)
+    assert np.c_[log.time, log.table(list(log.channels))] == pytest.approx(then, abs=1e-5)

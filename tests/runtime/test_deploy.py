@@ -1,18 +1,23 @@
 import json
+import pkgutil
 import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from robots import ROD
 from runtime import emulators
+from runtime.toy import SETUP, Toy
 
 import realgap
+from realgap.core.drives import drives
 from realgap.core.interface import Wiring
 from realgap.core.policy import Policy
 from realgap.core.program import network
@@ -21,7 +26,7 @@ from realgap.logs import read_logs
 from realgap.logs.settings import LogSettings
 from realgap.project.emulation import emulated_robot
 from realgap.project.hardware import setup_of, write_setup
-from realgap.runtime import open_driver, run_episode
+from realgap.runtime import Setup, drivers, open_driver, run_episode
 from realgap.runtime.schedule import read_schedule
 from realgap.runtime.session import goal_of
 
@@ -225,7 +230,9 @@ def test_a_policy_whose_action_is_not_a_number_is_stopped(old):
     project = realgap.Project(old)
     wires = Wiring(["pivot.position"], [], ["pivot.command"], 0.02)
     interface = wires.finish([wires.read(["pivot.position"])], "applied", -1, 1)
-    policy = Policy(interface, network([([[np.nan]], [0])], "observation", "action"))
+    policy = Policy(
+        interface, network([(np.array([[np.nan]]), np.zeros(1))], "observation", "action")
+    )
     episode = run_episode(emulated_robot(project), setup_of(project, stop="off"), policy, 1)
     assert episode.fault.kind == "non-finite"
 
@@ -254,3 +261,89 @@ def test_a_doubtful_schedule_is_refused(tmp_path, text, said):
     (tmp_path / "x.csv").write_text(text)
     with pytest.raises(realgap.InputError, match=said):
         read_schedule(tmp_path / "x.csv", ["x"])
+
+
+def test_a_policy_for_other_drives_is_refused_with_nothing_sent(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    first = realgap.init(EXAMPLES / "arm.xml", "first", task="reach")
+    second = realgap.init(
+        EXAMPLES / "arm.xml", "second", task="reach", control="torque", max_effort=2
+    )
+    settings("second", "train", "robots = 16\nsteps = 256")
+    second.train()
+    second.export()
+    names = [joint.name for joint in first.robot.joints]
+    channels = tuple(f"{name}.{q}" for q in ("position", "velocity") for name in names)
+    Path("arm.py").write_text(
+        f"class Arm:\n    channels, commands = {channels}, {setup_of(first).commands}\n"
+        "    __init__ = close = lambda *_: None\n"
+        "    reset = read = apply = lambda *_: open('touched', 'w').close()\n"
+    )
+
+    def refusal(policy):
+        options = ["--policy", policy, "--driver", "arm.py:Arm", "--goal", "0.2,0,0.2", "--yes"]
+        status, said = cli("deploy", "first", *options)
+        assert status == 2 and not Path("touched").exists()
+        return said
+
+    for stage in ("export", "train"):
+        assert "trained for mode = torque" in refusal(f"second/{stage}/policy.json")
+        # As the first release stored it, in its project and copied out of it.
+        content = json.loads(Path(f"second/{stage}/policy.json").read_text())
+        del content["provenance"]["drives"]
+        for file in (f"second/{stage}/policy.json", "copy.json"):
+            Path(file).write_text(json.dumps(content))
+        assert "trained for mode = torque" in refusal(f"second/{stage}/policy.json")
+        assert re.search("mode = torque|another `control`", refusal("copy.json"))
+
+
+@pytest.mark.parametrize(("key", "value"), [("kp", 12.0), ("kd", 0.5), ("unit", "m")])
+def test_so_is_one_for_other_gains_or_units(key, value):
+    wires = Wiring(["servo.position"], [], SETUP.commands, 0.02)
+    policy = untrained(wires.finish([wires.read(["servo.position"])], "applied", -1, 1))
+    stated = drives(SETUP)
+    assert not run_episode(Toy(), SETUP, replace(policy, provenance={"drives": stated}), 0.1).fault
+    stated["servo.command"][key] = value
+    with pytest.raises(realgap.InputError, match=f"{key} = {value} on servo.command"):
+        run_episode(Toy(), SETUP, replace(policy, provenance={"drives": stated}), 0.1)
+
+
+def test_an_installed_driver_is_found_by_its_entry_point(old, cli, monkeypatch):
+    source = DRIVER.replace("setup): self.reads = 0", "setup, address): self.reads = int(address)")
+    Path("acme_rod.py").write_text(source)
+    Path("acme-1.dist-info").mkdir()
+    Path("acme-1.dist-info/METADATA").write_text("Name: acme\nVersion: 1\n")
+    Path("acme-1.dist-info/entry_points.txt").write_text("[realgap.drivers]\nacme = acme_rod:Rod\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    deploy = ["deploy", "p", "--stop", "off", "--yes", "--seconds", 1, "--driver"]
+    assert [cli(*deploy, f"acme:{address}")[0] for address in (-99, 0, "x")] == [0, 1, 2]
+    assert "acme:ADDRESS" in cli(*deploy, "acne:1")[1]
+
+
+def test_the_built_in_drivers_are_entry_points():
+    declared = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    points = declared["project"]["entry-points"][drivers.GROUP]
+    assert points.keys() == drivers.BUILT_IN.keys()
+    assert all(pkgutil.resolve_name(value) is drivers._find(name) for name, value in points.items())
+
+
+def test_an_export_finds_its_driver_after_the_project_has_moved(old, tmp_path):
+    (old / "rod.py").write_text(DRIVER)
+    settings(old, "deploy", f'driver = "{old / "rod.py"}:Rod"')
+    assert str(tmp_path) not in write_setup(realgap.Project(old), old / "export").read_text()
+    export = old.rename(tmp_path / "moved") / "export"
+    assert open_driver(Setup.load(export / "deploy.json"), export).lockstep
+
+
+def test_a_policy_of_the_first_release_runs_out_of_its_project_if_its_limits_agree(old, cli):
+    Path("rod.py").write_text(DRIVER)
+    shutil.copy("p/train/policy.json", "copy.json")
+    options = ["--driver", "rod.py:Rod", "--stop", "off", "--seconds", 0.1, "--yes"]
+    status, said = cli("deploy", "p", "--policy", "copy.json", *options)
+    assert status == 0 and "does not state its drives" in said
+    setup = setup_of(realgap.Project(old), driver="rod.py:Rod", stop="off")
+    servo = replace(setup.actuators[0], mode="position", limits=(-1, 1))
+    with pytest.raises(realgap.InputError, match="its limits are not this robot's"):
+        run_episode(
+            open_driver(setup), replace(setup, actuators=(servo,)), Policy.load("copy.json")
+        )

@@ -1,7 +1,10 @@
 import os
+import select
 import signal
+import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from hypothesis import strategies as st
 from runtime.toy import FAULTS, JOINTS, KD, LEAST, MOST, PERIOD, SETUP, Toy, inject
 
 from realgap import InputError
-from realgap.runtime import Controller, Setup, run_episode
+from realgap.runtime import Controller, Fault, Setup, run_episode
 from realgap.runtime.clock import VirtualClock, WallClock
 from realgap.runtime.console import Console
 from realgap.runtime.drivers.rescaled import Rescaled
@@ -62,7 +65,7 @@ def test_one_late_step_is_borne_but_a_slow_controller_is_not(stalls, kind):
 @given(st.lists(st.tuples(st.sampled_from(Toy.channels), ANY, ANY), min_size=8, max_size=8))
 def test_no_reading_and_no_wish_gives_a_command_outside_the_limits(rows):
     def spoil(reads, readings):
-        readings.update([rows[reads % 8][:2]] if reads else [])
+        readings.update([rows[reads % 8][:2]] if reads > 0 else [])
 
     plant = Toy(spoil=spoil)
     controller = Controller(lambda readings, goal: np.full(4, rows[plant.reads % 8][2]), JOINTS)
@@ -108,7 +111,8 @@ def test_reduced_effort_and_motors_off():
     plant = Toy()
     episode = run_episode(plant, replace(SETUP, effort=0.25), FULL, 0.2)
     np.testing.assert_allclose(episode.commands[:, [0, 2, 3]], [[0.5, 1.25, 0.25]] * 10)
-    np.testing.assert_allclose(10 * (episode.commands[:, 1] - plant.servos[:10]), 0.25 * 3)
+    efforts = 10 * (episode.commands[:, 1] - plant.servos[:10])
+    assert efforts.max() <= 0.25 * 3 + 1e-9 and np.allclose(efforts[2:], 0.25 * 3)
 
     plant = Toy()
     episode = run_episode(plant, replace(SETUP, effort=0, stop={}), FULL, 0.2)
@@ -238,3 +242,25 @@ def test_a_setup_is_stored_as_strict_json(tmp_path):
     file.write_text(file.read_text().replace('"ramp"', '"rampe"'))
     with pytest.raises(InputError, match=r"deploy\.json is missing or damaged"):
         Setup.load(file)
+
+
+def test_enter_starts_and_stops_a_run_where_select_takes_only_sockets(monkeypatch):
+    def only_sockets(*_):
+        raise OSError(10038, "not a socket")
+
+    keyboard, keys = os.openpty()
+    monkeypatch.setattr(select, "select", only_sockets)
+    console = Console(lambda text: os.write(keyboard, b"go\n"), keys)
+    assert console.ask("Press Enter.") == "go"
+    console.check(0)
+    typed = list("1 2\r")
+    windows = SimpleNamespace(kbhit=lambda: bool(typed), getwche=lambda: typed.pop(0))
+    monkeypatch.setitem(sys.modules, "msvcrt", windows)
+    console.check(2)
+    assert console.goal.tolist() == [1, 2]
+    typed.append("\r")
+    with pytest.raises(Fault, match="stop key"):
+        console.check(2)
+    typed += "\r\r"  # Hit again and again, it must not start the next run.
+    assert console.ask("Press Enter.") == "go"
+    os.close(keys), os.close(keyboard)

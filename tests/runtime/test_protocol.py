@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 import tty
 from contextlib import contextmanager
 from dataclasses import replace
@@ -72,14 +73,26 @@ def test_any_name_survives(names):
     ) == tuple(names)
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
-def test_the_documented_firmware_works_over_a_serial_line(tmp_path, spawn):
+@pytest.fixture(scope="module")
+def boards(tmp_path_factory):
+    """The manual's C compiled: as it is, and as firmware that knows nothing of late lines."""
+    if not shutil.which("cc"):
+        pytest.skip("no C compiler")
+    folder = tmp_path_factory.mktemp("boards")
     page = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
-    (tmp_path / "board.c").write_text(re.search(r"```c\n(.*?)```", page, re.S)[1] + BOARD)
-    subprocess.run(["cc", "-Wall", "board.c", "-o", "board", "-lm"], cwd=tmp_path, check=True)
+    source = re.search(r"```c\n(.*?)```", page, re.S)[1] + BOARD
+    older = source.replace("n <= newest", "0").replace("last=%lu ", "").replace(", newest);", ");")
+    for name, text in {"documented": source, "older": older}.items():
+        command = ["cc", "-Wall", "-Werror", "-xc", "-", "-o", name, "-lm"]
+        subprocess.run(command, cwd=folder, input=text, text=True, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("firmware", ["documented", "older"])
+def test_firmware_in_c_works_over_a_serial_line_run_after_run(boards, firmware, spawn):
     own, theirs = os.openpty()
     tty.setraw(theirs)
-    board = spawn(tmp_path / "board", stdin=own, stdout=own, stderr=subprocess.PIPE)
+    board = spawn(boards / firmware, stdin=own, stdout=own, stderr=subprocess.PIPE)
     setup = replace(PIVOT, driver=f"serial:{os.ttyname(theirs)}")
     pushing = Controller(lambda *_: [2], ["pivot.position"])
     episode = run_episode(open_driver(setup), setup, pushing, 0.2, clock=VirtualClock())
@@ -189,3 +202,70 @@ def test_the_served_robot_times_out_latches_and_damps(firmware):
     speeds = np.abs(np.float32([state[2] for state in states]))
     assert speeds[:10].max() > 3 and speeds[-40:].max() < 0.1  # The rod has no friction.
     assert abs(firmware.command[0]) < 0.1
+
+
+LATE = ["start 2 30", "command 3 0.1", "stop 6", "hello 1 1", "start 2 30", "command 5 1.0"]
+
+
+def status_after(lines, send, receive):
+    for line in [*lines, "read 999"]:
+        word, number, *fields = line.split()
+        send(encode(word, int(number), fields))
+    while not (answer := decode(receive())) or answer.number != 999:
+        pass
+    return answer.fields[0]
+
+
+@pytest.mark.parametrize(("firmware", "status"), [("documented", "stopped"), ("older", "running")])
+def test_a_late_start_does_not_restart_the_firmware_in_c(boards, spawn, firmware, status):
+    board = spawn(boards / firmware, text=False, bufsize=0, stderr=subprocess.DEVNULL)
+    assert status_after(LATE, board.stdin.write, board.stdout.readline) == status
+    on_purpose = ["stop 1000", "start 1001 30", "command 1002 1"]
+    assert status_after(on_purpose, board.stdin.write, board.stdout.readline) == "running"
+
+
+def test_a_late_start_does_not_restart_the_served_robot(tmp_path, serve):
+    (tmp_path / "rod.xml").write_text(ROD)
+    project = realgap.init(tmp_path / "rod.xml", tmp_path / "p")
+    _, host, port = serve(project.path, "--lockstep")[1].split(":")
+    for lines, status in [(LATE, "stopped"), (LATE[:2], "running")]:  # The second is a new sender.
+        with socket.socket(type=socket.SOCK_DGRAM) as line:
+            line.connect((host, int(port)))
+            assert status_after(lines, line.send, lambda line=line: line.recv(999)) == status
+
+
+def test_no_order_of_lines_that_were_sent_before_a_stop_ends_it(firmware):
+    sent = [("hello", 1, 1), ("start", 2, 9), ("start", 3, 9), ("read", 4), ("command", 5, 1)]
+    sent += [("read", 6), ("command", 7, 1), ("stop", 8)]
+    for seed in range(60):
+        rng, stopped, peer = np.random.default_rng(seed), False, f"runtime {seed}"
+        for k in [*rng.integers(7, size=8), 7, *rng.integers(8, size=12)]:
+            tell(firmware, 0, *sent[k], peer=peer)
+            stopped |= k == 7
+            assert firmware.status == "stopped" or not stopped
+        assert "last=8" in tell(firmware, 0, "hello", 1, 1, peer=peer)
+
+
+def test_a_serial_line_that_cannot_carry_the_rate_is_refused():
+    own, theirs = os.openpty()
+    tty.setraw(theirs)
+
+    def board():
+        with open(own, "rb", closefd=False) as lines:
+            while (message := decode(lines.readline())).word != "stop":
+                word, fields = (
+                    ("robot", [ABOUT]) if message.word == "hello" else ("state", ["stopped", 0])
+                )
+                time.sleep(10 * len(answer := encode(word, message.number, fields)) / 9600 + 0.005)
+                os.write(own, answer)
+
+    (thread := threading.Thread(target=board)).start()
+    try:
+        link = open_driver(replace(PIVOT, driver=f"serial:{os.ttyname(theirs)}", baud=9600))
+        with pytest.raises(realgap.InputError, match=r"at 9600 baud.* to 115200 or more"):
+            link.reset()
+        link.close()
+    finally:
+        os.write(theirs, encode("stop", 0))
+        thread.join()
+        os.close(own), os.close(theirs)

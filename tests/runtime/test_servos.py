@@ -1,3 +1,7 @@
+import inspect
+import itertools
+import re
+import struct
 import sys
 from dataclasses import replace
 
@@ -9,6 +13,7 @@ from realgap import InputError
 from realgap.core.robot import Actuator, Joint
 from realgap.runtime import Controller, Fault, Setup, open_driver, run_episode
 from realgap.runtime.clock import VirtualClock
+from realgap.runtime.drivers.bus import Bus
 
 NAMES = ("a", "b", "c")
 SERVOS = tuple(Actuator(name, "position", (-3, 3), 2, kp=1) for name in NAMES)
@@ -172,6 +177,8 @@ def test_dynamixel_velocity_and_torque_and_its_watchdog(dynamixel):
     plant, _ = connect(dynamixel, MIXED, torque_constant={"*": 1.5}, stop={"c": "damp"})
     dynamixel.set(1, 132, "i", 4096 + 1000)  # turned by hand, with the torque off
     plant.reset()
+    assert read(plant)["a.position"] == pytest.approx((1000 - 2048) * np.pi / 2048)
+    plant.power_on()
     assert read(plant)["c.effort"] == 0  # The change of mode left the goal at full current.
     assert [table[11] for table in dynamixel.tables.values()] == [3, 1, 0]
     assert dynamixel.get(1, 132, "i") == 1000
@@ -200,3 +207,102 @@ def test_dynamixel_velocity_and_torque_and_its_watchdog(dynamixel):
     plant.apply(np.array([[0, 1, 1]]))
     plant.close()
     assert [dynamixel.tables[2][64], dynamixel.get(2, 104, "i")] == [1, 0]
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_a_bus_too_slow_for_the_rate_is_refused_with_a_baud_that_serves(make):
+    names = [f"j{k}" for k in range(12)]
+    joints = tuple(Joint(name, "rad") for name in names)
+    actuators = tuple(replace(SERVOS[0], name=name) for name in names)
+    with make(range(1, 13)) as bus:
+        setup = Setup(
+            0.02, joints, actuators, f"{make.__name__.lower()}:{bus.device}", read_time=20
+        )
+        with pytest.raises(InputError, match=r"12 servos take .* at 57600 baud") as refusal:
+            open_driver(replace(setup, baud=57_600))
+        assert bus.writes == []
+        baud, rate = re.search(r"to (\d+) or more.* to (\d+) Hz", str(refusal.value)).groups()
+        open_driver(replace(setup, baud=int(baud)))
+        open_driver(replace(setup, baud=57_600, period=1 / int(rate)))
+        open_driver(setup)
+        open_driver(replace(setup, baud=57_600, joints=joints[:1], actuators=actuators[:1]))
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_a_read_waits_for_the_time_on_the_wire(make):
+    with make([1], baud=9600) as bus:
+        driver = f"{make.__name__.lower()}:{bus.device}"
+        setup = Setup(1.0, (Joint("a", "rad"),), SERVOS[:1], driver, baud=9600, read_time=20)
+        plant = open_driver(setup)
+        plant.reset()
+        plant.setup = replace(setup, read_time=0.005)  # The answer alone takes 17 ms or 62 ms.
+        # A busy computer may lose some, so the bus falls quiet before each try.
+        assert any(bus.tables and read(plant)["a.position"] == 0 for _ in range(50))
+        plant.close()
+
+
+def test_a_false_reading_is_not_where_the_torque_comes_on(bus):
+    _, goal, position, form, _ = MAKERS[type(bus)]
+    plant, _ = connect(bus)
+    plant.reset()
+    status, false = bus.status, itertools.cycle([True, False, False])
+
+    def lying(id, data):
+        if id == 1 and len(data) == plant.STATE.size and next(false):
+            struct.pack_into("<" + form, data, position - plant.STATE.address, 3000)
+        return status(id, data)
+
+    bus.status = lying
+    plant.power_on()
+    plant.close()
+    assert [value for id, address, value in bus.writes if (id, address) == (1, goal)] == [2048]
+
+
+def test_a_robot_that_starts_too_hot_gets_no_torque(bus):
+    bus.tables[2][63 if isinstance(bus, emulators.Feetech) else 146] = 80
+    assert run(*connect(bus), [0, 0, 0]).fault.kind == "temperature"
+    assert not any(table[MAKERS[type(bus)][0]] for table in bus.tables.values())
+
+
+def test_gains_are_written_and_logged_and_otherwise_left_alone(bus):
+    address, form = (21, "B") if isinstance(bus, emulators.Feetech) else (84, "H")
+    own = bus.get(2, address, form)
+    log = run(*connect(bus, servo_gains={"a": {"p": 20, "d": 7}}), [0, 0, 0]).log
+    assert [bus.get(id, address, form) for id in (1, 2)] == [20, own]
+    assert [(id, value) for id, at, value in bus.writes if at == address] == [(1, 20)]
+    logged = log.table(["a.servo_p", "a.servo_d", "b.servo_p", "a.kp"])
+    assert (logged == [20, 7, own, SERVOS[0].kp]).all()
+    with pytest.raises(InputError, match="p must be from 0 to"):
+        connect(bus, servo_gains={"*": {"p": 99_999}})
+
+
+@pytest.mark.parametrize("grip", [{"c": 0.0}, {}])
+def test_a_stalled_servo_never_trips_its_overload_protection(feetech, grip, monkeypatch):
+    feetech.calibrate(3, 0, 4095, gripper=True)
+    feetech.blocked.add(3)
+
+    def squeeze():
+        plant, setup = connect(feetech, grip=grip)
+        commands = iter([[0, 0, 1]] * 150 + [[0, 0, 0]] * 3)
+        controller = Controller(lambda *_: next(commands))
+        return run_episode(plant, setup, controller, 9, clock=VirtualClock())
+
+    episode = squeeze()
+    duty = episode.log.channels["c.duty"]
+    assert episode.fault is None and 0.2 < duty[140] <= 0.25
+    # Any but a known gripper has its full strength for a while, and again once its load eases.
+    assert duty.max() * 1000 == feetech.get(3, 48, "H") == (237 if grip else 500)
+    if not grip:
+        monkeypatch.setattr(Bus, "_prevent_overload", lambda *_: None)
+        assert "error of load" in str(squeeze().fault)
+
+
+def test_the_older_dynamixel_sdk_has_no_fast_read(dynamixel, monkeypatch):
+    from dynamixel_sdk.protocol2_packet_handler import Protocol2PacketHandler as Handler
+
+    def older(self, port, start, size, ids, count, newer=Handler.syncReadTx):
+        return newer(self, port, start, size, ids, count, False)
+
+    if len(inspect.signature(Handler.syncReadTx).parameters) > 6:
+        monkeypatch.setattr(Handler, "syncReadTx", lambda s, a, b, c, d, e: older(s, a, b, c, d, e))
+    assert run(*connect(dynamixel), [0, 0, 0]).fault is None

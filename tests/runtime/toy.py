@@ -52,7 +52,8 @@ class Toy:
 
     def reset(self):
         self.position, self.speed = np.array([0.0, self.servo, 0.0]), np.zeros(3)
-        self.effort, self.reads, self.began = 0.0, 0, self.clock.now()
+        # Two reads come before the run's first, to bear it out.
+        self.effort, self.reads, self.began = 0.0, -2, self.clock.now()
 
     def apply(self, command):
         self.sent.append(command[0].copy())

@@ -13,13 +13,18 @@ Driver = Annotated[
     str | None,
     Option(
         metavar="ADDRESS",
-        help="udp:HOST:PORT, serial:DEVICE, feetech:DEVICE, dynamixel:DEVICE or FILE.py:CLASS.",
+        help="udp:HOST:PORT, serial:DEVICE, feetech:DEVICE, dynamixel:DEVICE, FILE.py:CLASS "
+        "or an installed driver's NAME:ADDRESS.",
     ),
 ]
 Stop = Annotated[str | None, Option(metavar="hold|damp|off", help="The safe stop of every joint.")]
 Effort = Annotated[float | None, Option(help="The share of each motor's effort to use.")]
 Goal = Annotated[
     str | None, Option(metavar="X,Y,...|FILE", help="Numbers, or a CSV file of them over time.")
+]
+Calibration = Annotated[
+    str | None,
+    Option(metavar="auto|servos|none|ID|FILE", help="LeRobot's calibration of bus servos."),
 ]
 Yes = Annotated[bool, Option("--yes", help="Start without waiting for Enter.")]
 Out = Annotated[Path | None, Option(metavar="FOLDER", help="Of the log; PROJECT/runs.")]
@@ -45,12 +50,14 @@ def deploy(
     camera: Annotated[
         str | None, Option(metavar="N|FILE", help="OpenCV's number or device, or a video file.")
     ] = None,
+    calibration: Calibration = None,
 ) -> None:
     """Run the policy on a robot, under the guard. Exits 1 if the guard stops it."""
     from realgap.runtime.console import Console
     from realgap.runtime.session import exit_status
 
     options = {"driver": driver, "stop": stop, "effort": 0 if motors_off else effort}
+    options["calibration"] = _from_here(calibration)
     with opened(project) as it:
         if check:
             from realgap.project.findings import describe
@@ -80,11 +87,13 @@ def record(
     seed: Annotated[int | None, Option(min=0, help="If designed; another for each run.")] = None,
     out: Out = None,
     yes: Yes = False,
+    calibration: Calibration = None,
 ) -> None:
     """Play an excitation on a robot under the guard, and log it for `identify`."""
     from realgap.runtime.session import exit_status
 
     options = {"driver": driver, "stop": stop, "effort": effort}
+    options["calibration"] = _from_here(calibration)
     with opened(project) as it:
         episode = it.record_log(commands, seconds, amplitude, seed, out, yes, **options)
     raise typer.Exit(exit_status(episode))
@@ -111,6 +120,11 @@ def serve(
             it.serve(None if serial else port, host, seed, values, stand, lockstep)
         except KeyboardInterrupt:
             raise typer.Exit(130) from None
+
+
+def _from_here(name: str | None) -> str | None:
+    """A file in a setting is sought from the project, but one that is typed from here."""
+    return str(Path(name).resolve()) if name and Path(name).is_file() else name
 
 
 def _change(text: str) -> tuple[str, float]:

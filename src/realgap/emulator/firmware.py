@@ -8,6 +8,8 @@ import numpy as np
 
 from realgap.emulator.robot import EmulatedRobot
 from realgap.runtime import protocol
+from realgap.runtime.limits import command_limits
+from realgap.runtime.positions import PositionFilter
 from realgap.runtime.setup import Setup, look_up
 from realgap.runtime.stop import SafeStop
 
@@ -29,7 +31,9 @@ class Firmware:
         self.setup = replace(setup, stop={**setup.stop, **stops}, effort=1.0, limits={})
         self.robot, self.lockstep, self.say = robot, lockstep, say
         self.safe_stop = SafeStop(self.setup, robot.channels)
-        self.status, self.peer, self.number = "stopped", None, 0
+        self.limits = command_limits(self.setup)
+        self.status, self.peer, self.number = "stopped", None, 0  # the last command's
+        self.newest: dict[Any, int] = {}  # by peer: the highest number of any line but `hello`
         self.command = np.zeros(len(robot.commands))
         self.timeout = self.heard = self.stepped = 0.0
         self.coast_until = -np.inf
@@ -45,8 +49,12 @@ class Firmware:
             values = np.array(fields, float)
         except ValueError:
             return None
+        newest = self.newest.get(peer, 0)
         if word == "hello":
-            return protocol.encode("robot", number, self._about())
+            if peer is None:  # A serial line keeps its order, so this is a new runtime.
+                self.newest.pop(peer, None)
+            return protocol.encode("robot", number, [*self._about(), f"last={newest * bool(peer)}"])
+        self.newest[peer] = max(newest, number)
         if word == "image" and self.robot.image and len(values) == 1:
             if values[0] == 0:
                 self.picture = protocol.split_image(self.robot.image()[0])
@@ -56,11 +64,11 @@ class Firmware:
             usable = values.shape == self.command.shape and np.isfinite(values).all()
             if usable and self.status != "stopped" and peer == self.peer and number > self.number:
                 self.status, self.number, self.heard = "running", number, now
-                self.command = np.clip(values, self.safe_stop.least, self.safe_stop.most)
+                self.command = np.clip(values, *self.limits)
                 self._step(now)
             return None
         if word == "start" and self.status != "running" and len(values) == 1:
-            if 0 < values[0] < np.inf:
+            if 0 < values[0] < np.inf and number > newest:  # A late one must not end a stop.
                 self._start(values[0], number, peer)
         elif word == "stop":
             self._stop(now, "as asked")
@@ -79,18 +87,20 @@ class Firmware:
             return now + 1
         if now >= self.stepped + GRACE * period:
             if self.status == "stopped":
-                self.command = self.safe_stop.command(self.robot.read()[0])
+                self._brake()
             self._step(max(self.stepped + period, now - 10 * period))
         due = self.stepped + GRACE * period
         return min(due, self.heard + self.timeout) if self.status == "running" else due
 
     def _about(self) -> list[str]:
         modes = [f"{actuator.name}.command:{actuator.mode}" for actuator in self.setup.driven]
-        camera = self.robot.sim.rig.camera
+        camera, gains = self.robot.sim.rig.camera, self.robot.kp
         return [
             f"version={protocol.VERSION} period={self.setup.period} lockstep={self.lockstep:d}",
             f"readings={protocol.join_names(self.robot.channels)}",
             f"commands={protocol.join_names(modes)}",
+            "kp="
+            + ",".join(f"{gains.get(actuator.name, 0):.6g}" for actuator in self.setup.driven),
             *(["image={},{},{}".format(*camera.shape)] if camera else []),
         ]
 
@@ -104,13 +114,21 @@ class Firmware:
 
     def _stop(self, now: float, why: str) -> None:
         if self.status == "running":
-            setup, readings = self.setup, self.robot.read()[0]
+            setup, positions = self.setup, PositionFilter(self.setup, self.robot.channels)
             self.robot.switch_off([a.name for a in setup.driven if setup.stop_of(a) == "off"])
-            self.safe_stop.begin(readings, self.command)
-            self.command, self.coast_until = self.safe_stop.command(readings), now + COASTING
-            self.stepped = max(self.stepped, now - self.setup.period)
+            self.stepped = max(self.stepped, now - setup.period)
+            for _ in range(3):
+                positions.update(self.robot.read()[0], self.stepped)
+            positions.start(self.stepped - setup.period)
+            self.safe_stop.begin(positions, self.command)
+            self._brake()
+            self.coast_until = now + COASTING
             self.say(f"Stopped {why}.")
         self.status = "stopped"
+
+    def _brake(self) -> None:
+        self.safe_stop.positions.update(readings := self.robot.read()[0], self.stepped)
+        self.command = np.nan_to_num(self.safe_stop.command(readings)).clip(*self.limits)
 
     def _step(self, now: float) -> None:
         self.robot.apply(self.command[None])

@@ -43,6 +43,12 @@ class EmulatedRobot:
         self.sim.set_parameters(np.array([list(values.values())]))
         self.channels, self.commands = self.sim.channels, self.sim.commands
         self.period, self.goal = rig.robot.period, np.zeros(0)
+        self.kp = {
+            actuator.name: actuator.kp * values.get(f"motor/{actuator.name}/gain", 1)
+            for actuator in rig.robot.driven
+            if actuator.mode == "position"
+        }
+        self.effort_limits: Mapping[str, float] = {}
         self.image = self.sim.image if rig.camera else None
         self.reset()
         if self.image:

@@ -1,48 +1,68 @@
 """What the runtime is told about a project's robot, and the way to its driver."""
 
+import math
+import os
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from realgap.core.errors import InputError
+from realgap.core.parameters import NOTHING
 from realgap.core.plant import Plant
-from realgap.core.robot import Robot
+from realgap.identify.fit import Fit
+from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
-from realgap.project.settings import checked
 from realgap.runtime.drivers import open_driver
-from realgap.runtime.setup import Setup, look_up
+from realgap.runtime.drivers.calibration import with_motors
+from realgap.runtime.setup import WHERE, Setup, look_up
 
 if TYPE_CHECKING:
     from realgap.sim.camera import Camera
 
-SLOWEST_MOTOR = 0.03  # s of delay that the default gains of a stop allow for
-
 
 def setup_of(project: Folder, **options: Any) -> Setup:
     """As `robot_setup`, with the start and the camera of the project's task."""
+    from realgap.project.statics import Statics
     from realgap.tasks.catalog import make_task
 
-    setup, settings = robot_setup(project, **options), project.settings
+    setup, settings, fit = robot_setup(project, **options), project.settings, stored_fit(project)
+    for joint, assumed in (fit.servo_gains if fit else {}).items():
+        if (chosen := look_up(setup.servo_gains, joint, assumed)) != assumed:
+            raise InputError(
+                f"The fit's logs had the gains {assumed} on {joint}, and `servo_gains` {WHERE} "
+                f"makes them {chosen}. Remove that, or record, identify and train again."
+            )
     if not settings.task.name:
         return setup
     task = make_task(project.robot, settings.task, settings.simulator.timestep, project.path)
     view = _view(task.rig.camera) if task.rig.camera else {}
-    return replace(setup, view=view, ready=dict(task.ready), grip=dict(task.grip))
+    stands = project.robot.floating and setup.bodies and not setup.mode("rotor").any()
+    stance = Statics(project.robot, _fitted(fit)).stance() if stands else {}
+    return replace(setup, view=view, ready=dict(task.ready), grip=dict(task.grip), stance=stance)
 
 
 def robot_setup(project: Folder, **options: Any) -> Setup:
-    """The robot with [deploy], and over that those of `options` that are not None."""
-    robot, given = project.robot, {k: v for k, v in options.items() if v is not None}
-    stated = project.settings.deploy.model_dump(exclude_none=True)
-    chosen = checked({"deploy": stated | given}, "The options").deploy.model_dump(exclude_none=True)
-    for table, gains in _stop_gains(robot).items():
+    """The robot as it was fitted, with [deploy], and over that the `options` that are not None."""
+    from realgap.project.statics import Statics
+
+    robot, fit = project.robot, stored_fit(project)
+    chosen = project.settings.chosen("deploy", **options).model_dump(exclude_none=True)
+    fitted = _fitted(fit)
+    statics, servos = Statics(robot, fitted), [a for a in robot.driven if a.mode == "position"]
+    gains = {a: fitted.get(f"motor/{a.name}/gain") for a in servos}
+    defaults = statics.stop_gains()
+    defaults["servo_kp"] = {a.name: a.kp * gain for a, gain in gains.items() if gain}
+    for table, values in defaults.items():
         own = chosen.get(table, {})
-        chosen[table] = {
-            n: gain for n, gain in gains.items() if look_up(own, n, None) is None
-        } | own
-    return Setup(robot.period, robot.joints, robot.actuators, **chosen)
+        chosen[table] = {n: x for n, x in values.items() if look_up(own, n, None) is None} | own
+    stated, logged = chosen.get("servo_gains", {}), fit.servo_gains if fit else {}
+    registers = {a.name: logged.get(a.name, {}) | look_up(stated, a.name, {}) for a in servos}
+    chosen["servo_gains"] = stated | {name: own for name, own in registers.items() if own}
+    most = {a: fitted.get(f"motor/{a.name}/max_effort", math.inf) for a in servos}
+    chosen["servo_max_effort"] = {a.name: x for a, x in most.items() if x < a.max_effort}
+    bodies = statics.bodies() if servos else ()
+    return Setup(robot.period, robot.joints, robot.actuators, bodies=bodies, **chosen)
 
 
 def connect(
@@ -55,7 +75,11 @@ def connect(
 
 def write_setup(project: Folder, folder: Path) -> Path:
     """Write deploy.json, which `python -m realgap.runtime` needs beside policy.json."""
-    setup_of(project).save(folder / "deploy.json")
+    setup = with_motors(setup_of(project), project.path)
+    if ".py:" in setup.driver:
+        file, _, name = setup.driver.rpartition(":")
+        setup = replace(setup, driver=f"{_relative(file, folder)}:{name}")
+    replace(setup, camera=_relative(setup.camera, folder)).save(folder / "deploy.json")
     return folder / "deploy.json"
 
 
@@ -69,6 +93,21 @@ def driver_of(project: Folder, setup: Setup) -> Plant:
     return open_driver(setup, project.path)
 
 
+def _fitted(fit: Fit | None) -> dict[str, float]:
+    best = fit.parameters if fit else NOTHING
+    return dict(zip(best.names, best.mean.tolist(), strict=True))
+
+
+def _relative(place: str, folder: Path) -> str:
+    """A file's absolute path as seen from `folder`. A device's stays."""
+    if not (Path(place).is_absolute() and Path(place).is_file()):
+        return place
+    try:
+        return Path(os.path.relpath(Path(place).resolve(), folder.resolve())).as_posix()
+    except ValueError:  # It is on another drive.
+        return Path(place).name
+
+
 def _view(camera: "Camera") -> dict[str, Any]:
     colour, depth = camera.kind != "depth", camera.kind != "colour"
     return asdict(camera) | {
@@ -76,24 +115,3 @@ def _view(camera: "Camera") -> dict[str, Any]:
         "channels": ["red", "green", "blue"] * colour + ["depth"] * depth,
         "units": ["1"] * 3 * colour + ["m"] * depth,
     }
-
-
-def _stop_gains(robot: Robot) -> dict[str, dict[str, float]]:
-    """For torque motors: gains that the loop's delay cannot make unstable, at home."""
-    import mujoco
-
-    from realgap.sim.rig import Rig
-
-    names = [actuator.name for actuator in robot.driven if actuator.mode == "torque"]
-    if not names:
-        return {}
-    rig = Rig(robot)
-    data, compliance = mujoco.MjData(rig.model), np.zeros((rig.model.nv, rig.model.nv))
-    data.qpos = rig.home
-    mujoco.mj_forward(rig.model, data)
-    mujoco.mj_solveM(rig.model, data, compliance, np.eye(rig.model.nv))
-    dofs, delay = [rig.model.joint(name).dofadr[0] for name in names], robot.period + SLOWEST_MOTOR
-    # Summing a row bounds the quickest mode, in which neighbouring links turn against each other.
-    kd = 0.5 / np.abs(compliance[np.ix_(dofs, dofs)]).sum(axis=1) / delay
-    gains = {"stop_kd": kd, "stop_kp": kd / (4 * delay)}
-    return {table: dict(zip(names, g.tolist(), strict=True)) for table, g in gains.items()}

@@ -11,6 +11,7 @@ from realgap.core.policy import Policy
 from realgap.runtime.console import Console
 from realgap.runtime.controller import from_policy
 from realgap.runtime.drivers import FORMS, open_driver
+from realgap.runtime.drivers.calibration import with_motors
 from realgap.runtime.schedule import read_schedule
 from realgap.runtime.session import drive, exit_status, goal_of, log_folder, playing
 from realgap.runtime.setup import STOPS, Setup
@@ -22,6 +23,7 @@ def _arguments() -> argparse.Namespace:
     add("export", type=Path, nargs="?", default=Path(), help="Its folder; by default this one.")
     add("--driver", help=FORMS)
     add("--camera", help="For a policy that sees: OpenCV's number or device, or a video file.")
+    add("--calibration", help="Of LeRobot: auto, servos, none, a robot's id or its file.")
     add("--stop", type=str.lower, choices=STOPS, help="The safe stop of every joint.")
     add("--effort", type=float, help="The share of each motor's effort to use.")
     add("--motors-off", action="store_true", help="Read, compute and log, but send nothing.")
@@ -41,19 +43,23 @@ def _run(options: argparse.Namespace) -> int:
             "is an older export, run `realgap export PROJECT` again, which adds the file."
         )
     given = {"driver": options.driver, "stop": options.stop and {"*": options.stop}}
-    given["camera"] = options.camera
+    given |= {"camera": options.camera, "calibration": options.calibration}
     given["effort"] = 0.0 if options.motors_off else options.effort
     setup = replace(Setup.load(file), **{k: v for k, v in given.items() if v is not None})
+    if not options.camera and (video := options.export / setup.camera).is_file():
+        setup = replace(setup, camera=str(video))
+    setup = with_motors(setup, Path())
     if options.play:
-        setup = replace(setup, view={}, ready={}, grip={})
-        controller, seconds = playing(read_schedule(options.play, setup.commands), setup)
+        setup = replace(setup, view={}, ready={}, grip={}, stance={})
+    plant = open_driver(setup, options.export)
+    if options.play:
+        controller, seconds = playing(read_schedule(options.play, setup.commands), setup, plant)
         seconds = seconds if options.seconds is None else min(seconds, options.seconds)
     else:
         policy = Policy.load(options.policy or options.export / "policy.json")
         controller, seconds = from_policy(policy, setup), options.seconds
     goal, stem = goal_of(controller.goals, options.goal), "record" if options.play else "run"
     console = Console(partial(print, flush=True), 0, options.yes)
-    plant = open_driver(setup, options.export)
     folder = options.out or log_folder(Path(), setup)
     return exit_status(drive(plant, setup, controller, seconds, goal, console, folder, stem))
 

@@ -11,7 +11,7 @@ from realgap.core.errors import InputError
 from realgap.core.plant import Plant
 from realgap.runtime.console import Console
 from realgap.runtime.controller import Controller
-from realgap.runtime.guard import command_limits
+from realgap.runtime.limits import command_limits
 from realgap.runtime.loop import Episode, run_episode
 from realgap.runtime.setup import Setup
 
@@ -39,8 +39,9 @@ def first_readings(plant: Plant) -> dict[str, float]:
         reads = np.vstack([plant.read() for _ in range(5)])
     finally:
         plant.close()
-    newest = [next(iter(read[np.isfinite(read)][::-1]), math.nan) for read in reads.T]
-    return dict(zip(plant.channels, newest, strict=True))
+    samples = [read[np.isfinite(read)] for read in reads.T]
+    medians = [float(np.median(own)) if len(own) else math.nan for own in samples]
+    return dict(zip(plant.channels, medians, strict=True))
 
 
 def exercise(

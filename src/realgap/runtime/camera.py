@@ -76,13 +76,13 @@ class Feed:
         if setup.camera and shape[2] != 3:
             raise InputError(
                 f"The policy sees {kind}, and OpenCV gives only colour. Leave out `camera` "
-                f"{WHERE}, and give the driver an `image` method: see docs/deploy.md."
+                f"{WHERE}, and give the driver an `image` method: see docs/drivers.md."
             )
         if not setup.camera and not getattr(plant, "image", None):
             other = f"Give --camera, or `camera` {WHERE}, or give" if shape[2] == 3 else "Give"
             raise InputError(
                 f"The policy sees {kind}, and there is no camera. {other} the driver an `image` "
-                "method: see docs/deploy.md."
+                "method: see docs/drivers.md."
             )
 
     def __enter__(self) -> None:
@@ -187,7 +187,7 @@ class _Capture:
     def _catch_up(self, now: float) -> None:
         while not self.lost and not self.closed.is_set() and self.count <= now * self.rate + 1e-6:
             if not self._grab(False):
-                self.lost = f"{self.source} has ended."
+                self.lost = f"{Path(self.source).name} has ended."
 
     def _grab(self, live: bool) -> bool:
         got, picture = self.video.read()

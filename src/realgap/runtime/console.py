@@ -5,7 +5,8 @@ import os
 import select
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from realgap.runtime.clock import in_main_thread
 from realgap.runtime.guard import Fault
 
 # Ctrl-Z would otherwise freeze the loop with the motors on.
-SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP")
+SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGBREAK")
 
 
 class Console:
@@ -34,10 +35,10 @@ class Console:
         """Wait for a line."""
         if self.unattended:
             return ""
-        while self.keys is not None and os.isatty(self.keys) and self._line(0) is not None:
+        while self.keys is not None and os.isatty(self.keys) and self._line(wait=False) is not None:
             pass  # Enter, hit again and again to stop one run, must not start the next.
         self.say(prompt)
-        if (line := self._line(None)) is None:
+        if (line := self._line(wait=True)) is None:
             raise InputError("Nothing was started, as no key could be read. Give --yes to start.")
         return line
 
@@ -61,23 +62,21 @@ class Console:
         """A line of `goals` numbers is a new goal. Any other line is the stop key."""
         if self._signal:
             raise Fault("signal", f"The runtime received {self._signal}.")
-        if os.name == "nt":  # There `select` takes only sockets.
-            return
-        while (line := self._line(0)) is not None:
+        while (line := self._line(wait=False)) is not None:
             if not (numbers := finite_numbers(line)) or len(numbers) != goals:
                 raise Fault("key", "The stop key was pressed.")
             self.goal = np.array(numbers)
         if self.keys is None and self.goal is not None:
             raise Fault("key", "Whatever was sending goals has ended.")
 
-    def _line(self, wait: float | None) -> str | None:
+    def _line(self, wait: bool) -> str | None:
         while b"\n" not in self._typed and self.keys is not None:
             try:
-                if wait is not None and not select.select([self.keys], [], [], wait)[0]:
-                    break
-                more = os.read(self.keys, 4096)
+                more = os.read(self.keys, 4096) if wait else _waiting(self.keys)
             except OSError:  # as under nohup
                 more = b""
+            if more is None:
+                break
             self._typed, self.keys = self._typed + more, self.keys if more else None
             if len(self._typed) > 1 << 16:
                 self._typed = b"\n"
@@ -85,6 +84,19 @@ class Console:
             return None
         line, _, self._typed = self._typed.partition(b"\n")
         return line.decode(errors="replace").strip()
+
+
+def _waiting(keys: int) -> bytes | None:
+    """What can be read at once, if anything. At the end of the input, that is no bytes."""
+    try:
+        ready = select.select([keys], [], [], 0)[0]
+    except OSError:  # On Windows it takes only sockets, and a console has calls of its own.
+        with suppress(ImportError):
+            console = import_module("msvcrt")
+            if os.isatty(keys) and console.kbhit():
+                return console.getwche().replace("\r", "\n").encode(errors="replace")
+        return None
+    return os.read(keys, 4096) if ready else None
 
 
 def finite_numbers(text: str) -> list[float]:

@@ -1,10 +1,12 @@
 """What the loop runs: a policy, or any function from readings to commands."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from realgap.core.drives import drives
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import run
@@ -37,6 +39,7 @@ def from_policy(policy: Policy, setup: Setup) -> Controller:
             f"the robot takes {', '.join(setup.commands)} every {setup.period:g} s. "
             "Use the policy that was trained for this robot."
         )
+    _check_drives(policy, setup)
     if interface.image and tuple(setup.view.get("shape", interface.image)) != interface.image:
         raise InputError(
             f"The policy sees pictures of {interface.image}, and the task's camera gives "
@@ -56,6 +59,32 @@ def from_policy(policy: Policy, setup: Setup) -> Controller:
         return values["command"][0] * (np.nan if broken else 1)
 
     return Controller(step, interface.readings, interface.goals, interface.image)
+
+
+def _check_drives(policy: Policy, setup: Setup) -> None:
+    """The same number is a torque to one drive and an angle to another."""
+    stated, own = policy.provenance.get("drives"), drives(setup)
+    if stated is None and ":" not in str(policy.provenance.get("task", ":")):
+        # The first release stored no drives in train/, but a built-in task has its robot's limits.
+        ends = policy.interface.act[-1].constants
+        ends = np.broadcast_arrays(ends.get("low", 0), ends.get("high", 0), np.zeros(len(own)))
+        stated = {name: {"ends": pair} for name, *pair in zip(own, *ends[:2], strict=True)}
+    for name, drive in own.items():
+        trained = (stated or {}).get(name, {})
+        for key in ("mode", "unit", "kp", "kd"):
+            given, taken = trained.get(key, drive[key]), drive[key]
+            numbers = isinstance(given, int | float) and isinstance(taken, int | float)
+            if not (math.isclose(given, taken, rel_tol=0.01) if numbers else given == taken):
+                raise InputError(
+                    f"The policy was trained for {key} = {given} on {name}, and this robot has "
+                    f"{taken}. Use the policy that was trained for this robot, or set [robot] in "
+                    "realgap.toml as it was for this one."
+                )
+        if not np.allclose(trained.get("ends", drive["limits"]), drive["limits"], 1e-3):
+            raise InputError(
+                f"The policy does not say what {name} means, and its limits are not this "
+                "robot's. Give the policy.json that `realgap export` makes of it, which does."
+            )
 
 
 def _replay(policy: Policy, setup: Setup) -> None:

@@ -7,13 +7,13 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.log import BASE_QUAT, IMU_QUAT
-from realgap.core.robot import UNLIMITED, Actuator, Joint
-from realgap.runtime.setup import WHERE, Setup, look_up, matching
+from realgap.core.plant import Plant
+from realgap.core.robot import UNLIMITED
+from realgap.runtime.effort import Effort
+from realgap.runtime.limits import command_limits, reading_limits
+from realgap.runtime.positions import PositionFilter
+from realgap.runtime.setup import Setup, matching
 
-MARGIN = {"rad": 0.1, "m": 0.01}  # past a joint's range, since a policy may lean on an end stop
-FASTEST = {"rad": 50.0, "m": 5.0}  # a second, where the model gives no limit
-OVERSHOOT = 1.25  # of the model's speed or effort, which a motor at its limit reaches by right
-HOTTEST = 70.0  # °C
 KINDS = {"position": "position", "velocity": "speed", "effort": "effort"}
 KINDS |= {"temperature": "temperature"}
 
@@ -33,50 +33,58 @@ class Fault(Exception):
 class Guard:
     """Raises a `Fault` at the first thing wrong. `needed` are the channels a controller reads."""
 
-    def __init__(self, setup: Setup, channels: Sequence[str], needed: Sequence[str] = ()) -> None:
-        self.setup, self.channels = setup, list(channels)
+    def __init__(self, setup: Setup, plant: Plant, needed: Sequence[str] = ()) -> None:
+        self.setup, self.channels = setup, (channels := list(plant.channels))
         speeds = [c.replace(".position", ".velocity") for c in channels if c.endswith(".position")]
         for pattern in setup.limits:
             matching(pattern, list(dict.fromkeys([*channels, *speeds, *setup.commands])), "limits")
-        limits = reading_limits(setup, channels)
+        self.overtravel = getattr(plant, "overtravel", {})
+        limits = reading_limits(setup, channels, self.overtravel)
         self.low, self.high = np.array([limits.get(c, UNLIMITED) for c in channels]).T
         self.quat = next((self._columns(q) for q in (IMU_QUAT, BASE_QUAT) if q[0] in channels), [])
         self.max_tilt = setup.max_tilt or (2.0 if setup.mode("rotor").any() else 1.0)
         self.watched = np.array([c in needed or c in limits for c in channels])
         self.watched[self.quat] = True
         self.smooth = np.array([".position" in c or c.startswith("odometry.") for c in channels])
+        self.positions = positions = PositionFilter(setup, channels)
+        self.read = positions.columns >= 0  # the joints whose position is
+        self.columns = positions.columns[self.read]
+        self.watched[self.columns] = True
         # Where a speed is measured, the position's change serves only to catch a glitch.
+        measured = np.isin([f"{name}.velocity" for name in positions.names], channels)
         self.fastest = np.full(len(channels), math.inf)
-        for joint in setup.joints:
-            if f"{joint.name}.position" in channels:
-                column = self.channels.index(f"{joint.name}.position")
-                measured = f"{joint.name}.velocity" in channels
-                self.fastest[column] = top_speed(setup, joint) * (1 + measured)
-                self.watched[column] = True
+        self.fastest[self.columns] = (positions.top_speed * (1 + measured))[self.read]
+        # A kink that not even an impact explains.
+        self.glitch = np.maximum(positions.top_speed * setup.period / 2, 2.5 * positions.margin)
         self.trusted = np.full(len(channels), np.nan)  # each channel's last sample that passed
         self.sampled, self.slope, self.missed = np.zeros((3, len(channels)))
         self.changed = 0.0  # when a reading last did
 
         self.least, self.most = command_limits(setup)
-        self.servo = setup.mode("position")
-        servos = [actuator for actuator in setup.driven if actuator.mode == "position"]
-        self.positions = self._columns([f"{actuator.name}.position" for actuator in servos])
-        self.reach = np.array([_reach(actuator, setup.effort) for actuator in servos])
+        self.servo, self.effort = setup.mode("position"), Effort(setup, plant)
+        self._columns([f"{servo.name}.position" for servo in self.effort.servos])
 
     @property
     def complete(self) -> bool:
         """Whether the last read had a sample of all that matters."""
         return not self.missed[self.watched].any()
 
+    def settled(self, raw: np.ndarray, now: float, patient: bool) -> bool:
+        """Whether enough readings agree for the robot to start. `watch` then takes the last."""
+        if not (unsettled := self.positions.unsettled()).any():
+            self.positions.start(now)
+            self.trusted[self.columns] = self.positions.estimate[self.read]
+            self.sampled[:] = self.changed = now
+            return True
+        self._count_missing(raw)
+        if not patient:
+            name = self.positions.names[int(unsettled.argmax())]
+            raise Fault("position", f"No three readings of {name}.position in a row agree.")
+        return False
+
     def watch(self, raw: np.ndarray, now: float) -> np.ndarray:
-        """The readings, with a guess in place of each that is missing, which a NaN stands for."""
-        fresh = ~np.isnan(raw)
-        self.missed = (self.missed + 1) * ~fresh
-        self._refuse(np.isinf(raw) & self.watched, "non-finite", "is infinite")
-        stale = (self.missed > self.setup.dropped_reads) & self.watched
-        self._refuse(
-            stale, "stale", "lacks more samples than `dropped_reads` and `read_time` allow"
-        )
+        """The readings, with a guess in place of each that is missing (NaN) or a glitch."""
+        fresh = self._count_missing(raw)
         if (outside := (raw < self.low) | (raw > self.high)).any():
             k = int(outside.argmax())
             kind = KINDS.get(self.channels[k].rpartition(".")[2], "limit")
@@ -96,6 +104,10 @@ class Guard:
         self.slope = np.where(fresh & self.smooth, np.where(np.isnan(slope), 0, slope), self.slope)
         self.trusted = np.where(fresh, raw, self.trusted)
         self.sampled[fresh] = now
+        if (false := np.abs(self.positions.newest - self.positions.estimate) > self.glitch).any():
+            columns = self.positions.columns[false]
+            readings[columns] = self.trusted[columns] = self.positions.estimate[false]
+            self.slope[columns] = 0
         return readings
 
     def check(self, command: np.ndarray) -> np.ndarray:
@@ -108,16 +120,35 @@ class Guard:
         return command
 
     def limit(self, command: np.ndarray) -> np.ndarray:
-        """Inside the limits. At reduced effort, a servo's target stays near its position."""
-        command, at = command.copy(), self.trusted[self.positions]
-        command[self.servo] = np.clip(command[self.servo], at - self.reach, at + self.reach)
-        return np.clip(command, self.least, self.most)
+        """The limiter that every command passes.
+
+        At reduced effort a servo's target stays in the window about its estimated position, and
+        also in that about its newest reading, unless the two do not meet.
+        """
+        if self.effort.reduced:
+            window, joints = self.effort.window, self.effort.joints
+            newest, estimate = self.positions.newest[joints], self.positions.estimate[joints]
+            newest = np.where(np.abs(newest - estimate) <= 2 * window, newest, estimate)
+            low, high = np.maximum(newest, estimate) - window, np.minimum(newest, estimate) + window
+            command = command.copy()
+            command[self.servo] = command[self.servo].clip(low, high)
+        return command.clip(self.least, self.most)
 
     def idle(self) -> np.ndarray:
         """The commands that change nothing: servos stay where they are, and others give zero."""
         idle = np.zeros(len(self.least))
-        idle[self.servo] = self.trusted[self.positions]
+        idle[self.servo] = self.positions.estimate[self.effort.joints]
         return np.clip(idle, self.least, self.most)
+
+    def _count_missing(self, raw: np.ndarray) -> np.ndarray:
+        fresh = ~np.isnan(raw)
+        self.missed = (self.missed + 1) * ~fresh
+        self._refuse(np.isinf(raw) & self.watched, "non-finite", "is infinite")
+        stale = (self.missed > self.setup.dropped_reads) & self.watched
+        self._refuse(
+            stale, "stale", "lacks more samples than `dropped_reads` and `read_time` allow"
+        )
+        return fresh
 
     def _check_tilt(self, quat: np.ndarray) -> None:
         if not len(quat) or np.isnan(quat).any():
@@ -136,50 +167,3 @@ class Guard:
         if lacking := [name for name in names if name not in self.channels]:
             raise InputError(f"The driver must read {lacking[0]}, for the guard and the safe stop.")
         return [self.channels.index(name) for name in names]
-
-
-def reading_limits(setup: Setup, channels: Sequence[str]) -> dict[str, Sequence[float]]:
-    """Of those channels that have any: the user's, or else the model's."""
-    model: dict[str, Sequence[float]] = {"*.temperature": (-math.inf, HOTTEST)}
-    for joint in setup.joints:
-        (low, high), margin, top = joint.range, MARGIN[joint.unit], top_speed(setup, joint)
-        model[f"{joint.name}.position"] = (low - margin, high + margin)
-        model[f"{joint.name}.velocity"] = (-top, top)
-    for actuator in setup.driven:
-        most = OVERSHOOT * actuator.max_effort
-        model[f"{actuator.name}.effort"] = (-most, most)
-    limits = {c: look_up(setup.limits, c, look_up(model, c, None)) for c in channels}
-    return {channel: pair for channel, pair in limits.items() if pair}
-
-
-def top_speed(setup: Setup, joint: Joint) -> float:
-    if stated := look_up(setup.limits, f"{joint.name}.velocity", None):
-        return max(map(abs, stated))
-    if math.isfinite(joint.max_speed):
-        return OVERSHOOT * joint.max_speed
-    wheels = [a for a in setup.driven if a.name == joint.name and a.mode == "velocity"]
-    return max([FASTEST[joint.unit], *(OVERSHOOT * abs(end) for a in wheels for end in a.limits)])
-
-
-def command_limits(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest of each command, at the effort that is allowed."""
-    rows = []
-    for actuator, name in zip(setup.driven, setup.commands, strict=True):
-        share = 1.0 if actuator.mode in ("position", "native") else setup.effort or 1.0
-        low, high = look_up(setup.limits, name, UNLIMITED)
-        low, high = max(low, share * actuator.limits[0]), min(high, share * actuator.limits[1])
-        if not -math.inf < low <= high < math.inf:
-            raise InputError(f"{name} needs finite limits within the model's. Set them {WHERE}.")
-        if actuator.mode in ("torque", "velocity", "rotor") and not low <= 0 <= high:
-            raise InputError(f"The limits of {name} must allow 0, or the robot could not stop.")
-        rows.append((low, high))
-    least, most = np.array(rows).T
-    return least, most
-
-
-def _reach(servo: Actuator, effort: float) -> float:
-    """How far a target may be from the position. The model's gain turns that into effort."""
-    if effort in (0, 1):
-        return math.inf
-    saturating = servo.max_effort / servo.kp if servo.kp else math.inf
-    return effort * min(saturating, (servo.limits[1] - servo.limits[0]) / 2)

@@ -20,9 +20,10 @@ from realgap.runtime.controller import Controller, from_policy
 from realgap.runtime.guard import Fault, Guard
 from realgap.runtime.logbook import Logbook
 from realgap.runtime.setup import Setup
-from realgap.runtime.start import approach, check_names
+from realgap.runtime.start import approach, check_driver, start_pose
 from realgap.runtime.stop import SafeStop
 
+SETTLING = 25  # reads at the start, of which three in a row must agree
 APPROACH, RUN, STOP = 0, 1, 2  # the log's `run.phase`
 Goal = Sequence[float] | np.ndarray | Callable[[float], np.ndarray]  # or by the time in s
 
@@ -96,10 +97,11 @@ class _Loop:
         console: Console,
         keep: bool,
     ) -> None:
-        check_names(plant, setup, controller)
+        check_driver(plant, setup, controller)
         self.plant, self.setup, self.controller = plant, setup, controller
         self.clock, self.console, self.keep = clock, console, keep
-        self.guard = Guard(setup, plant.channels, controller.readings)
+        self.guard = Guard(setup, plant, controller.readings)
+        self.guard.effort.require_holding(start_pose(setup)[None], "its start pose")
         self.safe_stop = SafeStop(setup, plant.channels) if setup.effort else None
         # A named camera is filmed even for a controller that does not look, to learn from later.
         shape = controller.image or (setup.camera and tuple(setup.view.get("shape", ())))
@@ -110,10 +112,13 @@ class _Loop:
         off = [a.name for a in setup.actuators if a.passive or not setup.effort]
         self.columns = ["time", *plant.channels, *setup.commands]
         self.columns += [*(f"goal.{name}" for name in controller.goals), "run.phase"]
-        self.columns += [f"{name}.enabled" for name in off]
-        self.off, self.goal = np.zeros(len(off)), np.full(len(controller.goals), np.nan)
+        constants = {f"{name}.enabled": 0.0 for name in off} | getattr(plant, "constants", {})
+        self.columns += constants
+        self.constants = np.array(list(constants.values()), float)
+        self.goal = np.full(len(controller.goals), np.nan)
         self.nothing = self.raw = self.refused = np.full(len(plant.channels), np.nan)
         self.began = self.due = self.read_at = self.behind = 0.0
+        self.waited = 0.0  # s of settling, which the log's time leaves out
         self.command, self.powered, self.logged_at = np.zeros(len(self.outputs)), False, -1.0
         self.book: Logbook | None = None
         self.file: Path | None = None
@@ -122,14 +127,19 @@ class _Loop:
         self.trouble: list[str] = []
 
     def drive(self, steps: float, goal_at: Callable[[float], np.ndarray]) -> None:
-        setup, guard, feed = self.setup, self.guard, self.feed
-        self.began = self.due = self.clock.now()
-        readings = self._sense()
+        setup, feed, readings = self.setup, self.feed, self._settle()
+        if power_on := getattr(self.plant, "power_on", None):
+            approach(setup, self.guard)  # A start that would be refused is never powered.
+            power_on()
+            self.guard = Guard(setup, self.plant, self.controller.readings)
+            readings = self._settle()
+        guard = self.guard
+        self._look()
         while not guard.complete or (feed and not feed.image.size):  # Both bound this wait.
             self._next_tick()
             readings = self._sense()
         start = self.command = guard.idle()
-        for target in approach(setup, guard, start):
+        for target in approach(setup, guard):
             self._act(start := target, APPROACH)
             readings = self._sense()
         for step in itertools.count():
@@ -154,7 +164,7 @@ class _Loop:
         """No failure may keep the rest of this from being tried."""
         if self.powered and self.safe_stop:
             ticks = 0 if self.safe_stop.all_off else round(self.setup.stop_time / self.setup.period)
-            self.safe_stop.begin(self.guard.trusted, self.command)
+            self.safe_stop.begin(self.guard.positions, self.command)
             for tick in range(max(ticks, 1)):
                 if tick:
                     self._next_tick()
@@ -199,42 +209,65 @@ class _Loop:
     def _deadline(self) -> float:
         return self.due + self.setup.max_late - self.behind
 
+    def _settle(self) -> np.ndarray:
+        """The first readings that others bear out. The run's time starts with them."""
+        self.began = self.due = self.clock.now()
+        self.waited = self.behind = 0.0
+        for reads in itertools.count(1):
+            self._read(self._deadline)
+            self.console.check(len(self.goal))
+            if self.guard.settled(self.raw, self.read_at, patient=reads < SETTLING):
+                break
+            self._next_tick()
+        self.began, self.waited, self.read_at = self.began + self.read_at, self.read_at, 0.0
+        self.refused = self.raw
+        return self.guard.watch(self.raw, self.waited)
+
     def _sense(self) -> np.ndarray:
         self.refused = self.nothing
         self._read(self._deadline)
         self.refused = self.raw
         self.console.check(len(self.goal))
-        readings = self.guard.watch(self.raw, self.read_at)
+        readings = self.guard.watch(self.raw, self.read_at + self.waited)
+        self._look()
+        return readings
+
+    def _look(self) -> None:
         if self.feed:
             with self.clock.deadline(self._deadline):
                 self.unsaved |= self.feed.look(self.read_at)
-        return readings
 
     def _read(self, deadline: float) -> None:
         self.raw = self.nothing
         self.clock.wait_until(self.due)
         self.read_at = self.clock.now() - self.began
-        with self.clock.deadline(deadline):
-            self.raw = np.array(self.plant.read(), float).reshape(len(self.nothing))
+        try:
+            with self.clock.deadline(deadline):
+                self.raw = np.array(self.plant.read(), float).reshape(len(self.nothing))
+        finally:
+            self.guard.positions.update(self.raw, self.read_at + self.waited)
 
     def _act(self, wanted: np.ndarray, phase: int) -> None:
         if self.clock.now() > self._deadline:
             raise Overdue
-        self._send(self.guard.limit(wanted) if self.guard.complete else self.command)
+        self._send(wanted if self.guard.complete else self.command)
         self._log(phase)
         self._next_tick()
 
-    def _send(self, command: np.ndarray) -> None:
-        self.command = command
+    def _send(self, wanted: np.ndarray) -> None:
+        """The only way to the robot."""
+        self.command = self.guard.limit(self.guard.check(wanted))
         if self.setup.effort:
             whole = np.zeros((1, len(self.plant.commands)))
-            whole[0, self.outputs], self.powered = command, True
+            whole[0, self.outputs], self.powered = self.command, True
             self.plant.apply(whole)
 
     def _log(self, phase: int) -> None:
         if self.read_at > self.logged_at + 1e-6:
             self.logged_at = self.read_at
-            row = np.r_[self.read_at, self.raw, self.command, self.goal, phase, self.off]
+            row = np.concatenate(
+                [[self.read_at], self.raw, self.command, self.goal, [phase], self.constants]
+            )
             if self.keep:
                 self.rows.append(row)
             if self.book:

@@ -11,10 +11,12 @@ from realgap.core.errors import InputError
 from realgap.core.plant import Plant
 from realgap.runtime.console import Console, finite_numbers
 from realgap.runtime.controller import Controller
-from realgap.runtime.guard import command_limits
+from realgap.runtime.effort import Effort
+from realgap.runtime.limits import command_limits
 from realgap.runtime.loop import Episode, Goal, run_episode
 from realgap.runtime.schedule import Schedule, read_schedule
 from realgap.runtime.setup import Setup
+from realgap.runtime.start import start_pose
 
 
 def drive(
@@ -30,6 +32,8 @@ def drive(
     """Wait for the start, run, and say how it ended, on the screen and in `folder`/journal."""
 
     def before() -> None:
+        for note in (*getattr(plant, "notes", ()), *Effort(setup, plant).warnings()):
+            console.say(note)
         if setup.effort:
             stops = " or ".join(dict.fromkeys(setup.stops()))
             console.say(f"Effort {setup.effort:.0%}. Safe stop: {stops}. Enter or Ctrl-C stops.")
@@ -54,7 +58,9 @@ def drive(
     lines += [f"THE STOP MAY HAVE FAILED. Check the robot. {text}" for text in episode.trouble]
     with (folder / "journal").open("a", encoding="utf-8") as journal:
         when = datetime.now().astimezone().isoformat(timespec="seconds")
-        print(when, episode.log.name, setup.driver, *lines, file=journal)
+        # Only the kind of driver: a path or a host's name would tell of this computer.
+        kind = Path(setup.driver).name if ".py:" in setup.driver else setup.driver.partition(":")[0]
+        print(when, episode.log.name, kind, *lines, file=journal)
     console.say("\n".join(lines + ([f"Wrote {episode.file}."] if episode.file else [])))
     return episode
 
@@ -70,7 +76,7 @@ def exit_status(episode: Episode) -> int:
     return 1 if episode.trouble else {"key": 0, "signal": 130}.get(kind, 1)
 
 
-def playing(schedule: Schedule, setup: Setup) -> tuple[Controller, float]:
+def playing(schedule: Schedule, setup: Setup, plant: Plant) -> tuple[Controller, float]:
     """The controller that plays these commands, and how long they last."""
     least, most = command_limits(Setup(setup.period, setup.joints, setup.actuators))
     # Clipping would hide a wrong unit, and play it at full strength.
@@ -81,6 +87,10 @@ def playing(schedule: Schedule, setup: Setup) -> tuple[Controller, float]:
             f"At {schedule.time[row]:g} s, {setup.commands[k]} is {schedule.rows[row, k]:g}, "
             f"outside its limits of {least[k]:g} to {most[k]:g}. Check the file's units."
         )
+    effort, rows = Effort(setup, plant), schedule.rows[:: 1 + len(schedule.rows) // 5000]
+    poses = np.tile(start_pose(setup), (len(rows), 1))
+    poses[:, effort.joints] = rows[:, setup.mode("position")]
+    effort.require_holding(poses, "a pose of these commands")
     steps = itertools.count()
     player = Controller(lambda readings, goal: schedule(next(steps) * setup.period))
     return player, float(schedule.time[-1] + setup.period)

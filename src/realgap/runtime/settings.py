@@ -3,21 +3,21 @@
 from os import PathLike
 from typing import Annotated, Any, Literal
 
-from pydantic import AllowInfNan, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AllowInfNan, Field, field_validator
 
 from realgap.runtime.setup import Setup
+from realgap.schema import Table
 
 Bound = Annotated[float, AllowInfNan()]
 Gain = Annotated[float, Field(ge=0)]
+Registers = dict[Literal["p", "i", "d"], Annotated[int, Field(ge=0)]]
 
 
-class DeploySettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class DeploySettings(Table):
     driver: str | None = Field(
         default=None,
-        description='"udp:HOST:PORT", "serial:DEVICE", "feetech:DEVICE", "dynamixel:DEVICE", or '
-        '"file.py:Class".',
+        description='"udp:HOST:PORT", "serial:DEVICE", "feetech:DEVICE", "dynamixel:DEVICE", '
+        '"file.py:Class", or an installed driver\'s "NAME:ADDRESS".',
     )
     stop: dict[str, Literal["hold", "damp", "off"]] | None = Field(
         default=None,
@@ -90,6 +90,28 @@ class DeploySettings(BaseModel):
         default=Setup.camera_timeout, gt=0, description="s for which a picture may stand."
     )
     baud: int = Field(default=Setup.baud, gt=0, description="Of a serial device.")
+    calibration: str = Field(
+        default=Setup.calibration,
+        description='LeRobot\'s calibration of bus servos. "auto" takes it from Feetech servos '
+        'that hold one, and "servos" from any; or give LeRobot\'s id of the robot, or its file. '
+        'With "none", count 2048 is 0 rad.',
+    )
+    servo_gains: dict[str, Registers] | None = Field(
+        default=None,
+        description="The gain registers of bus servos, as { p = 16, i = 0, d = 32 } or a table of "
+        "those by joint. Without it, those of the fit's logs; or else LeRobot's on Feetech servos "
+        "that it calibrated; or else their own.",
+    )
+    servo_kp: dict[str, Annotated[float, Field(gt=0)]] | None = Field(
+        default=None,
+        description="N m/rad that position servos really have, by which `effort` is limited: a "
+        "number, or a table by joint. Without it, the fit's or else the model's.",
+    )
+    holding_torque: dict[str, Gain] | None = Field(
+        default=None,
+        description="N m that `effort` must leave a position servo, likewise. Without it, what "
+        "the robot's weight needs.",
+    )
     torque_constant: dict[str, Annotated[float, Field(gt=0)]] | None = Field(
         default=None,
         description="N m/A of Dynamixel servos: a number, or a table by joint. Torque control and "
@@ -112,15 +134,27 @@ class DeploySettings(BaseModel):
         default={}, description="What a joint reads at the model's zero, once scaled."
     )
 
-    @field_validator("camera", mode="before")
+    @field_validator("camera", "calibration", mode="before")
     @classmethod
     def _numbered(cls, given: Any) -> Any:
         if type(given) is int or isinstance(given, PathLike):
             return str(given)
         return given
 
-    @field_validator("stop", "stop_kp", "stop_kd", "torque_constant", mode="before")
+    @field_validator(
+        "stop", "stop_kp", "stop_kd", "torque_constant", "servo_kp", "holding_torque", mode="before"
+    )
     @classmethod
     def _by_joint(cls, given: Any) -> Any:
         table = given if isinstance(given, dict) else {"*": given}
         return {k: v.strip().lower() if isinstance(v, str) else v for k, v in table.items()}
+
+    @field_validator("servo_gains", mode="before")
+    @classmethod
+    def _for_all(cls, given: Any) -> Any:
+        by_joint = isinstance(given, dict) and all(isinstance(v, dict) for v in given.values())
+        tables = given if by_joint else {"*": given}
+        return {
+            joint: {k.lower(): v for k, v in own.items()} if isinstance(own, dict) else own
+            for joint, own in tables.items()
+        }

@@ -11,18 +11,23 @@ import numpy as np
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.files import intact, read_json, write_json
+from realgap.core.lerobot import MotorCalibration, motor_calibration
 from realgap.core.robot import Actuator, Joint
+from realgap.runtime.gravity import Body
 
-FORMAT_VERSION = 2
-# Format 1 lacks these. It is still written where they are unused, so that every release reads it.
-LATER = ("camera", "camera_field", "camera_timeout", "view", "ready", "grip")
+FORMAT_VERSION = 3
+# The fields that each format added. The oldest format that holds what is used is the one written.
+ADDED = {
+    2: "camera camera_field camera_timeout view ready grip",
+    3: "calibration servo_gains servo_kp holding_torque motors servo_max_effort bodies stance",
+}
 STOPS = ("hold", "damp", "off")
 WHERE = "under [deploy] in realgap.toml"
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """The robot, then the settings of `runtime.settings`, then what the task adds.
+    """The robot, the settings of `runtime.settings`, and what the task and the fit add.
 
     A table's keys may be patterns.
     """
@@ -56,13 +61,22 @@ class Setup:
     view: Mapping[str, Any] = field(default_factory=dict)  # the camera that the task simulates
     ready: Mapping[str, float] = field(default_factory=dict)  # joints that start away from home
     grip: Mapping[str, float] = field(default_factory=dict)  # a gripper's first commands
+    calibration: str = "none"
+    servo_gains: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    servo_kp: Mapping[str, float] = field(default_factory=dict)
+    holding_torque: Mapping[str, float] = field(default_factory=dict)
+    motors: Mapping[str, MotorCalibration] = field(default_factory=dict)  # a calibration's file
+    servo_max_effort: Mapping[str, float] = field(default_factory=dict)  # as fitted
+    bodies: tuple[Body, ...] = ()
+    stance: Mapping[str, float] = field(default_factory=dict)  # N m that servos need to stand
 
     def __post_init__(self) -> None:
         times = ("period", "stop_time", "ramp", "approach_speed", "dropped_reads", "max_late")
         for name in (*times, "read_time", "frozen_time", "timeout", "max_tilt", "camera_timeout"):
             if not 0 <= (getattr(self, name) or 0) < math.inf:
                 raise InputError(f"`{name}` cannot be {getattr(self, name)}. Give 0 or more.")
-        for table in ("stop_kp", "stop_kd", "torque_constant", "scales", "zeros"):
+        by_joint = ("stop_kp", "stop_kd", "torque_constant", "zeros", "servo_kp", "holding_torque")
+        for table in (*by_joint, "scales", "servo_max_effort", "stance"):
             for key, value in getattr(self, table).items():
                 if not math.isfinite(value) or (value < 0 and table not in ("scales", "zeros")):
                     raise InputError(f"`{table}` of {key} cannot be {value}.")
@@ -74,7 +88,7 @@ class Setup:
             raise InputError(f"`timeout` must be longer than the period of {self.period:g} s.")
         if not self.driven:
             raise InputError("No joint is driven. Check `passive` and `control` in realgap.toml.")
-        for table in ("stop", "stop_kp", "stop_kd", "ids", "zeros", "torque_constant"):
+        for table in (*by_joint, "stop", "ids", "servo_gains"):
             for pattern in getattr(self, table):
                 matching(pattern, [actuator.name for actuator in self.actuators], table)
         for word in self.stop.values():
@@ -122,8 +136,10 @@ class Setup:
 
     def save(self, path: Path) -> None:
         content, version = _spelled(asdict(self)), FORMAT_VERSION
-        if not (self.camera or self.camera_field or self.view or self.ready or self.grip):
-            content, version = {k: v for k, v in content.items() if k not in LATER}, 1
+        plain = _spelled(asdict(Setup(self.period, self.joints, self.actuators)))
+        while version > 1 and all(content[key] == plain[key] for key in ADDED[version].split()):
+            content = {k: v for k, v in content.items() if k not in ADDED[version].split()}
+            version -= 1
         write_json(path, content, version)
 
     @staticmethod
@@ -134,6 +150,11 @@ class Setup:
             drives = [Actuator(**_numbers(a, "limits", "max_effort")) for a in content["actuators"]]
             limits = _numbers(content["limits"], *content["limits"])
             content |= {"joints": tuple(joints), "actuators": tuple(drives), "limits": limits}
+            content["bodies"] = tuple(Body(**body) for body in content.get("bodies", ()))
+            motors = content.get("motors", {}).items()
+            content["motors"] = {
+                name: motor_calibration(m, f"{path}, {name}") for name, m in motors
+            }
             return Setup(**content)
 
 

@@ -8,40 +8,49 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.plant import Plant
 from realgap.runtime.controller import Controller
-from realgap.runtime.guard import MARGIN, Fault, Guard
+from realgap.runtime.guard import Fault, Guard
 from realgap.runtime.setup import Setup
 
 
-def approach(setup: Setup, guard: Guard, start: np.ndarray) -> np.ndarray:
-    """The commands that take position servos to where controllers start: `ready`, or else home.
+def start_pose(setup: Setup) -> np.ndarray:
+    """Of every joint, where controllers start: `ready`, or else home."""
+    return np.array([setup.ready.get(joint.name, joint.home) for joint in setup.joints])
+
+
+def approach(setup: Setup, guard: Guard) -> np.ndarray:
+    """The commands that take position servos from where they are to the start pose.
 
     A gripper has its command from the first, or it would drop what it holds.
     """
-    start = np.array([setup.grip.get(a.name, x) for a, x in zip(setup.driven, start, strict=True)])
-    joints, home, gap = {joint.name: joint for joint in setup.joints}, start.copy(), 0.0
-    for k, column in zip(np.flatnonzero(guard.servo), guard.positions, strict=True):
-        if setup.driven[k].name in setup.grip:
+    at, pose = guard.positions.estimate, start_pose(setup)
+    way = np.linspace(np.where(np.isnan(at), pose, at), pose, 20)
+    guard.effort.require_holding(way, "where it is now, or on its way to the start pose")
+    pairs = zip(setup.driven, guard.idle(), strict=True)
+    start = np.array([setup.grip.get(actuator.name, idle) for actuator, idle in pairs])
+    end, gap = start.copy(), 0.0
+    for k, j in zip(np.flatnonzero(guard.servo), guard.effort.joints, strict=True):
+        if (joint := setup.joints[j]).name in setup.grip:
             continue
-        joint, at = joints[setup.driven[k].name], guard.trusted[column]
-        if abs(at - start[k]) > MARGIN[joint.unit] and setup.effort:
+        slack = guard.positions.margin[j] + guard.overtravel.get(joint.name, 0)
+        if abs(at[j] - start[k]) > slack and setup.effort:
             raise Fault(
                 "position",
-                f"{joint.name} is at {at:.3g}, but can be commanded no nearer than "
+                f"{joint.name} is at {at[j]:.3g}, but can be commanded no nearer than "
                 f"{start[k]:.3g}, so it would jump. Move it there first.",
             )
-        home[k] = np.clip(setup.ready.get(joint.name, joint.home), guard.least[k], guard.most[k])
-        gap = max(gap, abs(home[k] - start[k]) * (10 if joint.unit == "m" else 1))
+        end[k] = np.clip(pose[j], guard.least[k], guard.most[k])
+        gap = max(gap, abs(end[k] - start[k]) * (10 if joint.unit == "m" else 1))
     moving = setup.approach_speed and setup.effort
     ticks = math.ceil(gap / setup.approach_speed / setup.period) if moving else 0
-    return np.linspace(start, home, ticks + 1)[1:] if ticks or not setup.grip else start[None]
+    return np.linspace(start, end, ticks + 1)[1:] if ticks or not setup.grip else start[None]
 
 
-def check_names(plant: Plant, setup: Setup, controller: Controller) -> None:
+def check_driver(plant: Plant, setup: Setup, controller: Controller) -> None:
     if any(c.startswith("object.") and c not in plant.channels for c in controller.readings):
         raise InputError(
             "The policy reads the object's position from a tracker, as object.position_x, _y and "
             "_z, and this driver has none. Add them in your firmware or in a driver of your own: "
-            "see docs/deploy.md. Or set `camera` under [task] in realgap.toml, and train again."
+            "see docs/drivers.md. Or set `camera` under [task] in realgap.toml, and train again."
         )
     wanted = {
         "read": (controller.readings, plant.channels),
@@ -57,6 +66,13 @@ def check_names(plant: Plant, setup: Setup, controller: Controller) -> None:
     limp = [f"{a.name}.command" for a in setup.actuators if a.passive and a.mode == "torque"]
     if extra := [name for name in plant.commands if name not in (*setup.commands, *limp)]:
         raise InputError(f"The robot takes {_some(extra)}, which nothing here commands.")
+    modes = getattr(plant, "modes", {})
+    for actuator in setup.actuators:
+        if (mode := modes.get(actuator.name, actuator.mode)) != actuator.mode:
+            raise InputError(
+                f"The robot takes {actuator.name}.command as a {mode}, but the model gives a "
+                f"{actuator.mode}. Change the robot's, or `control` in realgap.toml."
+            )
     if abs((period := getattr(plant, "period", 0) or setup.period) - setup.period) > 1e-6:
         raise InputError(
             f"The robot's period is {period:g} s, and the controller's {setup.period:g} s. "

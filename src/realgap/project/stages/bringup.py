@@ -25,6 +25,9 @@ def bring_up(project: Folder, console: Console | None = None, **options: Any) ->
         raise InputError("The check has to move the joints. Give it an effort above 0.")
     setup.stops()  # Refuse an undeclared one before anything is powered.
     twin = emulated_robot(project, None, stand=True)
+    twin.effort_limits = getattr(
+        plant, "effort_limits", {}
+    )  # The moves are too small to need them.
     _refuse_if_it_falls(twin, setup)
     simulated, rehearsal = exercise(twin, replace(setup, limits={}, frozen_time=None))
     if rehearsal.fault:

@@ -102,6 +102,7 @@ def create(
             f'{name} learns far more readily with control = "{usual}", if the robot offers it.'
         )
     content["robot"]["model"] = "model/robot.xml"
+    content["deploy"] = {"calibration": "auto"}  # The default keeps older projects' zeros.
     text = render(content, task.learning if task else {})
     _write(
         out, {f"model/{file}": data for file, data in files.items()} | own | {"realgap.toml": text}

@@ -41,7 +41,7 @@ def record(
         schedule, seconds = Schedule(log.time, log.table(setup.commands)), None
         stand = " Hold the base on a stand." * project.robot.floating
         project.say(f"The motion was kept in limits in simulation, but not from collisions.{stand}")
-    player, length = playing(schedule, setup)
+    player, length = playing(schedule, setup, plant)
     seconds = length if seconds is None else min(length, seconds)
     console = Console(project.say, 0, yes)
     return drive(plant, setup, player, seconds, (), console, folder, "record")

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.plant import Plant
+from realgap.runtime.drivers.calibration import with_motors
 from realgap.runtime.drivers.rescaled import Rescaled
 from realgap.runtime.setup import WHERE, Setup
 
@@ -26,6 +27,7 @@ class Driver(Protocol):
 def open_driver(setup: Setup, folder: Path = Path()) -> Plant:
     """The robot at `setup.driver`, not yet powered. A user's file is sought in `folder` first."""
     name, _, address = setup.driver.partition(":")
+    setup = with_motors(setup, folder)
     try:
         plant = _from_file(setup, folder) if ".py:" in setup.driver else _find(name)(setup, address)
     except InputError:

@@ -1,16 +1,24 @@
 """Dynamixel X servos, by protocol 2.0. Addresses and units are those of the ROBOTIS e-Manual."""
 
+import inspect
 import math
+from typing import ClassVar
 
 from realgap.core.errors import InputError
+from realgap.core.lerobot import MotorCalibration
 from realgap.core.robot import Actuator
-from realgap.runtime.drivers.bus import CENTRE, RPM, TICK, Bus, Register, Servo
+from realgap.runtime.drivers.bus import Bus
 from realgap.runtime.drivers.ports import library
+from realgap.runtime.drivers.servo import RPM, Register, Servo
 from realgap.runtime.setup import WHERE, Setup, look_up
 
 SETTINGS, MODEL, FIRMWARE = Register(0, 56), Register(0, 2), Register(6)
 PWM_LIMIT, CURRENT_LIMIT, VELOCITY_LIMIT = Register(36, 2), Register(38, 2), Register(44, 4)
-HIGHEST, LOWEST = Register(48, 4), Register(52, 4)
+HIGHEST, LOWEST, HOMING_OFFSET = Register(48, 4), Register(52, 4), Register(20, 4)
+RETURN_DELAY = Register(9)  # 2 µs
+SUSTAINED = (
+    350  # of 885 PWM, for a gripper. It is a guess: the overload threshold is not published.
+)
 WATCHDOG, WATCHDOG_STEP, TRIPPED = Register(98), 0.02, 255  # It counts 20 ms, up to 127.
 GOAL_CURRENT, GOAL_VELOCITY, GOAL_POSITION = Register(102, 2), Register(104, 4), Register(116, 4)
 CURRENT, VELOCITY = Register(126, 2), Register(128, 4)
@@ -31,13 +39,21 @@ AMPERES = {  # a count of current, by model number. The XL430 and XC430 measure 
 class Dynamixel(Bus):
     MODE, TORQUE, OUTPUT_LIMIT = Register(11), Register(64), Register(100, 2)
     POSITION, STATE = Register(132, 4), Register(98, 49)
-    SYNC_READ_EXTRA = (False,)  # not the fast kind, in which one silent servo loses them all
+    GAINS: ClassVar = {"p": Register(84, 2), "i": Register(82, 2), "d": Register(80, 2)}
+    FULL_OUTPUT, FRAMING, REVERSES_ITSELF = 885, (14, 11), True
+    BAUDS = (57_600, 115_200, 1_000_000, 2_000_000, 3_000_000, 4_000_000)
 
     def __init__(self, setup: Setup, device: str) -> None:
         sdk = library("dynamixel_sdk", "dynamixel-sdk")
         if setup.patience > 127 * WATCHDOG_STEP:
             raise InputError(f"A Dynamixel's `timeout` {WHERE} can be at most 2.54 s.")
-        super().__init__(setup, device, sdk, sdk.PacketHandler(2.0))
+        handler, self.limp = sdk.PacketHandler(2.0), set[int]()
+        # Newer SDKs ask whether to read the fast way, in which one silent servo loses them all.
+        self.not_fast = [False] * (len(inspect.signature(handler.syncReadTx).parameters) > 5)
+        super().__init__(setup, device, sdk, handler)
+
+    def ask_all(self, ids: list[int]) -> None:
+        self.handler.syncReadTx(self.port, *self.STATE, ids, len(ids), *self.not_fast)
 
     def describe(self, id: int, actuator: Actuator) -> Servo:
         settings = self.get(id, SETTINGS)
@@ -48,28 +64,41 @@ class Dynamixel(Bus):
             )
         effort = AMPERES.get(model, 0) * look_up(self.setup.torque_constant, actuator.name, 0)
         kind = "position" if actuator.passive else actuator.mode
+        ends = LOWEST.of(settings), HIGHEST.of(settings)
         if kind == "position":
             mode = mode if mode in MANY_TURNS else ONE_TURN
-            ends = LOWEST.of(settings), HIGHEST.of(settings)
             low, high = ends if mode == ONE_TURN else (-FURTHEST, FURTHEST)
-            goal = (GOAL_POSITION, TICK, CENTRE, low, high, mode)
+            goal, step = (mode, GOAL_POSITION, low, high), 0.0
         elif kind == "velocity":
             most = VELOCITY_LIMIT.of(settings)
-            goal = (GOAL_VELOCITY, SPEED_STEP, 0, -most, most, BY_VELOCITY)
+            goal, step = (BY_VELOCITY, GOAL_VELOCITY, -most, most), SPEED_STEP
         elif kind == "torque" and effort:
             most = CURRENT_LIMIT.of(settings)
-            goal = (GOAL_CURRENT, effort, 0, -most, most, BY_CURRENT)
+            goal, step = (BY_CURRENT, GOAL_CURRENT, -most, most), effort
         else:
             raise InputError(
                 f"{actuator.name}, servo {id} (model {model}), cannot be driven by {kind}. Torque "
                 f"needs `torque_constant` {WHERE}, and an XL330, XM or XH servo."
             )
-        return Servo(id, actuator, *goal, PWM_LIMIT.of(settings), {"effort": effort})
+        return Servo(
+            id,
+            actuator,
+            *goal,
+            stored=MotorCalibration(id, 0, HOMING_OFFSET.of(settings), *ends),
+            return_delay=2e-6 * RETURN_DELAY.of(settings),
+            strongest=PWM_LIMIT.of(settings),
+            sustained=SUSTAINED if kind == "position" else self.FULL_OUTPUT,
+            units={"effort": effort},
+            step=step,
+        )
 
     def readings(self, servo: Servo, state: bytes) -> dict[str, float]:
         start, effort = self.STATE.address, servo.units["effort"]
+        at = self.POSITION.of(state, start)
+        # With the torque off, turns are counted in any mode. They are forgotten as it comes on.
+        forgotten = servo.by_position and servo.mode == ONE_TURN and servo.id in self.limp
         return {
-            "position": (self.POSITION.of(state, start) - CENTRE) * TICK,
+            "position": at % 4096 if forgotten else at,
             "velocity": VELOCITY.of(state, start) * SPEED_STEP,
             **({"effort": CURRENT.of(state, start) * effort} if effort else {}),
             "temperature": HEAT.of(state, start),
@@ -81,11 +110,14 @@ class Dynamixel(Bus):
             return "it stopped at its own timeout"
         return "it reports a hardware error, such as overload or heat" if error & ALERT else ""
 
-    def resting_position(self, servo: Servo) -> int:
-        at = self.POSITION.of(self.get(servo.id, self.POSITION), self.POSITION.address)
-        # With the torque off, turns are counted in any mode. They are forgotten as it comes on.
-        forgotten = servo.mode == ONE_TURN and not self.get(servo.id, self.TORQUE)[0]
-        return at % 4096 if forgotten else at
+    def reset(self) -> None:
+        super().reset()
+        servos = self.driven if self.setup.effort else []
+        self.limp = {servo.id for servo in servos if not self.value(servo.id, self.TORQUE)}
+
+    def power_on(self) -> None:
+        super().power_on()
+        self.limp = set()
 
     def arm_timeout(self, seconds: float | None) -> None:
         """Writing 0 also clears a timeout that has tripped."""

@@ -24,6 +24,7 @@ class Link(ABC):
         self.setup, self.address = setup, address
         self.number, self.lockstep, self.running, self.patience = 0, False, False, GREETING
         self.sent = 0  # commands
+        self.wire_time = 0.0  # s that a question and its answer spend on a slow line
         self.port: Any = None
         self.about = self._greet()
         self._hang_up()
@@ -32,6 +33,9 @@ class Link(ABC):
             self.channels = protocol.split_names(self.about["readings"])
             modes = [name.rpartition(":") for name in protocol.split_names(self.about["commands"])]
             self.shape = tuple(map(int, protocol.split_names(self.about.get("image", ""))))
+            gains = list(map(float, protocol.split_names(self.about.get("kp", ""))))
+            if len(gains) not in (0, len(modes)) or not all(0 <= kp < np.inf for kp in gains):
+                raise KeyError("kp")
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"{setup.driver}: the `robot` line is wrong at {error}. See docs/protocol.md."
@@ -42,13 +46,9 @@ class Link(ABC):
         self.image = self._image if self.shape else None
         self.lockstep = self.about.get("lockstep") == "1"
         self.patience = LOCKSTEP_WAIT if self.lockstep else GREETING
-        expected = {f"{actuator.name}.command": actuator.mode for actuator in setup.actuators}
-        for name, _, mode in modes:
-            if expected.get(name, mode) != mode:
-                raise InputError(
-                    f"{setup.driver} takes {name} as a {mode}, but the model gives a "
-                    f"{expected[name]}. Change the firmware, or `control` in realgap.toml."
-                )
+        names = [name.removesuffix(".command") for name in self.commands]
+        self.modes = {name: mode for name, (_, _, mode) in zip(names, modes, strict=True)}
+        self.kp = dict(zip(names, gains, strict=False))
 
     @abstractmethod
     def connect(self) -> None:
@@ -61,9 +61,13 @@ class Link(ABC):
     def receive(self, wait: float) -> bytes | None:
         """The next line, if one comes within `wait` s."""
 
+    def check_line(self) -> None:  # noqa: B027
+        """Refuse one that is too slow for the period."""
+
     def reset(self) -> None:
         if self._greet() != self.about:
             raise InputError(f"{self.setup.driver} is no longer the robot that it was.")
+        self.check_line()
         timeout = LOCKSTEP_WAIT if self.lockstep else self.setup.patience
         if self._insist("start", [float(timeout)], self.patience)[:1] != ["ready"]:
             raise InputError(f"{self.setup.driver} will not start. Is another program driving it?")
@@ -109,7 +113,7 @@ class Link(ABC):
     def _fetch(self, word: str, fields: list[Any]) -> list[str] | None:
         if self.lockstep:
             return self._insist(word, fields, LOCKSTEP_WAIT)
-        return self._ask(word, fields, self.setup.read_wait)
+        return self._ask(word, fields, self.setup.read_wait + self.wire_time)
 
     def _greet(self) -> dict[str, str]:
         self._hang_up()
@@ -119,7 +123,12 @@ class Link(ABC):
         except InputError:
             self._hang_up()
             raise
-        return dict(field.partition("=")[::2] for field in fields)
+        about = dict(field.partition("=")[::2] for field in fields)
+        if (
+            last := about.pop("last", "")
+        ).isdecimal():  # A lower number would pass for a late line.
+            self.number = max(self.number, int(last))
+        return about
 
     def _hang_up(self) -> None:
         if self.port:

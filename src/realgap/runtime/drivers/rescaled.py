@@ -1,5 +1,7 @@
 """A robot's readings and commands in the model's terms."""
 
+from typing import Any
+
 import numpy as np
 
 from realgap.core.errors import InputError
@@ -12,8 +14,6 @@ class Rescaled:
 
     def __init__(self, plant: Plant, setup: Setup) -> None:
         self.plant, self.channels, self.commands = plant, plant.channels, plant.commands
-        self.period, self.lockstep = getattr(plant, "period", 0), getattr(plant, "lockstep", False)
-        self.image = getattr(plant, "image", None)
         modes = {actuator.name: actuator.mode for actuator in setup.actuators}
         for pattern, scale in setup.scales.items():
             matching(pattern, [*modes, *self.channels, *self.commands], "scales")
@@ -33,6 +33,14 @@ class Rescaled:
 
         self._read = np.array([line(channel) for channel in self.channels]).T
         self._sent = np.array([line(channel) for channel in self.commands]).T
+
+        scale = dict(zip(self.commands, self._sent[0], strict=True))
+        own = getattr(plant, "kp", {}).items()
+        self.kp = {joint: kp / scale.get(f"{joint}.command", 1) ** 2 for joint, kp in own}
+
+    def __getattr__(self, name: str) -> Any:
+        """Whatever else the driver offers."""
+        return getattr(self.plant, name)
 
     def reset(self) -> None:
         self.plant.reset()
