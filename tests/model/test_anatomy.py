@@ -87,7 +87,7 @@ def test_the_imu_takes_the_pose_of_a_link_named_like_one(tmp_path):
     mount = mount.replace("<origin", '<origin rpy="3.141592653589793 0 0"')
     _, model, _ = load(tmp_path, limbs("thigh", "shin", 2, '<link name="imu_link"/>', mount))
     data = at_home(model)
-    assert model.site("imu").bodyid == model.body("body").id
+    assert model.body_weldid[model.site("imu").bodyid] == model.body("body").id
     assert data.site("imu").xpos == pytest.approx(data.body("imu_link").xpos)
     assert data.site("imu").xmat == pytest.approx(np.diag([1, -1, -1]).ravel())
 

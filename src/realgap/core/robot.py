@@ -24,6 +24,7 @@ class Joint:
     home: float = 0.0
     range: tuple[float, float] = UNLIMITED
     max_speed: float = math.inf  # unit/s
+    soft_range: tuple[float, float] = UNLIMITED  # a controller's limits, inside the stops
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Actuator:
     kp: float = 0.0
     kd: float = 0.0
     passive: bool = False  # a policy may not drive it; a log may
+    accepts: tuple[float, float] = UNLIMITED  # the model itself clips a command to this range
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,8 @@ class Robot:
     `mjcf` compiles given `assets`, with no other file. Its actuators are `actuators`, in order.
     One on a joint has gear 1, no control range and the force `kp * (command - position) -
     kd * velocity`, `kd * (command - velocity)` or `command`, by mode. A rotor acts along the z
-    axis of its site, with a force of `max_effort * command`.
+    axis of its site, with a force of `max_effort * command`. A force range is written only where
+    `max_effort` cannot say it: if it is one-sided, or includes gravity compensation.
     """
 
     mjcf: str

@@ -1,49 +1,54 @@
-"""Quaternions, scalar first, over any leading axes."""
+"""Quaternions, scalar first, over any leading axes, on NumPy's arrays or JAX's."""
 
 import numpy as np
 
+from realgap.core.arrays import Array, library
 
-def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    w = a[..., :1] * b[..., :1] - np.sum(a[..., 1:] * b[..., 1:], axis=-1, keepdims=True)
+_NEXT, _LAST = np.array([1, 2, 0]), np.array([2, 0, 1])
+
+
+def multiply(a: Array, b: Array) -> Array:
+    w = a[..., :1] * b[..., :1] - (a[..., 1:] * b[..., 1:]).sum(axis=-1, keepdims=True)
     xyz = a[..., :1] * b[..., 1:] + b[..., :1] * a[..., 1:] + _cross(a[..., 1:], b[..., 1:])
-    return np.concatenate([w, xyz], axis=-1)
+    return library(w).concatenate([w, xyz], axis=-1)
 
 
-def inverse(quat: np.ndarray) -> np.ndarray:
+def inverse(quat: Array) -> Array:
     return quat * np.array([1, -1, -1, -1], quat.dtype)
 
 
-def rotate(quat: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def rotate(quat: Array, vector: Array) -> Array:
     """A vector given in the rotated frame, in the outer frame."""
     twice = 2 * _cross(quat[..., 1:], vector)
     return vector + quat[..., :1] * twice + _cross(quat[..., 1:], twice)
 
 
-def unrotate(quat: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def unrotate(quat: Array, vector: Array) -> Array:
     """A vector given in the outer frame, in the rotated frame."""
     return rotate(inverse(quat), vector)
 
 
-def from_vector(turn: np.ndarray) -> np.ndarray:
+def from_vector(turn: Array) -> Array:
     """The rotation about `turn` by its length in rad."""
-    half = np.linalg.norm(turn, axis=-1, keepdims=True) / 2
-    return np.concatenate([np.cos(half), turn * np.sinc(half / np.pi) / 2], axis=-1)
+    xp = library(turn)
+    half = xp.linalg.norm(turn, axis=-1, keepdims=True) / 2
+    return xp.concatenate([xp.cos(half), turn * xp.sinc(half / np.pi) / 2], axis=-1)
 
 
-def between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def between(start: Array, end: Array) -> Array:
     """The shortest turn from `start` to `end`, as a vector in rad in the frame of `start`."""
-    quat = multiply(inverse(start), end)
-    sine = np.maximum(np.linalg.norm(quat[..., 1:], axis=-1, keepdims=True), 1e-12)
-    angle = 2 * np.arctan2(sine, np.abs(quat[..., :1]))
-    return quat[..., 1:] * np.copysign(angle / sine, quat[..., :1])
+    quat, xp = multiply(inverse(start), end), library(start, end)
+    sine = xp.maximum(xp.linalg.norm(quat[..., 1:], axis=-1, keepdims=True), 1e-12)
+    angle = 2 * xp.arctan2(sine, xp.abs(quat[..., :1]))
+    return quat[..., 1:] * xp.copysign(angle / sine, quat[..., :1])
 
 
-def yaw(quat: np.ndarray) -> np.ndarray:
+def yaw(quat: Array) -> Array:
     """The heading of the rotated x axis, in rad."""
-    w, x, y, z = np.moveaxis(quat, -1, 0)
-    return np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+    w, x, y, z = (quat[..., k] for k in range(4))
+    return library(quat).arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
 
 
-def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _cross(a: Array, b: Array) -> Array:
     # Several times quicker than np.cross on small batches.
-    return a[..., [1, 2, 0]] * b[..., [2, 0, 1]] - a[..., [2, 0, 1]] * b[..., [1, 2, 0]]
+    return a[..., _NEXT] * b[..., _LAST] - a[..., _LAST] * b[..., _NEXT]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
 from realgap.project.paths import Paths, as_paths
+from realgap.project.plant import plant
 from realgap.project.stages import (
     check,
     compare,
@@ -38,6 +39,7 @@ class Project(Folder):
     identify = identify.identify
     predict = predict.predict
     excite = excite.excite
+    plant = plant
     train = train.train
     imitate = imitate.imitate
     validate = validate.validate

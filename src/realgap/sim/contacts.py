@@ -27,6 +27,7 @@ class Surroundings:
     fixtures: dict[str, float] = field(default_factory=dict)  # other solids that stay put, likewise
     loose: list[str] = field(default_factory=list)  # solids that move
     ground: float = 0.0  # m, the height of the floor under a floating robot
+    carried: bool = False  # whether a floating robot stands on one of them
 
     @staticmethod
     def of(spec: mujoco.MjSpec) -> "Surroundings":

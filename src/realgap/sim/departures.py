@@ -9,6 +9,47 @@ from realgap.sim.model.notes import listing
 from realgap.sim.rig import Rig
 
 
+def of_physics(rig: Rig, stated: bool) -> list[str]:
+    """With `stated`, the model's time step and integrator are the file's own choice."""
+    model, spec = rig.model, mujoco.MjSpec.from_string(rig.robot.mjcf)
+    file = spec.option
+    integrator = mujoco.mjtIntegrator(file.integrator).name.removeprefix("mjINT_").lower()
+    theirs = f", not the file's {1000 * file.timestep:.3g} ms with {integrator}" * (
+        stated and (file.timestep, file.integrator) != (model.opt.timestep, model.opt.integrator)
+    )
+    said = [
+        f"The time step is {1000 * rig.timestep:.3g} ms with implicitfast{theirs}; to change it, "
+        "set `timestep` under [simulator]. A command takes effect over one step."
+    ]
+    if model.dof_frictionloss.any():
+        said.append("Dry friction in joints is stiffer than MuJoCo's default, which creeps.")
+    if len(spec.bodies) > model.nbody and (model.neq or contacts.solid(model).any()):
+        said.append(
+            "Welded parts are fused into their links, which slightly changes how soft MuJoCo "
+            "makes contacts and loops."
+        )
+    if bounded := [a.name for a in rig.robot.actuators if np.isfinite(a.accepts).any()]:
+        said.append(
+            f"A logged command is applied as logged, even past the range of: {listing(bounded)}."
+        )
+    return said
+
+
+def of_task(whole: Rig, task: str, rig: Rig) -> list[str]:
+    """What a task changes in the mechanics, apart from what collides."""
+    said, (stated, own) = [], (each.model for each in (whole, rig))
+    if (own.opt.cone, own.opt.impratio) != (stated.opt.cone, stated.opt.impratio):
+        cone = mujoco.mjtCone(own.opt.cone).name.removeprefix("mjCONE_").lower()
+        said.append(
+            f"In {task}, contacts are harder: the cone is {cone}, and impratio is "
+            f"{own.opt.impratio:g}."
+        )
+    changed = own.dof_armature[rig.dofs] != stated.dof_armature[whole.dofs]
+    if names := [joint.name for joint, new in zip(rig.robot.joints, changed, strict=True) if new]:
+        said.append(f"In {task}, joints with no armature get a little: {listing(names)}.")
+    return said
+
+
 def of_contacts(
     whole: Rig, task: str = "", rig: Rig | None = None, quick: Rig | None = None
 ) -> list[str]:
@@ -36,6 +77,12 @@ def of_contacts(
         )
     if own and not own & kept:
         said.append(f"In {task}, the robot's parts pass through each other.")
+    solid = [
+        {m.geom(g).name for g in np.flatnonzero(contacts.solid(m))}
+        for m in (whole.model, rig.model)
+    ]
+    if kept and (names := _bodies(whole, solid[0] - solid[1] - others)):
+        said.append(f"In {task}, these links' own shapes touch nothing: {names}.")
     met = others.difference(around.floors, unmet)
     if names := _bodies(whole, met.difference(*(pair for pair in kept if not pair <= others))):
         said.append(f"In {task}, the robot does not collide with: {names}.")
@@ -44,10 +91,15 @@ def of_contacts(
             f"These stay in the scene of {task}, but its policy does not sense them: {names}."
         )
     if quick:
-        solid, all_solid = (set().union(*pairs) - others for pairs in (_pairs(quick.model), kept))
-        if any(not name.startswith("realgap/") for name in all_solid - solid):
-            names = listing(sorted(name for name in solid if not name.startswith("realgap/")))
+        simple, full = (set().union(*pairs) - others for pairs in (_pairs(quick.model), kept))
+        if any(not name.startswith("realgap/") for name in full - simple):
+            names = listing(sorted(name for name in simple if not name.startswith("realgap/")))
             said.append(f"For speed, only these geoms of the robot collide in training: {names}.")
+        if quick.model.opt.solver != rig.model.opt.solver or quick.timestep != rig.timestep:
+            said.append(
+                "Training uses a rougher solver or time step, which moved the robot as the full "
+                "model does in a short trial. Validation uses the full one."
+            )
     return said
 
 

@@ -6,7 +6,7 @@ from mujoco.batch import Batch
 from scipy.ndimage import gaussian_filter
 
 from realgap.sim.catalog import KINDS, Values
-from realgap.sim.contacts import FLOOR_PRIORITY, replace_floor
+from realgap.sim.contacts import FLOOR_PRIORITY, Surroundings, replace_floor
 
 FLOOR, BUMPS = "realgap/floor", "realgap/bumps"
 EXTENT = 20.0  # m from the centre of rough ground to its edge
@@ -17,6 +17,13 @@ TALLEST = KINDS["floor/roughness"].high
 def add_floor(spec: mujoco.MjSpec, rough: bool = False) -> None:
     """The plane z = 0, in place of the file's floor. See `contacts.replace_floor`."""
     lay_floor(spec, replace_floor(spec), rough)
+
+
+def add_plain_floor(spec: mujoco.MjSpec) -> None:
+    """Unless the file has something to stand on, a plane with MuJoCo's default surface."""
+    if not Surroundings.of(spec).carried:
+        add_floor(spec)
+        spec.geom(FLOOR).priority = 0
 
 
 def lay_floor(spec: mujoco.MjSpec, affinity: int, rough: bool = False) -> None:

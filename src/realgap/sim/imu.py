@@ -4,9 +4,24 @@ import mujoco
 import numpy as np
 
 from realgap.core import rotation
+from realgap.sim.rig import Rig
 
 Joint = mujoco.mjtJoint
 IDENTITY = np.array([1.0, 0, 0, 0])
+
+
+def mount(rig: Rig) -> np.ndarray:
+    """The IMU's quaternion in the base's frame, at home."""
+    qpos = rig.home[None].copy()
+    if rig.robot.floating:
+        qpos[:, 3:7] = IDENTITY
+    return site_motion(rig.model, rig.imu, qpos, np.zeros((1, rig.model.nv)))[0][0]
+
+
+def to_base(rig: Rig, quat: np.ndarray, gyro: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The base's quaternion and spin from the IMU's, with any joints between them at home."""
+    turn = mount(rig)
+    return rotation.multiply(quat, rotation.inverse(turn)), rotation.rotate(turn, gyro)
 
 
 def site_motion(

@@ -56,7 +56,7 @@ class Physics:
         self.force = np.zeros(self.qvel.shape)  # from outside, on each degree of freedom
         self.wind = np.zeros((count, 3))  # m/s
         self.drive.configure(self.everyone)
-        if rig.object >= 0:  # Only what is bound is kept up to date.
+        if rig.object >= 0 or model.nsensor:  # Only what is bound is kept up to date.
             for name in ("sensordata", "site_xmat", "xpos", "xmat"):
                 self.batch.bind(name)
 
@@ -68,6 +68,10 @@ class Physics:
         each = ids[:, None]
         if values.has(*INERTIAL, *SHIFT, "base/payload"):
             body = np.stack([values[kind][ids] for kind in INERTIAL], axis=-1)
+            if rig.apart.any():
+                body -= rig.apart
+                body[..., 0] = np.maximum(body[..., 0], 1e-9)
+                body = inertia.made_valid(body)
             mass, centre, tensor = inertia.unpack(body)
             centre += np.stack([values[kind][ids] for kind in SHIFT], axis=-1)
             mass[:, rig.carrier] += values["base/payload"][ids, 0]
@@ -111,7 +115,7 @@ class Physics:
         self.drive.reset(ids, command)
         with contextlib.suppress(SimulationError):
             stages = mujoco.mjtStage  # Touches need forces, or they would be another copy's.
-            last = stages.mjSTAGE_ACC if self.rig.object >= 0 else stages.mjSTAGE_VEL
+            last = stages.mjSTAGE_ACC if self.rig.model.nsensor else stages.mjSTAGE_VEL
             self.batch.forward(ids, stage=last)
 
     def advance(self, commands: Sequence[np.ndarray]) -> None:

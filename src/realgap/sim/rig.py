@@ -15,6 +15,7 @@ from realgap.sim.camera import Camera
 from realgap.sim.catalog import Catalog
 from realgap.sim.contacts import Off
 from realgap.sim.ground import BUMPS, FLOOR
+from realgap.sim.mechanism import has_loops
 from realgap.sim.model.mjcf import lighten
 from realgap.sim.unstated import ceilings
 
@@ -22,6 +23,7 @@ Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
 ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
 OBJECT = "realgap/object"  # a loose body that a scene may add, with a free joint of that name
 TRACKED = ("object.position_x", "object.position_y", "object.position_z")  # m, its centre, world
+POSE = (*(f"position_{axis}" for axis in "xyz"), *(f"quat_{part}" for part in "wxyz"))
 LONGEST_STEP = 0.005  # s, by default
 GAP_INERTIA = 0.01  # as a share of the joint's; it keeps two hinges on one axis distinct
 GAP_KINDS = ("/backlash", "/compliance")
@@ -76,13 +78,10 @@ class Rig:
             self.object_qpos = model.joint(OBJECT).qposadr[0] + np.arange(7)
             self.object_dofs = model.joint(OBJECT).dofadr[0] + np.arange(6)
         self.bodies = np.setdiff1d(np.flatnonzero(model.body_jntnum), self.object)
-        self._body_inertias = self._lump()
-        loose_bodies = [
-            model.geom(name).bodyid[0] for name in robot.surroundings if self.spec.geom(name)
-        ]
-        own = np.flatnonzero(
-            ~np.isin(model.body_rootid[self.bodies], model.body_rootid[loose_bodies])
-        )
+        self._body_inertias, self.apart = self._lump()
+        others = [model.geom(n).bodyid[0] for n in robot.surroundings if self.spec.geom(n)]
+        others += model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE].tolist()
+        own = np.flatnonzero(~np.isin(model.body_rootid[self.bodies], model.body_rootid[others]))
         self.carrier = 0 if robot.floating or not len(own) else own[-1]  # of a payload, in `bodies`
 
     def with_gaps(self, names: Sequence[str]) -> "Rig":
@@ -103,8 +102,38 @@ class Rig:
         joints = [f"{j.name}.{q}" for q in ("position", "velocity") for j in self.robot.joints]
         imu = (*GYRO, *ACCEL, *IMU_QUAT) if self.imu >= 0 else ()
         base = (*BASE_POSITION, *BASE_QUAT, *ODOMETRY) if self.robot.floating else ()
-        tracked = TRACKED if self.object >= 0 else ()
-        return (*joints, *imu, *base, *tracked)
+        motors = [self.robot.actuators[k].name for k in self.transmissions]
+        motors = [f"{name}.{q}" for q in ("position", "velocity") for name in motors]
+        tracked = [f"{name}.{quantity}" for name in self.tracked for quantity in POSE]
+        return (*joints, *motors, *imu, *base, *tracked)
+
+    @cached_property
+    def transmissions(self) -> np.ndarray:
+        """The model's own actuators that have a length, which an encoder on the motor reads."""
+        kinds = [mujoco.mjtTrn.mjTRN_SITE, mujoco.mjtTrn.mjTRN_BODY]
+        return np.flatnonzero(self.mode("native") & ~np.isin(self.model.actuator_trntype, kinds))
+
+    @cached_property
+    def tracked(self) -> dict[str, int]:
+        """Each loose body's name in channels, and where its pose starts in `qpos`."""
+        model, found = self.model, {}
+        for joint in np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)[
+            self.robot.floating :
+        ]:
+            name = model.body(model.jnt_bodyid[joint]).name.removeprefix("realgap/")
+            taken = name in ("base", "imu") or (
+                name == "object" and 0 <= self.object != model.jnt_bodyid[joint]
+            )
+            found[name + "_body" * bool(taken)] = int(model.jnt_qposadr[joint])
+        return found
+
+    @cached_property
+    def slack(self) -> np.ndarray:
+        """Which degrees of freedom a closed loop sets: those of the robot that have no motor."""
+        model, driven = self.model, np.array([not a.passive for a in self.robot.actuators], bool)
+        slack = (model.jnt_type[model.dof_jntid] != mujoco.mjtJoint.mjJNT_FREE) & has_loops(model)
+        slack[self.dofs[driven[: len(self.dofs)]]] = slack[self.gap_dofs] = False
+        return slack
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -166,6 +195,7 @@ class Rig:
         spec.option.timestep = self.timestep
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         spec.option.disableflags |= Off.mjDSBL_ISLAND | Off.mjDSBL_SENSOR
+        spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)  # It needs islands.
         for leftover in [*spec.keys, *spec.sensors]:
             spec.delete(leftover)
         for name in self.loose:
@@ -190,24 +220,37 @@ class Rig:
             self.camera.add_to(spec)
         spec.compiler.fusestatic = True
 
-    def _lump(self) -> np.ndarray:
-        """Move the inertia of welded parts into the body that carries them: (bodies, 10)."""
+    def _lump(self) -> tuple[np.ndarray, np.ndarray]:
+        """Move the inertia of welded parts into the body that carries them.
+
+        Returns each body's in all, (bodies, 10), and that of the parts which had to keep theirs:
+        fluid forces and gravity compensation depend on each part's own.
+        """
         model, data = self.model, mujoco.MjData(self.model)
         mujoco.mj_kinematics(model, data)
-        lumps = np.zeros((len(self.bodies), 10))
+        lumps, apart = np.zeros((2, len(self.bodies), 10))
+        fluid = model.opt.density or model.opt.viscosity
         for row, body in enumerate(self.bodies):
             frame = data.xmat[body].reshape(3, 3)
             for part in np.flatnonzero(model.body_weldid == body):
                 axes = frame.T @ data.ximat[part].reshape(3, 3)
                 centre = frame.T @ (data.xipos[part] - data.xpos[body])
                 tensor = axes @ np.diag(model.body_inertia[part]) @ axes.T
-                lumps[row] += inertia.pack(model.body_mass[part], centre, tensor)
-                model.body_mass[part], model.body_inertia[part] = 0, 0
-        lumps[:, 0] = np.maximum(lumps[:, 0], 1e-9)
-        for field, value in inertial_fields(*inertia.unpack(lumps)).items():
+                lumps[row] += (own := inertia.pack(model.body_mass[part], centre, tensor))
+                if part != body and (
+                    fluid or model.body_gravcomp[part] != model.body_gravcomp[body]
+                ):
+                    apart[row] += own
+                elif part != body:
+                    model.body_mass[part], model.body_inertia[part] = 0, 0
+        lumps[:, 0] = np.maximum(lumps[:, 0], apart[:, 0] + 1e-9)
+        # In a fluid nothing moved, and a body's axes of inertia are those of its drag.
+        for field, value in (
+            inertial_fields(*inertia.unpack(lumps - apart)).items() if not fluid else ()
+        ):
             getattr(model, field)[self.bodies] = value
         mujoco.mj_setConst(model, data)
-        return lumps
+        return lumps, apart
 
 
 def inertial_fields(

@@ -1,9 +1,12 @@
 """A batch of robots as a policy meets them: commands in, noisy readings out."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+import mujoco
 import numpy as np
+from mujoco.batch import SimulationError
 
 from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
@@ -12,6 +15,8 @@ from realgap.core.program import Op
 from realgap.sim import lidar
 from realgap.sim.camera.stage import Stage
 from realgap.sim.imu import site_motion
+from realgap.sim.loops import close_loops
+from realgap.sim.mechanism import holding_controls
 from realgap.sim.physics import Physics
 from realgap.sim.rig import ODOMETRY, Rig
 from realgap.sim.sensors import Sensors
@@ -54,6 +59,11 @@ class Simulator(Physics):
         self._command = np.zeros((count, len(robot.actuators)))
         self._imu_speed, self._felt = np.zeros((2, count, 3))
         self._odometry, self._mount = np.zeros((count, 3)), np.tile([1.0, 0, 0, 0], (count, 1))
+        natives = {robot.actuators[k].name for k in rig.transmissions}
+        self._reads_motors = any(channel.rpartition(".")[0] in natives for channel in channels)
+        self._motors = [np.zeros((count, rig.model.nout))] * 2
+        if self._reads_motors:
+            self._motors = [self.batch.bind(f"actuator_{q}") for q in ("length", "velocity")]
         self._feels = any(channel in ACCEL for channel in channels)
         self._counts_travel = any(channel in ODOMETRY for channel in channels)
         self.obstacles = np.zeros((count, 0, 4))  # what a lidar sees: see `lidar.scan`
@@ -73,6 +83,10 @@ class Simulator(Physics):
         held = np.zeros((len(ids), len(self.driven)))
         held[:, self.drive.joints] = qpos[:, self.rig.qpos]
         held *= self.drive.servo
+        if self.rig.slack.any():
+            close_loops(self.rig.model, qpos, qvel, self.rig.slack)
+        if len(natives := self.rig.transmissions):
+            held[:, natives] = holding_controls(self.rig.model, qpos)[:, natives]
         if command is not None:
             held[:, self.driven] = command
         self._command[ids] = held
@@ -149,6 +163,12 @@ class Simulator(Physics):
     def _truth(self, ids: np.ndarray | slice) -> np.ndarray:
         rig, values, qpos, mount = self.rig, self.values, self.qpos[ids], self._mount[ids]
         parts = [self.position[ids], self.velocity[ids]]
+        if len(rig.transmissions):
+            if self._reads_motors:  # After a step, MuJoCo's are a substep old.
+                with contextlib.suppress(SimulationError):
+                    self.batch.forward(self.everyone[ids], stage=mujoco.mjtStage.mjSTAGE_VEL)
+            outputs = rig.model.actuator_outadr[rig.transmissions]
+            parts += [field[ids][:, outputs] for field in self._motors]
         if rig.imu >= 0:
             quat, spin, _ = site_motion(rig.model, rig.imu, qpos, self.qvel[ids])
             if values.has(*TILT):
@@ -158,5 +178,5 @@ class Simulator(Physics):
         if rig.robot.floating:
             quat = rotation.multiply(qpos[:, 3:7], mount) if values.has(*TILT) else qpos[:, 3:7]
             parts += [qpos[:, :3], quat, self._odometry[ids]]
-        parts.append(qpos[:, rig.object_qpos[:3]])
+        parts += [qpos[:, start : start + 7] for start in rig.tracked.values()]
         return np.concatenate(parts, axis=1)[:, self._columns]

@@ -17,6 +17,7 @@ from realgap.sim import contacts, departures
 from realgap.sim.model import import_model, load_robot
 from realgap.sim.model.modes import choose_modes, describe_modes
 from realgap.sim.rig import Rig
+from realgap.sim.simplified import needed_timestep
 from realgap.tasks.catalog import Recipe, make_task
 
 
@@ -94,8 +95,14 @@ def create(
         more, advice = recipe.advise(robot, task)
         content["robot"] |= more
         said += [*advice, *(f"{file} was copied into the project: edit it there." for file in own)]
+    if imported.actuated and (timestep := needed_timestep(robot)):
+        content["simulator"] = {"timestep": timestep}
+        said.append("The model is too stiff for the usual time step, so it gets a shorter one.")
+    whole = Rig(robot, content.get("simulator", {}).get("timestep"), contacts.full)
     rigs = (task.rig, task.quick_rig) if task else ()
-    said += departures.of_contacts(Rig(robot, scene=contacts.full), name or "", *rigs)
+    said += departures.of_physics(whole, imported.actuated)
+    said += departures.of_contacts(whole, name or "", *rigs)
+    said += departures.of_task(whole, name, task.rig) if name and task else []
     modes = Counter(actuator.mode for actuator in robot.driven)
     if (usual := defaults.get("control")) and usual not in modes:
         said.append(

@@ -8,12 +8,15 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.robot import UNLIMITED, Actuator, Joint
+from realgap.sim.mechanism import pulled_joints
 from realgap.sim.model.drives import (
     configure,
     control_range,
     find_burdens,
+    force_range,
     is_affine,
     on_joint,
+    overlap,
     read_drive,
 )
 from realgap.sim.model.mjcf import add_site, unique
@@ -40,6 +43,7 @@ def rewrite_actuators(
     for element in elements:
         element.name = ""  # the new names may be each other's old ones
     renamed: dict[str, str] = {}
+    coupled = pulled_joints(model, home)
 
     drives = []
     for joint in joints:
@@ -52,22 +56,44 @@ def rewrite_actuators(
         powered = bool(own) or (control is not None and (named or not model.nactuator))
         replaced = own if stated or control else []
         drive = stated or Actuator(joint.name, "torque", UNLIMITED)
-        if model.jnt_actfrclimited[view.id]:
-            effort = float(np.abs(model.jnt_actfrcrange[view.id]).max())
-            drive = replace(drive, max_effort=min(drive.max_effort, effort))
+        # MuJoCo clips the motor's force, then adds any gravity compensation and other actuators,
+        # and clips that sum too. Where nothing is added, the two ranges are one.
+        summed = (
+            tuple(model.jnt_actfrcrange[view.id]) if model.jnt_actfrclimited[view.id] else UNLIMITED
+        )
+        apart = (
+            bool(model.jnt_actgravcomp[view.id]) or len(replaced) < len(own) or view.id in coupled
+        )
+        forces = _own_forces(model, own, stated)
+        forces = forces if apart else overlap(forces, summed)
+        most = min(max(map(abs, forces)), max(map(abs, summed)))
+        drive = replace(
+            drive, max_effort=most, limits=forces if drive.mode == "torque" else drive.limits
+        )
         if powered and (replaced or not own):
             drive = configure(drive, joint, burdens[view.id], options, notes)
         else:
             drive = replace(drive, limits=(-drive.max_effort, drive.max_effort), passive=True)
             fix = "" if model.nactuator else "; to drive them, set `control`"
             notes.add(f"Joints with no plain actuator are passive{fix}", joint.name)
-        drives.append(drive)
+        scale = drive.max_effort / most if math.isfinite(most) else 1  # `max_effort` may differ.
+        if drive.mode == "torque":
+            accepts = drive.limits if options.for_joint("max_effort", joint.name) else forces
+        else:
+            kept = stated and stated.mode == drive.mode and joint.name not in options.continuous
+            accepts = stated.limits if stated and kept else UNLIMITED
+        drives.append(replace(drive, accepts=accepts))
+        _note_units(model, replaced, stated, drive, notes)
 
         element = spec.add_actuator(trntype=Trn.mjTRN_JOINT, target=joint.name)
         _write(element, drive, [1, 0, 0, 0, 0, 0])
         target = spec.joint(joint.name)
-        if len(replaced) == len(own):
+        if not apart or summed == UNLIMITED:
             target.actfrclimited, target.actfrcrange = mujoco.mjtLimited.mjLIMITED_FALSE, (0, 0)
+        else:
+            target.actfrcrange = np.multiply(summed, scale)
+        if drive.mode != "torque" and forces != (-most, most):
+            element.forcerange = np.clip(np.multiply(forces, scale), -1e9, 1e9)
         for a in replaced:
             # Reflected inertia and damping belong to the mechanism, whatever commands it.
             target.armature += model.actuator_armature[a] * model.actuator_gear[a, 0] ** 2
@@ -87,6 +113,11 @@ def rewrite_actuators(
     for k, a in enumerate(rotors):
         drives.append(_rotor(spec, model, elements[a], a, k, options))
         renamed[old_names[a]] = drives[-1].name
+        if old_names[a] != drives[-1].name or control_range(model, a)[1] != 1:
+            notes.add(
+                "Rotors are numbered, and take a throttle from 0 to 1",
+                f"{drives[-1].name} is {old_names[a] or elements[a].target}",
+            )
         _note_lag(model, a, drives[-1].name, notes)
 
     for sensor in spec.sensors:
@@ -96,6 +127,55 @@ def rewrite_actuators(
         if getattr(options, key) is not None and not modes & {drive.mode for drive in drives}:
             notes.add(f'`{key}` has no effect on torque motors; set control = "position"')
     return tuple(drives)
+
+
+def drop_disabled(spec: mujoco.MjSpec, notes: Notes) -> None:
+    """A file may offer several groups of actuators, and switch off all but one."""
+    for actuator in spec.actuators:
+        if 0 <= actuator.group <= 30 and spec.option.disableactuator >> actuator.group & 1:
+            notes.add(
+                "Left out the actuators whose group is disabled", actuator.name or actuator.target
+            )
+            for sensor in spec.sensors:
+                if (sensor.objtype, sensor.objname) == (
+                    mujoco.mjtObj.mjOBJ_ACTUATOR,
+                    actuator.name,
+                ):
+                    spec.delete(sensor)
+            for key in spec.keys:
+                key.ctrl, key.act = [], []
+            spec.delete(actuator)
+    spec.option.disableactuator = 0
+
+
+def _own_forces(
+    model: mujoco.MjModel, own: list[int], stated: Actuator | None
+) -> tuple[float, float]:
+    """The range of the force that a joint's plain motor gives."""
+    if not stated:
+        return UNLIMITED
+    servo = min(own, key=lambda a: model.actuator_biasprm[a, 1])  # of the two parts of one
+    return stated.limits if stated.mode == "torque" else force_range(model, servo)
+
+
+def _note_units(
+    model: mujoco.MjModel, own: list[int], stated: Actuator | None, drive: Actuator, notes: Notes
+) -> None:
+    if not stated or stated.mode != drive.mode:
+        return
+    if len(own) > 1:
+        notes.add("A position and a velocity actuator become one servo, with one limit", drive.name)
+    a = min(own, key=lambda a: model.actuator_biasprm[a, 1])
+    force = model.actuator_gear[a, 0] * model.actuator_gainprm[a, 0]
+    per_control = force / (stated.kp or stated.kd or 1)
+    if (
+        not math.isclose(per_control, 1)
+        or model.actuator_biasprm[a, 0] * model.actuator_biastype[a]
+    ):
+        notes.add(
+            "Commands are in the joint's units, of which one of the model's controls is",
+            f"{drive.name} {per_control:.4g}",
+        )
 
 
 def _write(element: mujoco.MjsActuator, drive: Actuator, gear: list[float]) -> None:
@@ -186,6 +266,7 @@ def _rotor(
         mujoco.mju_mulQuat(turn, old.quat, turn.copy())
         add_site(spec.body(model.body(old.bodyid[0]).name), name, old.pos, turn)
         element.target = name
-    rotor = Actuator(f"rotor{k}", "rotor", (float(low / high), 1.0), thrust)
+    throttle = (float(low / high), 1.0)
+    rotor = Actuator(f"rotor{k}", "rotor", throttle, thrust, accepts=throttle)
     _write(element, rotor, [0, 0, 1, 0, 0, ratio])
     return rotor

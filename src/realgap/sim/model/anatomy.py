@@ -55,14 +55,19 @@ def complete_urdf(spec: mujoco.MjSpec, robot: Node, notes: Notes) -> None:
         links_to_rotors(spec, model, data, rotors, robot, notes)
     elif flies:
         notes.add("No links are named like propellers; to fly, give their places in `rotors`")
-    add_motors(spec, [tie.name1 for tie in spec.equalities], "A URDF", notes)
+    idle = [tie.name1 for tie in spec.equalities if tie.type == mujoco.mjtEq.mjEQ_JOINT]
+    stated = {joint.get("name") for joint in robot.all("transmission/joint")}
+    stated |= {joint.get("name") for joint in robot.all("ros2_control/joint[command_interface]")}
+    if stated and len(idle) < len(spec.equalities):  # Motors on all of a loop's joints would fight.
+        idle += [joint.name for joint in spec.joints if joint.name not in stated]
+    add_motors(spec, idle, "A URDF", notes)
 
 
-def add_motors(spec: mujoco.MjSpec, followers: list[str], source: str, notes: Notes) -> None:
-    """A torque motor on each hinge and slide, but for those that only follow another."""
+def add_motors(spec: mujoco.MjSpec, idle: list[str], source: str, notes: Notes) -> None:
+    """A torque motor on each hinge and slide, but for the `idle` ones."""
     for joint in spec.joints:
         scalar = joint.type in (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
-        if scalar and joint.name not in followers:
+        if scalar and joint.name not in idle:
             motor = spec.add_actuator(name=joint.name, target=joint.name)
             motor.trntype, motor.gear = mujoco.mjtTrn.mjTRN_JOINT, [1, 0, 0, 0, 0, 0]
             motor.set_to_motor()  # whatever the model's defaults say

@@ -54,7 +54,24 @@ def is_affine(model: mujoco.MjModel, a: int) -> bool:
 
 def control_range(model: mujoco.MjModel, a: int) -> tuple[float, float]:
     low, high = model.actuator_ctrlrange[control := model.actuator_ctrladr[a]]
-    return (float(low), float(high)) if model.actuator_ctrllimited[control] else UNLIMITED
+    clamps = not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
+    return (
+        (float(low), float(high)) if model.actuator_ctrllimited[control] and clamps else UNLIMITED
+    )
+
+
+def overlap(*ranges: tuple[float, float]) -> tuple[float, float]:
+    """What is left of a value's range after it is clipped to each in turn."""
+    low, high = UNLIMITED
+    for least, most in ranges:
+        low, high = min(max(low, least), most), min(max(high, least), most)
+    return float(low), float(high)
+
+
+def force_range(model: mujoco.MjModel, a: int) -> tuple[float, float]:
+    """At the joint."""
+    low, high = sorted(model.actuator_gear[a, 0] * model.actuator_forcerange[a])
+    return (low, high) if model.actuator_forcelimited[a] else UNLIMITED
 
 
 def read_drive(model: mujoco.MjModel, own: list[int], name: str) -> Actuator | None:
@@ -71,13 +88,11 @@ def read_drive(model: mujoco.MjModel, own: list[int], name: str) -> Actuator | N
         low, high = sorted(
             gear * (gain * u + bias) / (kp or kd or 1) for u in control_range(model, a)
         )
-        effort = math.inf
-        if model.actuator_forcelimited[a]:
-            effort = float(np.abs(gear * model.actuator_forcerange[a]).max())
+        forces = force_range(model, a)
         if not kp and not kd:
-            effort = min(effort, max(-low, high))
+            low, high = forces = overlap((low, high), forces)
         drive = Actuator(name, "position" if kp else "velocity" if kd else "torque", (low, high))
-        drives[drive.mode] = replace(drive, max_effort=effort, kp=kp, kd=kd)
+        drives[drive.mode] = replace(drive, max_effort=max(map(abs, forces)), kp=kp, kd=kd)
     if len(own) == 2 and set(drives) == {"position", "velocity"}:  # a servo, written in two parts
         return replace(drives["position"], kd=drives["position"].kd + drives["velocity"].kd)
     return next(iter(drives.values())) if len(own) == 1 else None
@@ -123,6 +138,8 @@ def configure(
         notes.add("No kd is stated, so it is chosen for critical damping", f"{name} = {kd:g}")
     if math.isinf(high) or name in options.continuous:
         low, high = joint.range
+    if max(low, joint.soft_range[0]) < min(high, joint.soft_range[1]):
+        low, high = max(low, joint.soft_range[0]), min(high, joint.soft_range[1])
     if math.isinf(high):
         reach = math.pi if joint.unit == "rad" else 1.0
         low, high = joint.home - reach, joint.home + reach

@@ -13,7 +13,7 @@ from realgap.core.errors import unknown
 from realgap.core.robot import UNLIMITED, Actuator, Joint, Robot
 from realgap.sim.contacts import is_solid
 from realgap.sim.model import stance
-from realgap.sim.model.actuators import rewrite_actuators
+from realgap.sim.model.actuators import drop_disabled, rewrite_actuators
 from realgap.sim.model.anatomy import add_motors, complete_urdf
 from realgap.sim.model.document import read_xml
 from realgap.sim.model.drives import on_joint
@@ -25,8 +25,9 @@ from realgap.sim.model.notes import Notes
 from realgap.sim.model.options import RobotOptions
 from realgap.sim.model.rotors import place_rotors
 from realgap.sim.model.surroundings import find_base, survey
-from realgap.sim.model.urdf import HINGE, SLIDE, SPEED, read_urdf
+from realgap.sim.model.urdf import HINGE, SLIDE, SOFT, SPEED, read_urdf
 
+SITE = mujoco.mjtObj.mjOBJ_SITE
 TURN = 6.2  # rad: a whole one, as people round it
 
 
@@ -65,6 +66,7 @@ def import_model(source: Path) -> Imported:
         elif root.tag == "mujoco":
             spec = read_mjcf(root, files, notes)
             repair_inertias(spec, notes)
+            _let_solver_converge(spec, notes)
             if not (actuated := bool(spec.actuators)):
                 add_motors(spec, list(_mimics(spec.compile())), "The model", notes)
         else:
@@ -98,6 +100,7 @@ def open_model(source: Path, **options: Any) -> Robot:
 
 def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
     assets = lighten(spec)
+    drop_disabled(spec, notes)
     model = spec.compile()
     mimics = _mimics(model)
     scalar = [joint.name for joint in spec.joints if joint.type in (HINGE, SLIDE)]
@@ -107,6 +110,8 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
         if joint.type == mujoco.mjtJoint.mjJNT_BALL:
             notes.add("Ball joints are simulated, but not measured", joint.name)
         if joint.name in options.continuous:
+            if soft := spec.numeric(SOFT + joint.name):
+                spec.delete(soft)
             joint.limited, joint.range = mujoco.mjtLimited.mjLIMITED_FALSE, (0, 0)
     for actuator in spec.actuators:
         if actuator.target in options.continuous:
@@ -116,9 +121,12 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
         place_rotors(spec, model, find_base(model), options, notes)
     floating = stance.set_base(spec, model, options, notes)
 
+    stance.place_imu(spec, floating, notes)
     model = spec.compile()
-    home = stance.choose_home(model, poses, names, options, notes)
+    soft = {name: _soft_range(model, name) for name in names}
+    home = stance.choose_home(model, poses, soft, options, notes)
     _follow(model, mimics, home)
+    stance.assemble(model, home, options, notes)
     around = survey(model, home, floating, notes)
     around.record_in(spec)
     stance.exclude_overlaps(spec, model, home, notes)
@@ -137,9 +145,38 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
     base = find_base(model) if floating else None
     homes = {joint.name: joint.home for joint in joints}
     hold = [homes[a.name] if a.mode == "position" else 0.0 for a in actuators]
+    _note_sensors(model, notes)
     mjcf = _arrange(write_mjcf(spec), model, actuators, base, keys, hold)
     solids = tuple(name for name in around.names if is_solid(spec, spec.geom(name)))
     return Robot(mjcf, joints, actuators, floating, 1 / options.rate, assets, solids, around.ground)
+
+
+def _let_solver_converge(spec: mujoco.MjSpec, notes: Notes) -> None:
+    """Files that are tuned for a GPU stop after a few, which stiff dry friction cannot bear."""
+    option, usual = spec.option, mujoco.MjOption()
+    if option.iterations < usual.iterations / 5 or option.ls_iterations < usual.ls_iterations / 5:
+        notes.add(
+            f"The solver may take MuJoCo's default of {usual.iterations} iterations, not the "
+            f"file's {option.iterations}, so that it converges"
+        )
+        option.iterations, option.ls_iterations = usual.iterations, usual.ls_iterations
+
+
+def _note_sensors(model: mujoco.MjModel, notes: Notes) -> None:
+    for sensor in map(model.sensor, range(model.nsensor)):
+        kind = mujoco.mjtSensor(sensor.type[0]).name.removeprefix("mjSENS_").lower()
+        if kind in ("gyro", "accelerometer", "framequat"):
+            read = stance.is_imu(model, sensor.objid[0]) if sensor.objtype[0] == SITE else False
+        else:
+            read = kind in ("jointpos", "jointvel", "actuatorpos", "actuatorvel")
+        if not read:
+            notes.add(
+                "Only encoders and one IMU are read, so not these sensors", sensor.name or kind
+            )
+        elif (
+            sensor.cutoff[0] or model.sensor_delay[sensor.id] or model.sensor_interval[sensor.id, 0]
+        ):
+            notes.add("A sensor's cutoff, delay and interval are not applied", sensor.name or kind)
 
 
 def _check_names(options: RobotOptions, joints: list[str], natives: list[str]) -> None:
@@ -185,7 +222,13 @@ def _joint(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str, home: np.ndarr
         float(home[joint.qposadr[0]]),
         (float(joint.range[0]), float(joint.range[1])) if joint.limited[0] else UNLIMITED,
         speed if speed > 0 else math.inf,
+        _soft_range(model, name),
     )
+
+
+def _soft_range(model: mujoco.MjModel, name: str) -> tuple[float, float]:
+    soft = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, SOFT + name)
+    return tuple(model.numeric(soft).data.tolist()) if soft >= 0 else UNLIMITED
 
 
 def _arrange(

@@ -17,9 +17,21 @@ SHAPES = ("box", "sphere", "cylinder", "capsule", "mesh")
 
 def pose(node: Node) -> tuple[np.ndarray, np.ndarray]:
     """The position and quaternion of the node's <origin>."""
-    origin, quat = node.child("origin"), np.empty(4)
-    mujoco.mju_euler2Quat(quat, origin.numbers("rpy", 3, "0 0 0"), "XYZ")
-    return origin.numbers("xyz", 3, "0 0 0"), quat
+    return frame(node.child("origin"))
+
+
+def frame(node: Node) -> tuple[np.ndarray, np.ndarray]:
+    """From `xyz`, and from `rpy` or URDF 1.1's `quat_xyzw`."""
+    quat = np.empty(4)
+    mujoco.mju_euler2Quat(quat, node.numbers("rpy", 3, "0 0 0"), "XYZ")
+    if "quat_xyzw" in node.attrib:
+        stated = np.roll(node.numbers("quat_xyzw", 4), 1)
+        if abs((length := np.linalg.norm(stated)) - 1) > 0.05:
+            raise node.error(f"quat_xyzw has the length {length:.3g}, not 1. Correct it.")
+        if quat[1:].any() and abs(quat @ stated / length) < 1 - 1e-6:
+            raise node.error("rpy and quat_xyzw give different rotations. Keep one.")
+        quat = stated / length
+    return node.numbers("xyz", 3, "0 0 0"), quat
 
 
 class Shapes:

@@ -8,14 +8,18 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.sim.contacts import overlaps
+from realgap.sim.loops import Linkage
+from realgap.sim.mechanism import has_loops
 from realgap.sim.model.anatomy import words
+from realgap.sim.model.drives import on_joint
 from realgap.sim.model.mjcf import add_site, delete_geoms, name_everything
 from realgap.sim.model.notes import Notes
 from realgap.sim.model.options import RobotOptions
-from realgap.sim.model.surroundings import find_base, find_floors
+from realgap.sim.model.surroundings import find_base, find_floors, robot_bodies
 
 FREE = mujoco.mjtJoint.mjJNT_FREE
 OVERLAP = 1e-4  # m; anything shallower is a touch, such as that of closed fingers
+ASSEMBLED = 1e-3  # m or rad by which a closed loop may still gape
 Pose = dict[str, np.ndarray]  # each joint's part of qpos
 
 
@@ -62,8 +66,6 @@ def set_base(
             )
         base.add_freejoint()
         name_everything(spec, notes)
-    if floating and spec.site("imu") is None:
-        _add_imu(base, model, index, notes)
     return floating
 
 
@@ -86,19 +88,34 @@ def _exclude_floors(
                 spec.delete(pair)
 
 
-def _add_imu(base: mujoco.MjsBody, model: mujoco.MjModel, index: int, notes: Notes) -> None:
-    """At a site or link of the base that is named like an IMU, or else at its origin."""
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
-    rigid = (model.body_weldid == model.body_weldid[index]) & (model.body_rootid == index)
-    frames = [data.site(s) for s in range(model.nsite) if rigid[model.site_bodyid[s]]]
-    frames += [data.body(b) for b in np.flatnonzero(rigid)]
-    frame = next((frame for frame in frames if "imu" in words(frame.name)), data.body(index))
-    into_base = data.xmat[index].reshape(3, 3).T
-    quat = np.empty(4)
-    mujoco.mju_mat2Quat(quat, (into_base @ frame.xmat.reshape(3, 3)).ravel())
-    add_site(base, "imu", into_base @ (frame.xpos - data.xpos[index]), quat)
-    notes.add(f'The IMU is taken to be at {frame.name}; if not, add a site "imu" to the model')
+def place_imu(spec: mujoco.MjSpec, floating: bool, notes: Notes) -> None:
+    """Adds the site "imu": where the model's inertial sensors are, or at a site or link that is
+    named like an IMU, or else at a floating base's origin. One on the base comes first."""
+    if spec.site("imu"):
+        return
+    model, kinds = spec.compile(), mujoco.mjtSensor
+    base, own = find_base(model), robot_bodies(model) & (model.body_treeid >= 0)
+    inertial = np.isin(model.sensor_type, [int(kinds.mjSENS_GYRO), int(kinds.mjSENS_ACCELEROMETER)])
+    sites = [(s.name, s.bodyid[0], s.pos, s.quat) for s in map(model.site, range(model.nsite))]
+    links = [(model.body(b).name, b, np.zeros(3), np.eye(4)[0]) for b in range(model.nbody)]
+    named = [frame for frame in sites + links if "imu" in words(frame[0])]
+    for frames in (
+        [sites[s] for s in model.sensor_objid[inertial]],
+        named,
+        [links[base]] * floating,
+    ):
+        if frames := [frame for frame in frames if own[frame[1]]]:
+            name, body, *pose = max(frames, key=lambda f: model.body_weldid[f[1]] == base)
+            add_site(spec.body(model.body(body).name), "imu", *pose)
+            notes.add(f'The IMU is taken to be at {name}; if not, add a site "imu" to the model')
+            return
+
+
+def is_imu(model: mujoco.MjModel, site: int) -> bool:
+    """Whether the site has the IMU's very pose."""
+    imu = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, "imu")
+    fields = model.site_bodyid, model.site_pos, model.site_quat
+    return imu >= 0 and all(np.allclose(field[site], field[imu]) for field in fields)
 
 
 def to_qpos(model: mujoco.MjModel, pose: Pose) -> np.ndarray:
@@ -112,20 +129,24 @@ def to_qpos(model: mujoco.MjModel, pose: Pose) -> np.ndarray:
 def choose_home(
     model: mujoco.MjModel,
     poses: dict[str, Pose],
-    joints: list[str],
+    joints: dict[str, tuple[float, float]],
     options: RobotOptions,
     notes: Notes,
 ) -> np.ndarray:
-    """The model's own home with the options on top, and every joint inside its range."""
+    """The model's own home with the options on top, and every joint inside its range.
+
+    `joints` has the soft limits of each.
+    """
     key = next((name for name in poses if name.lower() == "home"), None)
     key = key or next((name for name in poses if words(name) & {"stand", "standing"}), None)
     if key not in ("home", None):
         notes.add(f"The home pose is the keyframe {key!r}")
     qpos = to_qpos(model, poses[key] if key else {})
     bent = []
-    for name in joints:
+    for name, soft in joints.items():
         joint = model.joint(name)
         low, high = joint.range if joint.limited[0] else (-math.inf, math.inf)
+        low, high = (low, high) if name in options.home else np.clip((low, high), *soft)
         value = options.home.get(name, qpos[joint.qposadr[0]])
         if name in options.home and not low <= value <= high:
             raise InputError(
@@ -140,6 +161,33 @@ def choose_home(
     if not key:
         _crouch(model, qpos, bent, options, notes)
     return qpos
+
+
+def assemble(model: mujoco.MjModel, qpos: np.ndarray, options: RobotOptions, notes: Notes) -> None:
+    """Closes the loops that `qpos` leaves open, if possible by the joints that have no motor."""
+    if not has_loops(model):
+        return
+    linkage, kinds = Linkage(model), model.jnt_type[model.dof_jntid]
+    driven = [
+        j
+        for j in range(model.njnt)
+        if on_joint(model, j) and model.joint(j).name not in options.passive
+    ]
+    chosen = [model.joint(name).id for name in options.home]
+    linkage.data.qpos, own = qpos, robot_bodies(model)[model.dof_bodyid] & (kinds != FREE)
+    for fixed in (driven + chosen, chosen, None):
+        if (gap := np.abs(linkage.linearised()[0]).max(initial=0)) < ASSEMBLED:
+            if moved := np.flatnonzero(
+                np.abs(linkage.data.qpos - qpos)[model.jnt_qposadr] > 1e-3
+            ).tolist():
+                notes.add(
+                    "Home is moved, to close the loops", *(model.joint(j).name for j in moved)
+                )
+            qpos[:] = linkage.data.qpos
+            return
+        if fixed is not None:
+            linkage.solve(own & ~np.isin(model.dof_jntid, fixed))
+    notes.add(f"No pose near home meets the equality constraints: {gap:.2g} m or rad are left")
 
 
 def _crouch(

@@ -90,7 +90,8 @@ def survey(model: mujoco.MjModel, home: np.ndarray, floating: bool, notes: Notes
         return {model.geom(g).name: _top(model, data, g) for g in np.flatnonzero(geoms).tolist()}
 
     found = tops(floors), tops(others & ~moves), list(tops(others & moves))
-    return Surroundings(*found, _stand(model, data, home, ours, floors, notes) if floating else 0.0)
+    ground, carried = _stand(model, data, home, ours, floors, notes) if floating else (0.0, False)
+    return Surroundings(*found, ground, carried)
 
 
 def _top(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
@@ -106,8 +107,11 @@ def _stand(
     ours: np.ndarray,
     floors: np.ndarray,
     notes: Notes,
-) -> float:
-    """Rests the robot on what is under it, or else on z = 0. Returns the floor's height there."""
+) -> tuple[float, bool]:
+    """Rests the robot on what is under it, or else on z = 0.
+
+    Returns the floor's height there, and whether anything is under it.
+    """
     base = find_base(model)
     up, pairs = model.jnt_qposadr[model.body_jntadr[base]] + 2, contacts.colliding(model)
     fixed = ~ours & ~contacts.moving(model) & pairs[ours].any(axis=0)
@@ -141,4 +145,5 @@ def _stand(
     home[up] = on_zero if (height := resting(fixed)) is None else height
     if abs(home[up] - stated) > 0.001:
         notes.add(f"Home stands on the floor: the base is at z = {home[up]:.3f}, not {stated:.3f}")
-    return 0.0 if (height := resting(fixed & floors)) is None else float(height - on_zero)
+    above = resting(fixed & floors)
+    return (0.0 if above is None else float(above - on_zero)), height is not None

@@ -13,6 +13,7 @@ import numpy as np
 
 from realgap.core.errors import unknown
 from realgap.sim.model.document import MAX_DEPTH, Node
+from realgap.sim.model.extensions import add_imu, check_extensions, close_loops
 from realgap.sim.model.notes import Notes, listing
 from realgap.sim.model.shapes import Shapes, pose
 
@@ -20,6 +21,7 @@ MAX_LINKS = 2000
 MAX_CHAIN = MAX_DEPTH - 50  # links from root to tip, which MJCF nests
 BOUNDLESS = 1e6  # exporters write limits like 1e16 to mean none
 SPEED = "max_speed/"  # the prefix of the custom numerics that hold speed limits
+SOFT = "soft_range/"  # and of those that hold soft limits
 
 HINGE, SLIDE = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
 KINDS = ("fixed", "revolute", "continuous", "prismatic", "planar", "floating", "spherical")
@@ -28,11 +30,21 @@ MOMENTS = ("ixx", "iyy", "izz", "ixy", "ixz", "iyz")
 VOCABULARY = {
     "robot": ("link", "joint"),
     "link": ("inertial", "collision", "visual"),
-    "joint": ("origin", "axis", "limit", "dynamics", "mimic", "parent", "child"),
+    "joint": (
+        "origin",
+        "axis",
+        "limit",
+        "dynamics",
+        "mimic",
+        "parent",
+        "child",
+        "safety_controller",
+    ),
     "inertial": ("origin", "mass", "inertia"),
     "collision": ("origin", "geometry"),
     "inertia": MOMENTS,
-    "origin": ("xyz", "rpy"),
+    "origin": ("xyz", "rpy", "quat_xyzw"),
+    "safety_controller": ("soft_lower_limit", "soft_upper_limit", "k_position", "k_velocity"),
     "axis": ("xyz",),
     "limit": ("lower", "upper", "effort", "velocity"),
     "dynamics": ("damping", "friction"),
@@ -79,6 +91,9 @@ def read_urdf(robot: Node, folder: Path, notes: Notes) -> mujoco.MjSpec:
 
     grow(spec.worldbody, root, None, 0)
     _add_mimics(spec, joints, notes)
+    check_extensions(robot, notes)
+    close_loops(spec, robot, notes)
+    add_imu(spec, robot, notes)
     spec.assets = shapes.assets
     return spec
 
@@ -202,12 +217,28 @@ def _add_joint(spec: mujoco.MjSpec, body: mujoco.MjsBody, node: Node, notes: Not
             notes.add("The range looks like degrees, but is read as radians, as URDF demands", name)
     elif kind != "continuous":
         notes.add("The range is missing, empty or boundless, so the joint has no stops", name)
+    if kind != "continuous" and node.all("safety_controller"):
+        _add_soft_limits(spec, joint, node.child("safety_controller"), notes)
     if 0 < effort < BOUNDLESS:
         joint.actfrcrange = -effort, effort
     if 0 < speed < BOUNDLESS:
         spec.add_numeric(name=SPEED + name, data=[speed], size=1)
     elif not node.all("mimic"):
         notes.add("The speed limit is 0, missing or boundless, so there is none", name)
+
+
+def _add_soft_limits(spec: mujoco.MjSpec, joint: mujoco.MjsJoint, node: Node, notes: Notes) -> None:
+    hard = tuple(joint.range) if joint.range.any() else (-BOUNDLESS, BOUNDLESS)
+    keys = zip(("soft_lower_limit", "soft_upper_limit"), hard, strict=True)
+    low, high = np.clip(
+        [_limit(node, key) if key in node.attrib else end for key, end in keys], *hard
+    )
+    if low < high and (low, high) != hard:
+        spec.add_numeric(name=SOFT + joint.name, data=[low, high], size=2)
+        notes.add(
+            "A policy's position commands stay within the soft limits; the stops are the hard ones",
+            f"{joint.name} {low:g} to {high:g}",
+        )
 
 
 def _check_floating(body: mujoco.MjsBody, node: Node) -> None:
