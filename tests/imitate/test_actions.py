@@ -96,7 +96,7 @@ def test_recovery_is_the_bounded_least_squares_solution(seed):
 def test_a_shaken_replay_leads_back_to_the_path():
     robot, time = example("reach"), np.arange(0, 2, 0.02)
     shown = [stepped(arm_log(time, 0.3 * time, 0.3 * time + 0.02))]
-    interface = joint_space(robot, shown=shown)
+    interface = joint_space(robot, demos=shown)
     found = replay(interface, robot, shown, 4, np.random.default_rng(0))
     position, logged = found.observation[:, :4], shown[0].commands[found.step]
     assert 0.02 < np.std(position - shown[0].readings[found.step]) < 0.15
@@ -183,6 +183,6 @@ def test_a_real_lerobot_data_set_is_reproduced_through_the_joints(data):
     robot = Robot("", joints, [Actuator(j.name, "position", (-3, 3)) for j in joints], period=0.1)
     logs, absent = zip(*(at_home(log, robot) for log in read_logs([folder], robot)), strict=True)
     shown = demonstrations(logs, robot, joint_space(robot))
-    found = replay(joint_space(robot, shown=shown), robot, shown)
+    found = replay(joint_space(robot, demos=shown), robot, shown)
     assert absent == (["unlogged"],) * 3 and not found.action[:, -1].any()
     assert abs(found.missed).max() < 1e-3 and abs(found.action).max() > 0.5

@@ -1,13 +1,19 @@
 """`pip install .` pulls in no extra, and needs none."""
 
 import ast
+import itertools
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from realgap.logs import read_logs
+from realgap.logs.pictures import film_of
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -65,3 +71,32 @@ def test_no_module_of_the_base_install_imports_an_extra():
             imports = loaded_with(ast.parse(file.read_text("utf-8")))
             missing += [(module, name) for name in imports if not present(name)]
     assert missing == []
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [
+        ("typer", "0.15.0"),  # `--help` fails with click 8.5,
+        ("typer", "0.16.0"),  # and here a missing argument does.
+        ("opencv-python-headless", "4.13.0.92"),  # No frame of an AV1 video is read,
+        ("opencv-python-headless", "5.0.0.93"),  # nor here.
+        ("unicorn", "2.1.0"),
+        ("gymnasium", "1.2.0"),  # Its vector wrappers lose an episode's statistics.
+    ],
+)
+def test_a_version_known_not_to_work_is_ruled_out(name, version):
+    lines = itertools.chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
+    assert version not in next(r for r in map(Requirement, lines) if r.name == name).specifier
+
+
+def test_the_installed_opencv_reads_av1_as_lerobot_writes_it(tmp_path):
+    from imageio_ffmpeg import get_ffmpeg_exe
+    from imitate.test_pictures import data_set, projector
+
+    data_set(tmp_path, "v2.1")
+    film = film_of(log := read_logs([tmp_path])[0], "wrist")
+    plain = film.path.rename(tmp_path / "plain.mp4")
+    encode = ["-i", plain, "-c:v", "libaom-av1", "-cpu-used", "8", film.path]
+    subprocess.run([get_ffmpeg_exe(), *encode], check=True, capture_output=True)
+    red = projector().read(film, log)[1][:, 0]
+    assert red == pytest.approx(800 * log.channels["knee.position"], abs=8)

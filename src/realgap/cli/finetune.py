@@ -6,8 +6,7 @@ import typer
 from typer import Option
 
 from realgap.cli.deploy import Driver, Stop, Yes
-from realgap.cli.shared import AnyLogs, Folder, Force, app, opened
-from realgap.core.errors import InputError
+from realgap.cli.shared import AnyLogs, Folder, Force, app, goal_numbers, opened
 
 
 @app.command()
@@ -46,11 +45,8 @@ def finetune(
     yes: Yes = False,
 ) -> None:
     """Improve the policy from episodes on the robot. Exits 1 if the work is stopped early."""
-    from realgap.runtime.console import Console, finite_numbers
+    from realgap.runtime.console import Console
 
-    for text in goal or ():
-        if not finite_numbers(text):
-            raise InputError(f"--goal cannot be {text!r}. Give numbers with commas between them.")
     with opened(project) as it:
         summary = it.finetune(
             logs or (),
@@ -59,7 +55,7 @@ def finetune(
             bound=bound,
             controller=controller,
             rehearse=rehearse,
-            goals=[finite_numbers(text) for text in goal or ()],
+            goals=[goal_numbers(text) for text in goal or ()],
             seed=seed,
             steps=steps,
             force=force,

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from realgap.cli.shared import Folder, Logs, Seed, app, opened
-from realgap.core.errors import InputError
+from realgap.cli.shared import Folder, Logs, Seed, app, goal_numbers, opened
 
 
 @app.command()
@@ -37,10 +36,6 @@ def imitate(
     seed: Seed = None,
 ) -> None:
     """Clone demonstrations as the project's policy, alone or as the start for training."""
-    from realgap.runtime.console import finite_numbers
-
-    if goal is not None and not finite_numbers(goal):
-        raise InputError(f"--goal cannot be {goal!r}. Give numbers with commas between them.")
     with opened(project) as it:
         it.imitate(
             logs,
@@ -48,7 +43,7 @@ def imitate(
             simulate=simulate,
             simulated_logs=simulated_log or (),
             share=share,
-            goal=finite_numbers(goal) if goal else None,
+            goal=None if goal is None else goal_numbers(goal),
             video=video,
             updates=updates,
             seed=seed,

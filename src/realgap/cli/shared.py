@@ -10,6 +10,7 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from realgap.cli.screen import screen
+from realgap.core.errors import InputError
 
 if TYPE_CHECKING:
     from realgap.project.api import Project
@@ -40,6 +41,14 @@ Seed = Annotated[int | None, Option(help="Of training. The same seed gives the s
 Steps = Annotated[int | None, Option(help="The most control steps to learn from.")]
 Force = Annotated[bool, Option("--force", help="Fit even if the check finds a fault.")]
 Joints = Annotated[list[str] | None, Option(metavar="JOINT", help="May be given several times.")]
+
+
+def goal_numbers(text: str) -> list[float]:
+    from realgap.runtime.console import finite_numbers
+
+    if not (numbers := finite_numbers(text)):
+        raise InputError(f"--goal cannot be {text!r}. Give numbers with commas between them.")
+    return list(numbers)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def file_hash(path: Path, newline: bytes | None = None) -> str:
 
 
 def write_json(path: Path, content: dict[str, Any], version: int) -> None:
-    text = json.dumps({"format_version": version, **content}, indent=1, default=_plain)
+    text = json.dumps({"format_version": version, **content}, indent=1, default=plain)
     write_atomic(path, text + "\n")
 
 
@@ -70,7 +70,7 @@ def damaged(path: Path | str, cause: str) -> InputError:
     )
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
-    raise TypeError(f"{type(value).__name__} cannot be stored as JSON")
+    raise TypeError(f"{type(value).__name__} is neither plain JSON nor an array")

@@ -49,9 +49,9 @@ class HostStep:
             except OSError as error:
                 cause = str(error).replace(str(folder), ".")
                 raise CompilerError(f"The compiled policy.c would not load: {cause}") from None
-        seeing = getattr(self.library, "policy_step_with_image", None)
-        self.function = seeing or self.library.policy_step
-        self.function.argtypes = [ctypes.c_void_p] * (5 if seeing else 4)
+        with_image = getattr(self.library, "policy_step_with_image", None)
+        self.function = with_image or self.library.policy_step
+        self.function.argtypes = [ctypes.c_void_p] * (5 if with_image else 4)
         self.function.restype = None
 
     def __call__(

@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 
 from realgap.core.errors import InputError
-from realgap.core.files import write_atomic
+from realgap.core.files import plain, write_atomic
 
 
 def main(folder: Path) -> None:
@@ -20,7 +20,7 @@ def main(folder: Path) -> None:
     os.chdir(folder / "work")
     try:
         function = getattr(importlib.import_module(call["module"]), call["function"])
-        answer = json.dumps({"value": function(**call["arguments"])}, default=_plain)
+        answer = json.dumps({"value": function(**call["arguments"])}, default=plain)
     except InputError as error:
         answer = json.dumps({"error": str(error)})
     except (Exception, SystemExit) as error:
@@ -33,12 +33,6 @@ def _die_with_parent(folder: Path) -> None:
     os.read(0, 1)  # Nothing is ever sent: this returns when the parent's end of the pipe closes.
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
-
-
-def _plain(value: object) -> object:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"a job returns plain JSON or arrays, not {type(value).__name__}")
-    return value.tolist()
 
 
 if __name__ == "__main__":

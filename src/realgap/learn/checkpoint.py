@@ -27,30 +27,40 @@ class Checkpoint(NamedTuple):
 
 
 def save(path: Path, state: Checkpoint) -> None:
-    content, header = io.BytesIO(), {"format_version": FORMAT_VERSION, **vars(state.record)}
+    header = {"format_version": FORMAT_VERSION, **vars(state.record)}
     header["interface"] = state.interface and state.interface.to_dict()
-    record = json.dumps(header, default=np.ndarray.tolist)
-    np.savez(content, *jax.tree.leaves(state[:3]), hard=state.hard, record=record)
-    write_atomic(path, content.getvalue())
+    write_tree(
+        path, state[:3], hard=state.hard, record=json.dumps(header, default=np.ndarray.tolist)
+    )
 
 
 def load(path: Path, like: Checkpoint) -> Checkpoint:
     """`like` gives the shapes."""
-    leaves, structure = jax.tree.flatten(like[:3])
+    (learner, best, adversary), named = read_tree(path, like[:3])
+    with intact(path):
+        header = json.loads(str(named["record"]))
+        if header.pop("format_version") > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a later release. Upgrade realgap.")
+        interface = Interface.from_dict(own) if (own := header.pop("interface", None)) else None
+        hard = named.get("hard", like.hard)
+        return Checkpoint(learner, best, adversary, hard, Record(**header), interface)
+
+
+def write_tree(path: Path, tree: Any, **named: Any) -> None:
+    """Nested weights and moments, and other arrays by name, as one .npz file."""
+    np.savez(content := io.BytesIO(), *jax.tree.leaves(tree), **named)
+    write_atomic(path, content.getvalue())
+
+
+def read_tree(path: Path, like: Any) -> tuple[Any, dict[str, np.ndarray]]:
+    leaves, structure = jax.tree.flatten(like)
     try:
         with np.load(path, allow_pickle=False) as stored:
-            header: dict[str, Any] = json.loads(str(stored["record"]))
-            arrays = [stored[f"arr_{k}"].reshape(np.shape(leaf)) for k, leaf in enumerate(leaves)]
-            hard, version = stored.get("hard", like.hard), int(header.pop("format_version"))
-            wiring = header.pop("interface", None)
-            if not all(np.isfinite(array).all() for array in arrays) or np.isnan(hard).any():
-                raise ValueError("it holds numbers that are not finite")
+            named = dict(stored)
+        arrays = [named.pop(f"arr_{k}").reshape(np.shape(leaf)) for k, leaf in enumerate(leaves)]
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise ValueError("it holds numbers that are not finite")
     except Exception as error:  # A damaged zip archive raises nearly anything.
         cause = brief(str(error))
         raise InputError(f"{path} is damaged ({cause}). Delete it to train afresh.") from None
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a later release. Upgrade realgap.")
-    learner, best, adversary = jax.tree.unflatten(structure, arrays)
-    with intact(path):
-        interface = Interface.from_dict(wiring) if wiring else None
-        return Checkpoint(learner, best, adversary, hard, Record(**header), interface)
+    return jax.tree.unflatten(structure, arrays), named

@@ -175,7 +175,11 @@ def collect(
     observe()
     spare = env.count * -(-settings.horizon // env.length) - sum(map(len, cut_at))
     return Batch(
-        *map(np.array, (inputs, actions, rewards, ended, jolted[1:])),
+        np.array(inputs),
+        np.array(actions),
+        np.array(rewards),
+        np.array(ended),
+        np.array(jolted[1:]),
         np.concatenate([*cut_inputs, np.zeros((spare, inputs[0].shape[1]), np.float32)]),
         np.concatenate([*cut_at, np.full(spare, -1)]),
     )

@@ -30,7 +30,7 @@ from realgap.runtime.camera import KINDS, fitted
 CHANNELS = {"depth": 1, "colour": 3, "both": 4}
 
 
-class Shown:
+class DemonstrationLogs:
     """The logs in `paths`, and the simulated ones in `others`. Pictures wait for `read`.
 
     A task's own interface serves, unless there is none or the policy must learn from pictures.
@@ -76,29 +76,29 @@ class Shown:
             logs = tuple(self.logs)
         elif names := dict.fromkeys(name for own in absent for name in own):
             project.say(f"Where a log lacks them, these are held at home: {', '.join(names)}.")
-        shown = demonstrations(logs, robot, interface, goal, project.say)
+        demos = demonstrations(logs, robot, interface, goal, project.say)
         if not self.world and servo_arm(robot):
-            _check_start(project, shown[: self.count])
+            _check_start(project, demos[: self.count])
         if self.image:
             projector = Projector(partial(fitted, setup=setup_of(project), shape=self.image))
             for k, (log, film) in enumerate(zip(self.logs, self.films, strict=True)):
-                project.progress("pictures", k / len(shown), log.name)
+                project.progress("pictures", k / len(demos), log.name)
                 times, pictures = projector.read(film, log)
                 if pictures.shape[1:] != self.image:
                     raise InputError(
                         f"{film.path} holds {_words(pictures.shape[1:])}, and the policy sees "
                         f"{_words(self.image)}. Change `camera` or `camera_size` under [task]."
                     )
-                shown[k] = with_pictures(shown[k], times, pictures)
-            project.progress("pictures", 1.0, f"{len(shown)} logs")
-        self.given, self.others = shown[: self.count], shown[self.count :]
+                demos[k] = with_pictures(demos[k], times, pictures)
+            project.progress("pictures", 1.0, f"{len(demos)} logs")
+        self.given, self.others = demos[: self.count], demos[self.count :]
 
     def suited(self, others: Sequence[Demonstration]) -> Interface:
         """The same readings and commands, with strides that suit all the demonstrations."""
         if self.through_task:
             return self.interface
-        shown = [*self.given, *others]
-        return joint_space(self.project.robot, self.interface.goals, self.image, shown)
+        demos = [*self.given, *others]
+        return joint_space(self.project.robot, self.interface.goals, self.image, demos)
 
     def _goals(self) -> Sequence[str]:
         """The task's, or with none, whichever the logs hold."""
@@ -108,9 +108,9 @@ class Shown:
         return [column.removeprefix("goal.") for column in columns if column.startswith("goal.")]
 
 
-def _check_start(project: Folder, shown: Sequence[Demonstration]) -> None:
+def _check_start(project: Folder, demos: Sequence[Demonstration]) -> None:
     """`deploy` begins at home, which means nothing to a clone that never saw it."""
-    starts, robot = np.array([each.readings[0] for each in shown]), project.robot
+    starts, robot = np.array([each.readings[0] for each in demos]), project.robot
     lines = [
         f"    {json.dumps(joint.name, ensure_ascii=False)} = {np.median(own):.3f}"
         for joint, own, span in zip(robot.joints, starts.T, spans(robot), strict=False)

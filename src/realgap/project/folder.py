@@ -159,7 +159,7 @@ class Folder:
         """A folder that becomes the stage's result once the block ends without an error.
 
         The result before it moves to history/. Work that was cut short is offered again if its
-        inputs were the same, so that it can resume.
+        inputs were the same, so that it can resume. Delete the folder to leave no result.
         """
         draft, plan = self.path / f"{stage}.partial", self._plan(stage, settings, logs)
         lock = FileLock(self.path / f".{stage}.lock")
@@ -177,6 +177,8 @@ class Folder:
                 shutil.rmtree(draft, ignore_errors=True)
             write_json(draft / "plan.json", vars(plan), FORMAT_VERSION)
             yield draft
+            if not draft.exists():
+                return
             own = [f for f in sorted(draft.glob("[!.]*")) if f.is_file() and f.name != "plan.json"]
             files = {file.name: file_hash(file, NEWLINES[0]) for file in own}
             made = datetime.now(UTC).isoformat(timespec="seconds")

@@ -4,19 +4,17 @@ A student that only watched would never see its own mistakes. So after the first
 the teacher says what it would have done, and the student learns from all rounds so far (DAgger).
 """
 
-import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
-from realgap.core.files import write_atomic
+from realgap.core.errors import InputError
 from realgap.core.program import Op
 from realgap.core.progress import Progress, silent
 from realgap.env.environment import Environment
 from realgap.env.rollout import rollout
+from realgap.learn.checkpoint import read_tree, write_tree
 from realgap.learn.limits import require_sound
 from realgap.learn.networks import student
 from realgap.learn.optimiser import Data, Supervised, action_error, decaying
@@ -68,7 +66,8 @@ def dagger(
             loss = learner.learn(data, part, batch, rng)
             progress(stage, (done + k / (len(parts) + 1)) / ROUNDS, f"{status}, loss {loss:.3f}")
         if file:
-            _keep(file, learner, new)
+            named = {f"data/{name}": x for name, x in new.items()}
+            write_tree(file, learner.state, format_version=FORMAT_VERSION, **named)
     progress(stage, 1.0, f"{ROUNDS} rounds")
     return learner.ops
 
@@ -80,13 +79,14 @@ def labelled(
     taken: Callable[[np.ndarray], object] = lambda action: None,
 ) -> Data:
     """The samples of one rollout. Later robots get more noise, and `taken` is told the action."""
-    deviation, rows = NOISE * np.linspace(0, 1, env.count)[:, None] ** 2, []
+    deviation = NOISE * np.linspace(0, 1, env.count)[:, None] ** 2
+    rows: list[Data] = []
 
     def act(values: dict[str, np.ndarray]) -> np.ndarray:
         require_sound(env, values["observation"])
         action, sample = label(len(rows))
         rows.append(sample)
-        action = np.float32(action + deviation * env.state.rng.standard_normal(action.shape))
+        action = (action + deviation * env.state.rng.standard_normal(action.shape)).astype("f4")
         taken(action)
         return action
 
@@ -106,25 +106,13 @@ def of_actions(hidden: Sequence[int], seed: int) -> Callable[[Data], Supervised]
     return begin
 
 
-def _keep(file: Path, learner: Supervised, data: Data) -> None:
-    content = io.BytesIO()
-    named: dict[str, Any] = {f"data/{name}": x for name, x in data.items()}
-    np.savez(content, *jax.tree.leaves(learner.state), format_version=FORMAT_VERSION, **named)
-    write_atomic(file, content.getvalue())
-
-
 def _restore(file: Path, learner: Supervised) -> Data | None:
     """A round's samples, with `learner` as the round left it. None if it must be done again."""
-    leaves, structure = jax.tree.flatten(learner.state)
     try:
-        with np.load(file, allow_pickle=False) as stored:
-            if stored["format_version"] != FORMAT_VERSION:
-                return None
-            arrays = [stored[f"arr_{k}"].reshape(np.shape(leaf)) for k, leaf in enumerate(leaves)]
-            data = {key[5:]: stored[key] for key in stored if key.startswith("data/")}
-    except Exception:  # It is missing, or damaged: such an archive raises nearly anything.
+        state, named = read_tree(file, learner.state)
+    except InputError:
         return None
-    if not all(np.isfinite(x).all() for x in (*arrays, *data.values())):
+    if named.pop("format_version", None) != FORMAT_VERSION:
         return None
-    learner.state = jax.tree.unflatten(structure, arrays)
-    return data
+    learner.state = state
+    return {name.removeprefix("data/"): x for name, x in named.items()}

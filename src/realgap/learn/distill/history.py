@@ -31,13 +31,13 @@ def with_privileged(world: World) -> World:
     varies &= np.array([not name.startswith(VISUAL) for name in world.population.names], bool)
     middle, spread = drawn[:, varies].mean(axis=0), drawn[:, varies].std(axis=0)
 
-    def told(env: Environment) -> np.ndarray:
+    def observed(env: Environment) -> np.ndarray:
         state = task.privileged(env.state), env.sim.position, env.sim.velocity
         return np.column_stack([*state, (env.parameters[:, varies] - middle) / spread])
 
     # The critic sees the observation, so it needs nothing more.
     plain = replace(task, mirror=None, privileged=lambda state: np.zeros((len(state.step), 0)))
-    return replace(world, task=plain, told=told)
+    return replace(world, task=plain, told=observed)
 
 
 class StudentView:

@@ -1,9 +1,10 @@
 """Logs hold commands. These are the actions that would have given them, and what a policy saw.
 
 A policy that is shown only the demonstrations meets two traps. It can predict an action from its
-last one or from its speed, and so learns to go on and not where to go. And once it drifts, it is
-somewhere that it has never been. So each demonstration is also replayed shaken: with a false past,
-and, on an arm of servos, from beside its path, with the action that leads back.
+last one or from its speed, and so learns to go on and not where to go (causal confusion). And once
+it drifts, it is somewhere that it has never been (covariate shift). So each demonstration is also
+replayed perturbed: with a false past, and, on an arm of servos, from beside its path, with the
+action that leads back.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ PROBE = 0.1  # of an action, to find a command's slope
 IDLE = 1e-4  # a slope that is only rounding, of an action that does nothing
 ROUNDS = 5  # of Gauss-Newton. One is exact unless something clips.
 TIP = 0.05  # m of error at the tip that count as much as a command's whole range
-ASIDE = 0.03  # of a joint's range: the largest deviation of a shaken path
+ASIDE = 0.03  # of a joint's range: the largest deviation of a perturbed path
 RETURN = 0.25  # s in which a target that adds up is led back. Much less, and the arm overshoots.
 
 
@@ -87,33 +88,33 @@ def recover(
 def replay(
     interface: Interface,
     robot: Robot,
-    shown: Sequence[Demonstration],
+    demos: Sequence[Demonstration],
     copies: int = 1,
     rng: np.random.Generator | None = None,
     rig: Rig | None = None,
 ) -> Examples:
-    """Step the interface along each demonstration `copies` times; with `rng`, shaken.
+    """Step the interface along each demonstration `copies` times; with `rng`, perturbed.
 
     If `rig` has a tip, then where no action gives a command, the tip's motion is matched first.
     """
     readings, goal, commands, usable = (
-        np.concatenate([getattr(each, name) for each in shown])
+        np.concatenate([getattr(each, name) for each in demos])
         for name in ("readings", "goal", "commands", "usable")
     )
-    lengths, scale = np.array([len(each.time) for each in shown]), spans(robot)
-    source, starts = np.repeat(np.arange(len(shown)), copies), np.cumsum(lengths) - lengths
+    lengths, scale = np.array([len(each.time) for each in demos]), spans(robot)
+    source, starts = np.repeat(np.arange(len(demos)), copies), np.cumsum(lengths) - lengths
     memory = np.zeros((len(source), interface.memory_size), np.float32)
     targets, positions = _recalled(interface, readings, goal)
     levers = _levers(rig, interface, readings) if rig else np.zeros((len(goal), len(scale), 0))
-    rows, shake = [], None
+    rows, perturbation = [], None
     if rng and servo_arm(robot):
-        shake = _Shake(interface, robot, shown, copies, (targets, positions), rng)
+        perturbation = _Perturbation(interface, robot, demos, copies, (targets, positions), rng)
     for step in range(lengths.max()):
         going = np.flatnonzero(lengths[source] > step)
         now = starts[source[going]] + step
         read, recalled, wanted = readings[now], memory[going], commands[now]
-        if shake:
-            read, recalled, wanted = shake(going, step, read, recalled, wanted)
+        if perturbation:
+            read, recalled, wanted = perturbation(going, step, read, recalled, wanted)
         values = run(interface.observe, _floats(readings=read, goal=goal[now], memory=recalled))
         weights = np.dstack([np.tile(np.diag(1 / scale), (len(now), 1, 1)), levers[now] / TIP])
         action, excess = recover(interface, values, wanted, weights)
@@ -128,14 +129,14 @@ def replay(
     return Examples(*map(np.concatenate, zip(*rows, strict=True)))
 
 
-class _Shake:
+class _Perturbation:
     """Puts an arm beside its path, with the speeds and the targets' leads of other moments."""
 
     def __init__(
         self,
         interface: Interface,
         robot: Robot,
-        shown: Sequence[Demonstration],
+        demos: Sequence[Demonstration],
         copies: int,
         recalled: tuple[np.ndarray, np.ndarray],
         rng: np.random.Generator,
@@ -143,16 +144,16 @@ class _Shake:
         self.rng, (self.targets, self.positions) = rng, recalled
         self.moves = followed(robot, interface).T
         self.speeds = np.array([name.endswith(".velocity") for name in interface.readings])
-        self.readings = np.concatenate([each.readings for each in shown])
-        self.changes = np.concatenate([np.diff(each.readings, axis=0) for each in shown])
-        leads = np.concatenate([each.commands for each in shown]) - self.readings @ self.moves.T
+        self.readings = np.concatenate([each.readings for each in demos])
+        self.changes = np.concatenate([np.diff(each.readings, axis=0) for each in demos])
+        leads = np.concatenate([each.commands for each in demos]) - self.readings @ self.moves.T
         self.leads = (leads - leads.mean(axis=0)) * self.targets.any(axis=1)
-        shares = np.tile(np.arange(1, copies + 1) / copies, len(shown))
+        shares = np.tile(np.arange(1, copies + 1) / copies, len(demos))
         self.width = ASIDE * np.outer(shares, spans(robot))
         self.aside = self.width * rng.standard_normal(self.width.shape)
         self.lasting = np.exp(-interface.period / RETURN)
-        # How much of the shake a command keeps. A picture shows the true path, so with one, the
-        # joints' shake is only noise that no action should answer.
+        # How much of this a command keeps. A picture shows the true path, so with one, perturbed
+        # joints are only noise that no action should answer.
         self.kept = np.where(self.targets.any(axis=1), self.lasting, bool(interface.image))
 
     def __call__(

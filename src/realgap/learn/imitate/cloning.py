@@ -47,11 +47,11 @@ def clone(
     Some of `given` are held out for two thirds of the updates, and are then learned from as well.
     The figures are in the policy's provenance, under "imitated".
     """
-    rng, shown = np.random.default_rng([seed, STREAM]), [*given, *simulated]
+    rng, demos = np.random.default_rng([seed, STREAM]), [*given, *simulated]
     progress("imitate", 0.0, "recovering the actions")
-    copies = int(np.clip(AUGMENTED // sum(len(each.time) for each in shown), *COPIES))
+    copies = int(np.clip(AUGMENTED // sum(len(each.time) for each in demos), *COPIES))
     exact = replay(interface, robot, given, rig=rig)
-    augmented = replay(interface, robot, shown, copies, rng, rig)
+    augmented = replay(interface, robot, demos, copies, rng, rig)
     held = rng.permutation(len(given))[: min(int(np.ceil(HELD_OUT * len(given))), len(given) - 1)]
     first, real = ~np.isin(augmented.source, held), augmented.source < len(given)
     draws = rng if interface.image else np.random.default_rng(rng.integers(2**32))
@@ -65,7 +65,7 @@ def clone(
         pools = (np.flatnonzero(usable & real), own), (np.flatnonzero(~real), batch - own)
         for rate in rates:
             rows = np.concatenate([rng.choice(pool, count) for pool, count in pools])
-            samples = _samples(augmented, shown, rows)
+            samples = _samples(augmented, demos, rows)
             if interface.image:
                 samples["image"] = _jittered(samples["image"].reshape(-1, *interface.image), rng)
             error, done = learner.step(samples, rate), done + 1
@@ -83,12 +83,12 @@ def clone(
 
 
 def _samples(
-    examples: Examples, shown: Sequence[Demonstration], rows: np.ndarray
+    examples: Examples, demos: Sequence[Demonstration], rows: np.ndarray
 ) -> dict[str, np.ndarray]:
     samples = {"observation": examples.observation[rows], "wanted": examples.action[rows]}
-    if shown[0].pictures is not None:
+    if demos[0].pictures is not None:
         places = zip(examples.source[rows], examples.step[rows], strict=True)
-        samples["image"] = np.stack([shown[source].picture(step) for source, step in places])
+        samples["image"] = np.stack([demos[source].picture(step) for source, step in places])
     return samples
 
 
@@ -137,15 +137,15 @@ def _errors(
 
 
 def _test_vectors(
-    interface: Interface, ops: Sequence[Op], shown: Demonstration
+    interface: Interface, ops: Sequence[Op], demo: Demonstration
 ) -> dict[str, np.ndarray]:
     """A demonstration's start, answered by the learner's own network and not by a copy."""
     memory, rows = np.zeros((1, interface.memory_size), np.float32), []
     decide = jax.jit(lambda values: evaluate(ops, values)["action"])
-    for step in range(len(shown.time))[: RECORDED_IMAGES if interface.image else TEST_VECTOR_STEPS]:
-        given = {"readings": shown.readings[[step]], "goal": shown.goal[[step]], "memory": memory}
+    for step in range(len(demo.time))[: RECORDED_IMAGES if interface.image else TEST_VECTOR_STEPS]:
+        given = {"readings": demo.readings[[step]], "goal": demo.goal[[step]], "memory": memory}
         if interface.image:  # as it will be stored
-            given["image"] = shown.picture(step)[None].astype(np.float16)
+            given["image"] = demo.picture(step)[None].astype(np.float16)
         values = interface.look(**given)
         values["action"] = np.asarray(decide(values))
         memory = run(interface.act, values)["next_memory"]

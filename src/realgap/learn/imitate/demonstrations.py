@@ -30,12 +30,12 @@ class Demonstration:
     commands: np.ndarray
     usable: np.ndarray  # false where a reading had to be guessed across a gap
     pictures: np.ndarray | None = None  # (pictures, values): a slow camera has fewer than steps
-    shown: np.ndarray | None = None  # the picture at each step
+    frames: np.ndarray | None = None  # which of those each step sees
 
     def picture(self, step: int) -> np.ndarray:
         """Flat, as a policy is given it."""
-        assert self.pictures is not None and self.shown is not None
-        row = self.pictures[self.shown[step]]
+        assert self.pictures is not None and self.frames is not None
+        row = self.pictures[self.frames[step]]
         return row / np.float32(255 if row.dtype == np.uint8 else 1)
 
 
@@ -84,28 +84,28 @@ def demonstrations(
         for log in logs
     ]
     if servo_arm(robot):
-        waits = [_wait(shown, robot, interface) for shown in made]
-        made = [_after(shown, wait) for shown, wait in zip(made, waits, strict=True)]
+        waits = [_wait(demo, robot, interface) for demo in made]
+        made = [_after(demo, wait) for demo, wait in zip(made, waits, strict=True)]
         if (idle := np.mean(waits) * interface.period) > 0.25:
             notes[f"The wait before the first move is left out: {idle:.1f} s on average."] = None
-    if lost := sum((~shown.usable).sum() for shown in made):
+    if lost := sum((~demo.usable).sum() for demo in made):
         notes[f"{lost:,} steps are left out, in gaps of over {LONGEST_GAP} s in a reading."] = None
     for note in notes:
         say(note)
     return made
 
 
-def with_pictures(shown: Demonstration, times: np.ndarray, pictures: np.ndarray) -> Demonstration:
+def with_pictures(demo: Demonstration, times: np.ndarray, pictures: np.ndarray) -> Demonstration:
     """Each step sees the newest picture. One with none that is recent is left out."""
-    newest = np.searchsorted(times, shown.time + 1e-3) - 1  # Clocks are stored as float32.
-    usable = shown.usable & (newest >= 0) & (shown.time - times[newest] <= LONGEST_GAP)
-    if usable.sum() < shown.usable.sum() / 2:
+    newest = np.searchsorted(times, demo.time + 1e-3) - 1  # Clocks are stored as float32.
+    usable = demo.usable & (newest >= 0) & (demo.time - times[newest] <= LONGEST_GAP)
+    if usable.sum() < demo.usable.sum() / 2:
         raise InputError(
-            f"Most steps of {shown.name} have no picture from the last {LONGEST_GAP} s. Leave it "
+            f"Most steps of {demo.name} have no picture from the last {LONGEST_GAP} s. Leave it "
             "out, or check that its pictures are on its clock."
         )
     rows = packed(pictures.astype(np.float32))
-    return replace(shown, usable=usable, pictures=rows, shown=newest.clip(0))
+    return replace(demo, usable=usable, pictures=rows, frames=newest.clip(0))
 
 
 def at_home(log: Log, robot: Robot) -> tuple[Log, list[str]]:
@@ -217,15 +217,15 @@ def _averages(log: Log, names: Sequence[str], time: np.ndarray, period: float) -
     return table
 
 
-def _wait(shown: Demonstration, robot: Robot, interface: Interface) -> int:
+def _wait(demo: Demonstration, robot: Robot, interface: Interface) -> int:
     """The steps before anything happens. A policy that copied them would never set off."""
-    positions = shown.readings @ followed(robot, interface)
-    told = (abs(shown.commands - shown.commands[0]) > MOVED * spans(robot)).any(axis=1)
+    positions = demo.readings @ followed(robot, interface)
+    commanded = (abs(demo.commands - demo.commands[0]) > MOVED * spans(robot)).any(axis=1)
     moved = (abs(positions - positions[0]) > 2 * MOVED * spans(robot)).any(axis=1)
-    wait = int(told.argmax())
-    return 0 if moved[:wait].any() or shown.usable[wait:].sum() < 2 else wait
+    wait = int(commanded.argmax())
+    return 0 if moved[:wait].any() or demo.usable[wait:].sum() < 2 else wait
 
 
-def _after(shown: Demonstration, steps: int) -> Demonstration:
+def _after(demo: Demonstration, steps: int) -> Demonstration:
     arrays = ("time", "readings", "goal", "commands", "usable")
-    return replace(shown, **{name: getattr(shown, name)[steps:] for name in arrays})
+    return replace(demo, **{name: getattr(demo, name)[steps:] for name in arrays})

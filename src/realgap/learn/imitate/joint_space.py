@@ -20,9 +20,9 @@ def joint_space(
     robot: Robot,
     goals: Sequence[str] = (),
     image: Shape | None = None,
-    shown: Sequence[Demonstration] = (),
+    demos: Sequence[Demonstration] = (),
 ) -> Interface:
-    """A servo moves from where it is, by strides that suit the demonstrations `shown`.
+    """A servo moves from where it is, by strides that suit `demos`.
 
     Those are read through the interface that this gives without them.
     """
@@ -43,8 +43,8 @@ def joint_space(
     )
     middle = np.where(following.any(axis=0), 0, (least + most) / 2)
     stride = (most - least) / 2
-    if shown:
-        leads = np.vstack([(s.commands - s.readings @ following)[s.usable] for s in shown])
+    if demos:
+        leads = np.vstack([(s.commands - s.readings @ following)[s.usable] for s in demos])
         needed = np.quantile(abs(leads), 0.999, axis=0) + ROOM * spans(robot)
         stride = np.where(following.any(axis=0), needed, stride)
     base = wires.apply("dense", position, size=len(commands), weight=following, bias=middle)

@@ -51,10 +51,6 @@ class Comparison:
         return "\n".join(f"{a:{first}}{b:{second}}{c}" for a, b, c in rows)
 
 
-class _FellShort(Exception):
-    """Leaves the stage without a result, so that whatever policy was in use stays so."""
-
-
 def distill(
     project: Folder,
     *,
@@ -103,30 +99,27 @@ def distill(
             project.say(f"At its full width, {'; '.join(too_large)}. Sizing a student.")
         hidden = _widest(teacher, robot, budget, int8) if too_large else ()
         simulation = world(project).through(teacher.interface)
-        try:
-            with project.producing("distill", settings) as folder:
-                network = teacher.network
-                if hidden:
-                    network = learner.distill(
-                        simulation, network, hidden, steps, seed, project.progress
-                    )
-                if int8:
-                    network = quantised(network, _seen(simulation, network, seed))
-                student = with_network(teacher, network)
-                comparison = _compare(project, simulation, (teacher, student), budget.max_loss)
-                if not comparison.passed:
-                    shutil.rmtree(folder)
-                    raise _FellShort
-                provenance = {**teacher.provenance, "distilled": described(student)}
-                replace(student, provenance=provenance).save(folder / "policy.json")
-                write_json(folder / file.name, vars(comparison), FORMAT_VERSION)
-        except _FellShort:
-            project.say(
-                f"{comparison}\nThat loses more than `max_loss` under [export], "
-                f"{budget.max_loss:.0%}, so nothing was changed. Try a larger budget or more "
-                f"--steps{'' if int8 else ', or --int8, which makes room for a wider network'}."
-            )
-            return comparison
+        with project.producing("distill", settings) as folder:
+            network = teacher.network
+            if hidden:
+                network = learner.distill(
+                    simulation, network, hidden, steps, seed, project.progress
+                )
+            if int8:
+                network = quantised(network, _seen(simulation, network, seed))
+            student = with_network(teacher, network)
+            comparison = _compare(project, simulation, (teacher, student), budget.max_loss)
+            if not comparison.passed:
+                shutil.rmtree(folder)
+                project.say(
+                    f"{comparison}\nThat loses more than `max_loss` under [export], "
+                    f"{budget.max_loss:.0%}, so nothing was changed. Try a larger budget or more "
+                    f"--steps{'' if int8 else ', or --int8, which makes room for a wider network'}."
+                )
+                return comparison
+            provenance = {**teacher.provenance, "distilled": described(student)}
+            replace(student, provenance=provenance).save(folder / "policy.json")
+            write_json(folder / file.name, vars(comparison), FORMAT_VERSION)
     comparison = load(Comparison, file, FORMAT_VERSION)
     project.say(f"{comparison}\nFrom now on, validate and export use the distilled policy.")
     return comparison

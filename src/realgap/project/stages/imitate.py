@@ -16,7 +16,7 @@ from realgap.project.paths import Paths, as_paths
 from realgap.project.stages import train
 
 if TYPE_CHECKING:
-    from realgap.project.demonstrations import Shown
+    from realgap.project.demonstrations import DemonstrationLogs
 
 HIDDEN = (128, 128)  # where no task has layers of its own
 TRIALS, TESTING = 128, 32  # robots, and their stream of random numbers
@@ -38,14 +38,14 @@ def imitate(
     steps: int | None = None,
 ) -> Policy:
     """Clone the demonstrations in `logs` as the project's policy. See docs/imitate.md."""
-    from realgap.project.demonstrations import Shown
+    from realgap.project.demonstrations import DemonstrationLogs
 
     paths, others = as_paths(logs), as_paths(simulated_logs)
     options: dict[str, Any] = {"simulate": simulate, "share": share, "updates": updates}
     _check(project.reload(), bool(paths), bool(others), reinforce, seed, steps, **options)
-    shown = Shown(project, paths, others, reinforce, video)
-    if shown.world:
-        settings = train.train_settings(project, shown.world, seed, steps)
+    source = DemonstrationLogs(project, paths, others, reinforce, video)
+    if source.world:
+        settings = train.train_settings(project, source.world, seed, steps)
     else:
         settings = project.settings.chosen("train", seed=seed)
     demonstrator = _demonstrator(project)
@@ -59,20 +59,20 @@ def imitate(
     planned["simulated_logs"] = sorted(map(project.relative, others))
     planned["demonstrator"] = hashlib.sha256(demonstrator).hexdigest() if simulate else ""
     plan = (settings.model_dump() if reinforce else {"seed": settings.seed}) | {"imitate": planned}
-    if project.is_current("train", plan, shown.files):
+    if project.is_current("train", plan, source.files):
         policy = Policy.load(project.result("train", "policy.json"))
         project.say("The policy is up to date with these logs and settings.")
         project.say(account(policy.provenance["imitated"]))
         return policy
-    shown.read(goal)  # Bad logs must not displace a training that was cut short.
-    with project.producing("train", plan, shown.files) as folder:
+    source.read(goal)  # Bad logs must not displace a training that was cut short.
+    with project.producing("train", plan, source.files) as folder:
         if demonstrator:  # It would otherwise be lost to the next --simulate.
             write_atomic(folder / "demonstrator.json", demonstrator)
         file = folder / ("clone.json" if reinforce else "policy.json")
         if not file.exists():
-            stated = shown.through_task or "actor" in project.settings.train.model_fields_set
+            stated = source.through_task or "actor" in project.settings.train.model_fields_set
             hidden = settings.actor if stated else HIDDEN
-            _cloned(project, shown, folder, hidden, settings.seed, **options).save(file)
+            _cloned(project, source, folder, hidden, settings.seed, **options).save(file)
         policy = Policy.load(file)
         project.say(account(policy.provenance["imitated"]))
         if reinforce:
@@ -170,7 +170,7 @@ def _demonstrator(project: Folder) -> bytes:
 
 def _cloned(
     project: Folder,
-    shown: "Shown",
+    source: "DemonstrationLogs",
     folder: Path,
     hidden: Sequence[int],
     seed: int,
@@ -182,11 +182,11 @@ def _cloned(
     from realgap.learn.imitate import cloning
     from realgap.learn.imitate.simulated import simulated
 
-    others = shown.others
-    if simulate and shown.world:
+    others = source.others
+    if simulate and source.world:
         demonstrator = Policy.load(folder / "demonstrator.json")
         made = simulated(
-            shown.world, demonstrator, shown.interface, simulate, seed, project.progress
+            source.world, demonstrator, source.interface, simulate, seed, project.progress
         )
         if not made:
             raise InputError(
@@ -194,13 +194,15 @@ def _cloned(
                 "longer, or leave out --simulate."
             )
         others = others + made
-    interface = shown.suited(others)
+    interface = source.suited(others)
     course = share or 0.5, updates or cloning.UPDATES, seed, project.progress
-    rig = shown.world.task.rig if shown.world else None
-    policy = cloning.clone(interface, project.robot, shown.given, hidden, others, *course, rig)
+    rig = source.world.task.rig if source.world else None
+    policy = cloning.clone(interface, project.robot, source.given, hidden, others, *course, rig)
     figures = dict(policy.provenance["imitated"])
-    if shown.world:
-        trials = run_trials(shown.world.through(interface), policy.network, TRIALS, [seed, TESTING])
+    if source.world:
+        trials = run_trials(
+            source.world.through(interface), policy.network, TRIALS, [seed, TESTING]
+        )
         figures["success"] = float(trials.success.mean())
     provenance = {"task": project.settings.task.name, "seed": seed, "imitated": figures}
     return replace(policy, provenance=provenance | {"drives": drives(project.robot)})

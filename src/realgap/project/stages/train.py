@@ -97,11 +97,10 @@ def reinforce(
         policy = history.recorded(simulation.through(interface), policy.network)
         provenance["student"] = student
         project.say(f"The policy is its student, which has a {student}.")
-    policy = replace(policy, provenance=provenance)
-    policy.save(folder / "policy.json")
+    replace(policy, provenance=provenance).save(folder / "policy.json")
     record.save(folder)
     shutil.rmtree(folder / "rounds", ignore_errors=True)
-    return policy
+    return Policy.load(folder / "policy.json")
 
 
 def train_settings(
