@@ -122,5 +122,5 @@ def _keypoints(x: jax.Array, shape: Any) -> jax.Array:
     return jnp.hstack([place[..., 0], place[..., 1], maps.max(axis=2)])
 
 
-# JAX's own forms of these are quicker to differentiate.
+# JAX's own forms, where a kind's is NumPy's alone or is slower to differentiate.
 NATIVE: dict[str, Any] = {"relu": jax.nn.relu, "convolve": _convolve, "keypoints": _keypoints}
