@@ -15,9 +15,9 @@ from realgap.env import Task
 from realgap.env.environment import World
 from realgap.env.mdp.randomization import ASSUMED
 from realgap.export.onnx_step import onnx_step, to_onnx
+from realgap.importers import open_model
 from realgap.project.world import world
 from realgap.sim.ground import add_floor
-from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator

@@ -22,8 +22,8 @@ import numpy as np
 from realgap.core.log import Log
 from realgap.core.robot import Robot
 from realgap.diagnose import Finding, diagnose
+from realgap.importers import open_model
 from realgap.logs import read_logs
-from realgap.sim.model import open_model
 
 SETS: dict[str, tuple[str, dict[str, Any]]] = {
     "double-pendulum": (

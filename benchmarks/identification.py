@@ -24,8 +24,8 @@ from realgap.identify.fit import Fit
 from realgap.identify.identify import identify
 from realgap.identify.predict import predict
 from realgap.identify.settings import IdentifySettings
+from realgap.importers import open_model
 from realgap.logs import read_logs
-from realgap.sim.model import open_model
 
 # The model, `init`'s options, the score of mujoco.sysid's tuned route, and the target.
 SETS: dict[str, tuple[str, dict[str, Any], float, float]] = {

@@ -19,7 +19,7 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.robot import Robot
-from realgap.sim.model import RobotOptions, import_model, load_robot
+from realgap.importers import RobotOptions, import_model, load_robot
 
 TARGET = 0.95
 MASS_TOLERANCE = 1e-5  # relative; massless moving links get a token 0.1 mg each

@@ -12,7 +12,7 @@ from realgap.demo.hidden_pendulum import Machine, record, sines
 from realgap.identify.excite import excite
 from realgap.identify.identify import identify
 from realgap.identify.settings import IdentifySettings
-from realgap.sim.model import open_model
+from realgap.importers import open_model
 
 PERIOD = 0.005  # s between rows
 QUANTITIES = ("gravity moment", "inertia", "dry friction", "viscous friction", "delay and lag")

@@ -47,7 +47,7 @@ JOINTS, RATE = 12, 1000
 
 
 def read_set(folder: Path, lines: bool = True) -> list[Log]:
-    from realgap.sim.model import open_model
+    from realgap.importers import open_model
 
     model, options, needed = SETS[folder.name]
     settings = LogSettings(**tomllib.loads("\n".join(needed if lines else [])))

@@ -16,9 +16,9 @@ from common import show
 from realgap.demo import EXAMPLES, ROBOTS
 from realgap.env.environment import Environment, World
 from realgap.env.settings import TaskSettings
+from realgap.importers import open_model
 from realgap.sim.camera import LOOKS, opengl
 from realgap.sim.camera.mount import NAME
-from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.simulator import Simulator
 from realgap.tasks.catalog import make_task, robot_defaults

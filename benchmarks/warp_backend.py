@@ -18,8 +18,8 @@ from realgap.env.environment import Environment
 from realgap.gym.worlds import make_world
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
+from realgap.sim.backends.warp import WarpSimulator
 from realgap.sim.simulator import Simulator
-from realgap.sim.warp import WarpSimulator
 
 SECONDS = 0.5
 TASKS = ["swing-up", "walk", "reach", "fly", "navigate", "walk, rough ground"]

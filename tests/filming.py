@@ -9,8 +9,8 @@ import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
 
+from realgap.importers import open_model
 from realgap.sim.camera import Camera
-from realgap.sim.model import open_model
 from realgap.sim.objects import add_table
 from realgap.sim.scene import Scene
 from realgap.sim.simulator import Simulator

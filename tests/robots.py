@@ -10,7 +10,7 @@ from realgap.core.log import Log
 from realgap.demo import EXAMPLES, ROBOTS
 from realgap.env.environment import World
 from realgap.env.settings import TaskSettings
-from realgap.sim.model import open_model
+from realgap.importers import open_model
 from realgap.tasks.catalog import make_task, robot_defaults
 
 ROD = """<mujoco><worldbody><body name="rod">

@@ -10,8 +10,8 @@ from diagnose.bench import DOUBLE, chain, edit, faults, rename, said
 
 from realgap.core.log import Log
 from realgap.diagnose import diagnose
+from realgap.importers import open_model
 from realgap.logs import read_logs
-from realgap.sim.model import open_model
 
 CASES = Path(__file__).parents[1] / "model/cases"
 

@@ -5,8 +5,8 @@ import pytest
 from diagnose.bench import edit, faults, said
 
 from realgap.diagnose import clean, diagnose
+from realgap.importers import open_model
 from realgap.logs import read_logs
-from realgap.sim.model import open_model
 
 SETS = {
     "double-pendulum": ("urdf", {"control": "torque", "continuous": ["Joint1", "Joint2"]}),

@@ -5,8 +5,8 @@ import numpy as np
 
 import realgap
 from realgap.identify.identify import identify
+from realgap.importers import open_model
 from realgap.logs import read_logs
-from realgap.sim.model import open_model
 
 
 def test_the_real_pendulum_scores_under_45(data, tmp_path):

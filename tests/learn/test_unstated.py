@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from robots import ROD, from_text
 
 from realgap.env.mdp.randomization import ASSUMED
-from realgap.sim.model import open_model
+from realgap.importers import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.variation import between, scaled

@@ -16,8 +16,8 @@ from scipy.spatial.transform import Rotation
 
 from realgap.core.errors import InputError
 from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT, Log
+from realgap.importers import open_model
 from realgap.logs import LogSettings, read_and_guess, read_logs
-from realgap.sim.model import open_model
 
 TICK = 2 * np.pi / 4095
 DOWN = [channel for g in (BASE_POSITION, BASE_QUAT, IMU_QUAT, GYRO, ACCEL) for channel in g[-2:]]

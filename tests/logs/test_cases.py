@@ -10,8 +10,8 @@ import pytest
 
 from realgap.core.log import ACCEL, GYRO, IMU_QUAT
 from realgap.diagnose import diagnose
+from realgap.importers import open_model
 from realgap.logs import LogSettings, read_and_guess, read_logs
-from realgap.sim.model import open_model
 
 CASES = Path(__file__).parent / "cases"
 

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from realgap.sim.model import RobotOptions, import_model, load_robot
+from realgap.importers import RobotOptions, import_model, load_robot
 
 BALL = '<geometry><sphere radius="0.05"/></geometry>'
 

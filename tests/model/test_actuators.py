@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from model.samples import link, load, pendulum, run
 
 from realgap.core.errors import InputError
-from realgap.sim.model import RobotOptions
+from realgap.importers import RobotOptions
 
 
 def arm(actuators, more=""):
@@ -150,6 +150,6 @@ def test_senseless_options_are_refused(bad):
 
 def test_options_can_be_read_without_mujoco():
     code = (
-        "import sys; from realgap.sim.model import RobotOptions; sys.exit('mujoco' in sys.modules)"
+        "import sys; from realgap.importers import RobotOptions; sys.exit('mujoco' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

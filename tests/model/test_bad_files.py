@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from model.samples import BALL, compiled, joint, link, pendulum, save, urdf
 
 from realgap.core.errors import InputError
-from realgap.sim.model import expand, import_model, open_model
+from realgap.importers import expand, import_model, open_model
 
 LIMIT = '<limit lower="-1" upper="1" effort="2" velocity="3"/><dynamics damping="0.1"/>'
 URDF = pendulum(link("arm", extra=f"<collision>{BALL}</collision>"), kind="revolute", extra=LIMIT)

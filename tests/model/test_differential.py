@@ -57,5 +57,5 @@ def test_example_robot_data(tmp_path, name):
 
 def test_a_departure_that_init_does_not_name_is_found(tmp_path, monkeypatch):
     monkeypatch.setattr("realgap.sim.contacts.full", lambda spec: spec.delete(spec.geom("table")))
-    monkeypatch.setattr("realgap.sim.departures.of_contacts", lambda *_: [])
+    monkeypatch.setattr("realgap.importers.departures.of_contacts", lambda *_: [])
     assert compare(CASES / "own-object/model.xml", tmp_path / "p")["position"] > 0.1

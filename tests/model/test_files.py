@@ -10,7 +10,7 @@ import trimesh
 from model.samples import at_home, compiled, install, link, load, pendulum, save
 from PIL import Image
 
-from realgap.sim.model import RobotOptions, load_robot
+from realgap.importers import RobotOptions, load_robot
 
 BRICK = trimesh.creation.box((0.2, 0.4, 0.6))
 STL = BRICK.export(file_type="stl")

@@ -23,7 +23,7 @@ from model.samples import (
 )
 from scipy.spatial.transform import Rotation
 
-from realgap.sim.model import open_model
+from realgap.importers import open_model
 
 vectors = st.tuples(*[st.floats(-3, 3).map(lambda x: round(x, 12))] * 3)
 axes = vectors.filter(lambda axis: np.linalg.norm(axis) > 0.1)

@@ -18,7 +18,7 @@ from realgap.logs.pictures import film_of
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 # The modules that are loaded only once their extra is asked for.
-OPTIONAL = ("realgap.gym", "realgap.sim.warp", "realgap.validate.engines.")
+OPTIONAL = ("realgap.gym", "realgap.sim.backends.warp", "realgap.validate.engines.")
 
 
 def names(lines):

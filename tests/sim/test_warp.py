@@ -20,7 +20,7 @@ pytest.importorskip("mujoco_warp")
 import mujoco_warp as mjw
 import warp as wp
 
-from realgap.sim.warp import WarpSimulator
+from realgap.sim.backends.warp import WarpSimulator
 
 ROBOTS, STEPS = 12, 20
 

@@ -19,10 +19,10 @@ from realgap.env.settings import TaskSettings
 from realgap.export.bundle import write_bundle
 from realgap.export.correction import corrected
 from realgap.export.onnx_step import onnx_step, to_onnx
+from realgap.importers import open_model
 from realgap.learn import ppo
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import _test_vectors
-from realgap.sim.model import open_model
 from realgap.tasks.catalog import BUILT_IN, make_task
 
 every_task = pytest.mark.parametrize("name", BUILT_IN)

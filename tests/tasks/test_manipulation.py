@@ -15,8 +15,8 @@ from realgap.env import kinematics as tool
 from realgap.env.arm import arm
 from realgap.env.environment import Environment, World
 from realgap.env.settings import TaskSettings
+from realgap.importers import open_model
 from realgap.sim import objects
-from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import OBJECT
 from realgap.sim.variation import Spread

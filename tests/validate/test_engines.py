@@ -21,9 +21,9 @@ from realgap.demo import EXAMPLES, ROBOTS
 from realgap.env import Task
 from realgap.env.environment import Environment, World
 from realgap.export.onnx_step import onnx_step, to_onnx
+from realgap.importers import open_model
 from realgap.sim.contacts import colliding
 from realgap.sim.ground import add_floor
-from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator

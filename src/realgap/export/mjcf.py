@@ -33,11 +33,13 @@ def write_robot(
     def take(name: str) -> float:
         return left.pop(name, rig.catalog.value(name))
 
-    drawn = spec.compile()
+    original = spec.compile()
     for name in rig.catalog.members["body"]:
         values = np.array([take(f"body/{name}/{quantity}") for quantity in inertia.QUANTITIES])
-        for part in np.flatnonzero(drawn.body_weldid == drawn.body(name).id):
-            body = spec.body(drawn.body(part).name)  # The link's values include its welded parts.
+        for part in np.flatnonzero(original.body_weldid == original.body(name).id):
+            body = spec.body(
+                original.body(part).name
+            )  # The link's values include its welded parts.
             body.explicitinertial, body.mass, body.inertia = True, 0, np.zeros(3)
             body.fullinertia, body.ipos = np.full(6, np.nan), np.zeros(3)
         for field, value in inertial_fields(*inertia.unpack(inertia.made_valid(values))).items():

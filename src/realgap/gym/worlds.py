@@ -12,10 +12,10 @@ from realgap.core.interface import Interface, Wiring
 from realgap.core.program import op
 from realgap.env import Task
 from realgap.env.environment import World
+from realgap.importers import open_model
 from realgap.project.folder import Folder
 from realgap.project.settings import checked
 from realgap.project.world import world
-from realgap.sim.model import open_model
 from realgap.sim.population import Population
 from realgap.tasks.catalog import make_task, robot_defaults
 

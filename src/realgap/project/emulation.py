@@ -6,10 +6,10 @@ from realgap.core.parameters import NOTHING
 from realgap.core.robot import Robot
 from realgap.emulator.robot import EmulatedRobot
 from realgap.env.mdp.randomization import ASSUMED
+from realgap.importers import load_robot
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 from realgap.project.world import world
-from realgap.sim.model import load_robot
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 

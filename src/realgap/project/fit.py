@@ -51,7 +51,7 @@ def save_fit(project: Folder, fit: Fit, findings: "Sequence[Finding]", folder: P
 
 def as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
     """The robot as the logs had it, or None if it moved on the ground, which no fit simulates."""
-    from realgap.sim.model import load_robot
+    from realgap.importers import load_robot
 
     robot, options = project.robot, project.settings.robot
     if not logs or not robot.floating or any(a.mode == "rotor" for a in robot.actuators):

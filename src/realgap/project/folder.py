@@ -84,7 +84,7 @@ class Folder:
 
     @cached_property
     def robot(self) -> Robot:
-        from realgap.sim.model import load_robot
+        from realgap.importers import load_robot
 
         return load_robot(self.path / self.settings.robot.model, self.settings.robot)[0]
 

@@ -14,11 +14,11 @@ from realgap.core.errors import InputError, brief, unknown
 from realgap.env.settings import TaskSettings
 from realgap.export.settings import ExportSettings
 from realgap.identify.settings import IdentifySettings
+from realgap.importers.options import RobotOptions
 from realgap.learn.settings import TrainSettings
 from realgap.logs.settings import LogSettings
 from realgap.runtime.settings import DeploySettings
 from realgap.schema import Table
-from realgap.sim.model.options import RobotOptions
 from realgap.sim.variation import Spread
 from realgap.validate.settings import ValidateSettings
 

@@ -16,7 +16,7 @@ from realgap.sim.catalog import Catalog
 from realgap.sim.contacts import Off
 from realgap.sim.ground import BUMPS, FLOOR
 from realgap.sim.mechanism import has_loops
-from realgap.sim.model.mjcf import lighten
+from realgap.sim.meshes import lighten
 from realgap.sim.unstated import ceilings
 
 Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
@@ -47,8 +47,8 @@ class Rig:
         self.timestep = timestep or robot.period / math.ceil(robot.period / LONGEST_STEP - 1e-9)
         self.spec = mujoco.MjSpec.from_string(robot.mjcf, assets=dict(robot.assets))
         lighten(self.spec)
-        drawn = self.spec.compile()
-        self._prepare(drawn)
+        original = self.spec.compile()
+        self._prepare(original)
         self.model = model = self.spec.compile()
         for frames in (model.body_sameframe, model.geom_sameframe, model.site_sameframe):
             frames[:] = 0  # These shortcuts would ignore a changed centre of mass.
@@ -60,9 +60,9 @@ class Rig:
         self.gap_qpos, self.gap_dofs = model.jnt_qposadr[gaps], model.jnt_dofadr[gaps]
         self.gap_joints = np.array([joints.index(model.joint(name)) for name in loose], int)
         self.home = model.qpos0.copy()
-        for k in range(drawn.njnt):
-            start, own = drawn.jnt_qposadr[k], model.joint(drawn.joint(k).name)
-            pose = drawn.key("home").qpos[start : start + len(own.qpos0)]
+        for k in range(original.njnt):
+            start, own = original.jnt_qposadr[k], model.joint(original.joint(k).name)
+            pose = original.key("home").qpos[start : start + len(own.qpos0)]
             self.home[own.qposadr[0] :][: len(pose)] = pose
             if own.type[0] == mujoco.mjtJoint.mjJNT_FREE and self.spec.geom(FLOOR):
                 self.home[own.qposadr[0] + 2] -= robot.ground
@@ -190,7 +190,7 @@ class Rig:
                 qpos[:, own] = model.qpos0[own] + curve(travel)
                 qvel[:, own_dof] = curve.deriv()(travel) * qvel[:, leader_dof]
 
-    def _prepare(self, drawn: mujoco.MjModel) -> None:
+    def _prepare(self, original: mujoco.MjModel) -> None:
         spec = self.spec
         spec.option.timestep = self.timestep
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
@@ -199,11 +199,11 @@ class Rig:
         for leftover in [*spec.keys, *spec.sensors]:
             spec.delete(leftover)
         for name in self.loose:
-            joint, dof = spec.joint(name), drawn.joint(name).dofadr[0]
+            joint, dof = spec.joint(name), original.joint(name).dofadr[0]
             gap = joint.parent.add_joint(name=f"{name}/gap", type=joint.type, axis=joint.axis)
             gap.pos, gap.limited = joint.pos, mujoco.mjtLimited.mjLIMITED_FALSE
             gap.frictionloss, gap.damping[:], gap.stiffness[:] = 0, 0, 0
-            gap.armature = GAP_INERTIA * drawn.dof_M0[dof]
+            gap.armature = GAP_INERTIA * original.dof_M0[dof]
         for joint in spec.joints:
             # With MuJoCo's default softness, dry friction creeps instead of holding.
             joint.solref_friction = [2 * self.timestep, 1]

@@ -8,8 +8,8 @@ import numpy as np
 from realgap.core.log import BASE_POSITION
 from realgap.env import imu, kinematics, sight
 from realgap.env.signals import ControlStep, Signal, Wired, concat, wired_once
+from realgap.importers.modes import find_wheels
 from realgap.sim import lidar
-from realgap.sim.model.modes import find_wheels
 from realgap.sim.rig import ODOMETRY
 
 SECTORS = (-180, -135, -100, -75, -55, -40, -27, -16, -5)  # degrees; finer ahead, and mirrored

@@ -12,10 +12,10 @@ from realgap.core.errors import InputError
 from realgap.core.files import write_atomic
 from realgap.core.robot import Robot
 from realgap.env import Task
+from realgap.importers import departures, import_model, load_robot
+from realgap.importers.modes import choose_modes, describe_modes
 from realgap.project.settings import checked, render
-from realgap.sim import contacts, departures
-from realgap.sim.model import import_model, load_robot
-from realgap.sim.model.modes import choose_modes, describe_modes
+from realgap.sim import contacts
 from realgap.sim.rig import Rig
 from realgap.sim.simplified import needed_timestep
 from realgap.tasks.catalog import Recipe, make_task

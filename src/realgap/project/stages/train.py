@@ -115,7 +115,7 @@ def _training_world(project: Folder, settings: TrainSettings, **changes: Any) ->
     simulation = world(project, **changes)
     if settings.backend == "warp":
         simulation = replace(
-            simulation, simulator=importlib.import_module("realgap.sim.warp").WarpSimulator
+            simulation, simulator=importlib.import_module("realgap.sim.backends.warp").WarpSimulator
         )
     if settings.residual != "simulate":
         simulation = replace(simulation, residual=())

@@ -19,7 +19,7 @@ class Layout:
         self.size = sum(joint.num_positions() for joint in joints)
         # For each of MuJoCo's positions and velocities, its place among Drake's.
         self.positions, self.speeds = np.zeros(model.nq, int), np.zeros(model.nv, int)
-        self._zero = np.zeros(model.nq)  # Drake's joints count from the pose that was drawn.
+        self._zero = np.zeros(model.nq)  # Drake's joints count from the model's own pose.
         self.turning: list[tuple[slice, slice]] = []  # each quaternion, and its spin
         self._balls: list[tuple[slice, slice]] = []  # each quaternion, and Drake's three angles
         for j, joint in enumerate(joints):

@@ -32,7 +32,7 @@ def model_faults(rig: Rig) -> list[Fault]:
         mujoco.mj_kinematics(model, data)
         return np.concatenate([data.xmat.reshape(-1, 3, 3), data.xpos[..., None]], axis=-1)
 
-    # As drawn, the links lie alike in both engines whichever way their joints count.
+    # In the model's own pose, the links lie alike in both engines whichever way their joints count.
     nudges = NUDGE * np.eye(model.nq)[rig.qpos]
     moves = [
         np.array([(f(model.qpos0 + nudge) - f(model.qpos0 - nudge)).ravel() for nudge in nudges])

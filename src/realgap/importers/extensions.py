@@ -7,10 +7,10 @@ import numpy as np
 
 from realgap.core import rotation
 from realgap.core.errors import unknown
-from realgap.sim.model.document import Node
-from realgap.sim.model.mjcf import add_site
-from realgap.sim.model.notes import Notes
-from realgap.sim.model.shapes import frame, pose
+from realgap.importers.document import Node
+from realgap.importers.mjcf import add_site
+from realgap.importers.notes import Notes
+from realgap.importers.shapes import frame, pose
 
 Frame = tuple[np.ndarray, np.ndarray]  # a position and a quaternion
 HINGES, BALLS = ("revolute", "continuous"), ("spherical", "ball")

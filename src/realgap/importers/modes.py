@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 
 from realgap.core.robot import Robot
+from realgap.importers.anatomy import WHEEL, words
+from realgap.importers.notes import Notes
 from realgap.sim import contacts
-from realgap.sim.model.anatomy import WHEEL, words
-from realgap.sim.model.notes import Notes
 
 ENDLESS = 100.0  # rad of range
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from realgap.core.program import Op
 from realgap.sim import drive
+from realgap.sim.backends.warp_batch import WarpBatch, refusal
 from realgap.sim.rig import GAP_KINDS, Rig
 from realgap.sim.simulator import Simulator
-from realgap.sim.warp_batch import WarpBatch, refusal
 
 # The host works these out from the state at every substep, which would take a copy each time.
 REACTIVE = (*drive.FRICTION, *drive.COGGING, *drive.FEEDBACK, "battery/sag")

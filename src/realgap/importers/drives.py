@@ -8,8 +8,8 @@ import mujoco
 import numpy as np
 
 from realgap.core.robot import UNLIMITED, Actuator, Joint
-from realgap.sim.model.notes import Notes
-from realgap.sim.model.options import RobotOptions
+from realgap.importers.notes import Notes
+from realgap.importers.options import RobotOptions
 
 BANDWIDTH = 30.0  # rad/s of a guessed position loop: well damped, and slow enough for 50 Hz
 SAG = 0.05  # rad or m by which a guessed position loop gives way under the robot's own weight

@@ -11,21 +11,22 @@ import numpy as np
 
 from realgap.core.errors import unknown
 from realgap.core.robot import UNLIMITED, Actuator, Joint, Robot
+from realgap.importers import stance
+from realgap.importers.actuators import drop_disabled, rewrite_actuators
+from realgap.importers.anatomy import add_motors, complete_urdf
+from realgap.importers.document import read_xml
+from realgap.importers.drives import on_joint
+from realgap.importers.expand import expand_xacro, find_macro
+from realgap.importers.flatten import Source
+from realgap.importers.inertia import repair_inertias
+from realgap.importers.mjcf import name_everything, read_mjcf, write_mjcf
+from realgap.importers.notes import Notes
+from realgap.importers.options import RobotOptions
+from realgap.importers.rotors import place_rotors
+from realgap.importers.surroundings import find_base, survey
+from realgap.importers.urdf import HINGE, SLIDE, SOFT, SPEED, read_urdf
 from realgap.sim.contacts import is_solid
-from realgap.sim.model import stance
-from realgap.sim.model.actuators import drop_disabled, rewrite_actuators
-from realgap.sim.model.anatomy import add_motors, complete_urdf
-from realgap.sim.model.document import read_xml
-from realgap.sim.model.drives import on_joint
-from realgap.sim.model.expand import expand_xacro, find_macro
-from realgap.sim.model.flatten import Source
-from realgap.sim.model.inertia import repair_inertias
-from realgap.sim.model.mjcf import lighten, name_everything, read_mjcf, write_mjcf
-from realgap.sim.model.notes import Notes
-from realgap.sim.model.options import RobotOptions
-from realgap.sim.model.rotors import place_rotors
-from realgap.sim.model.surroundings import find_base, survey
-from realgap.sim.model.urdf import HINGE, SLIDE, SOFT, SPEED, read_urdf
+from realgap.sim.meshes import lighten
 
 SITE = mujoco.mjtObj.mjOBJ_SITE
 TURN = 6.2  # rad: a whole one, as people round it

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from realgap.sim.model.document import Node
-from realgap.sim.model.notes import Notes
-from realgap.sim.model.rotors import links_to_rotors
+from realgap.importers.document import Node
+from realgap.importers.notes import Notes
+from realgap.importers.rotors import links_to_rotors
 
 LEG = {"leg", "hip", "thigh", "femur", "knee", "kfe", "calf", "shin", "shank", "tibia", "ankle"}
 LEG |= {"foot", "toe"}

@@ -14,8 +14,8 @@ from xml.sax.saxutils import escape, quoteattr
 import mujoco
 
 from realgap.core.errors import InputError
-from realgap.sim.model.document import MAX_DEPTH, MAX_ELEMENTS, Node, read_xml
-from realgap.sim.model.notes import Notes
+from realgap.importers.document import MAX_DEPTH, MAX_ELEMENTS, Node, read_xml
+from realgap.importers.notes import Notes
 
 MAX_INCLUDES = 1000
 MAX_INCLUDE_DEPTH = 20

@@ -7,15 +7,15 @@ import mujoco
 import numpy as np
 
 from realgap.core.errors import InputError
+from realgap.importers.anatomy import words
+from realgap.importers.drives import on_joint
+from realgap.importers.mjcf import add_site, delete_geoms, name_everything
+from realgap.importers.notes import Notes
+from realgap.importers.options import RobotOptions
+from realgap.importers.surroundings import find_base, find_floors, robot_bodies
 from realgap.sim.contacts import overlaps
 from realgap.sim.loops import Linkage
 from realgap.sim.mechanism import has_loops
-from realgap.sim.model.anatomy import words
-from realgap.sim.model.drives import on_joint
-from realgap.sim.model.mjcf import add_site, delete_geoms, name_everything
-from realgap.sim.model.notes import Notes
-from realgap.sim.model.options import RobotOptions
-from realgap.sim.model.surroundings import find_base, find_floors, robot_bodies
 
 FREE = mujoco.mjtJoint.mjJNT_FREE
 OVERLAP = 1e-4  # m; anything shallower is a touch, such as that of closed fingers

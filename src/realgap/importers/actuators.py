@@ -8,8 +8,7 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.robot import UNLIMITED, Actuator, Joint
-from realgap.sim.mechanism import pulled_joints
-from realgap.sim.model.drives import (
+from realgap.importers.drives import (
     configure,
     control_range,
     find_burdens,
@@ -19,9 +18,10 @@ from realgap.sim.model.drives import (
     overlap,
     read_drive,
 )
-from realgap.sim.model.mjcf import add_site, unique
-from realgap.sim.model.notes import Notes
-from realgap.sim.model.options import RobotOptions
+from realgap.importers.mjcf import add_site, unique
+from realgap.importers.notes import Notes
+from realgap.importers.options import RobotOptions
+from realgap.sim.mechanism import pulled_joints
 
 Trn, Dyn = mujoco.mjtTrn, mujoco.mjtDyn
 

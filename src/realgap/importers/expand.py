@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from realgap.core.errors import InputError
-from realgap.sim.model.assets import find_package
-from realgap.sim.model.document import MAX_BYTES, Node, parse_xml
+from realgap.importers.assets import find_package
+from realgap.importers.document import MAX_BYTES, Node, parse_xml
 
 MAX_SECONDS = 30.0
 

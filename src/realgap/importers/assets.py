@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,21 +11,13 @@ from xml.etree import ElementTree
 import numpy as np
 
 from realgap.core.errors import InputError
-from realgap.sim.model.document import read_bytes, read_xml
+from realgap.importers.document import read_bytes, read_xml
 
 MAX_ASSET_BYTES = 256 * 2**20
 MAX_STL_FACES = 200_000  # MuJoCo's limit
 MESH_FORMATS = ("stl", "obj", "dae", "ply", "off", "glb")
 DECORATION = r"(library|instance|bind)_(material|effect|image|light|camera|animation)"
 NEARBY = 3  # folders above the model in which a misplaced file is sought
-
-_CORNERS = np.eye(4, 3, dtype="<f4")
-_FACES = np.array([[0, 1, 2], [0, 3, 1], [1, 3, 2], [2, 3, 0]])
-TETRAHEDRON = {  # the smallest mesh, by file type
-    ".stl": struct.pack("<80xI", 4)
-    + b"".join(bytes(12) + _CORNERS[f].tobytes() + bytes(2) for f in _FACES),
-    ".obj": b"v 1 0 0\nv 0 1 0\nv 0 0 1\nv 0 0 0\nf 1 2 3\nf 1 4 2\nf 2 4 3\nf 3 4 1\n",
-}
 
 
 def find_package(name: str, start: Path) -> Path | None:

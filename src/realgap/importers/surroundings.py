@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from realgap.importers.notes import Notes
 from realgap.sim import contacts
 from realgap.sim.contacts import Surroundings
-from realgap.sim.model.notes import Notes
 
 Geom, Obj, Trn = mujoco.mjtGeom, mujoco.mjtObj, mujoco.mjtTrn
 WIDE = 1.0  # m from the middle to the edge: a level box this large is a floor

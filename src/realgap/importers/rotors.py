@@ -7,10 +7,10 @@ import mujoco
 import numpy as np
 
 from realgap.core.errors import InputError
-from realgap.sim.model.document import Node
-from realgap.sim.model.mjcf import add_site, unique
-from realgap.sim.model.notes import Notes
-from realgap.sim.model.options import RobotOptions
+from realgap.importers.document import Node
+from realgap.importers.mjcf import add_site, unique
+from realgap.importers.notes import Notes
+from realgap.importers.options import RobotOptions
 
 THRUST_TO_WEIGHT = 2.0  # the usual rule in sizing a drone
 TORQUE_PER_THRUST = 0.016  # m; a guess, of the order seen in small propellers

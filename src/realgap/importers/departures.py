@@ -3,9 +3,9 @@
 import mujoco
 import numpy as np
 
+from realgap.importers.notes import listing
 from realgap.sim import contacts
 from realgap.sim.ground import FLOOR
-from realgap.sim.model.notes import listing
 from realgap.sim.rig import Rig
 
 

@@ -7,9 +7,9 @@ import mujoco
 import numpy as np
 
 from realgap.core.errors import unknown
-from realgap.sim.model.assets import convert_mesh, find_file, store
-from realgap.sim.model.document import Node
-from realgap.sim.model.notes import Notes
+from realgap.importers.assets import convert_mesh, find_file, store
+from realgap.importers.document import Node
+from realgap.importers.notes import Notes
 
 VISUAL, COLLISION = 2, 3  # geom groups, as in MuJoCo Menagerie; viewers hide group 3
 SHAPES = ("box", "sphere", "cylinder", "capsule", "mesh")

@@ -12,10 +12,10 @@ import mujoco
 import numpy as np
 
 from realgap.core.errors import unknown
-from realgap.sim.model.document import MAX_DEPTH, Node
-from realgap.sim.model.extensions import add_imu, check_extensions, close_loops
-from realgap.sim.model.notes import Notes, listing
-from realgap.sim.model.shapes import Shapes, pose
+from realgap.importers.document import MAX_DEPTH, Node
+from realgap.importers.extensions import add_imu, check_extensions, close_loops
+from realgap.importers.notes import Notes, listing
+from realgap.importers.shapes import Shapes, pose
 
 MAX_LINKS = 2000
 MAX_CHAIN = MAX_DEPTH - 50  # links from root to tip, which MJCF nests

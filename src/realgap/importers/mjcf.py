@@ -1,6 +1,5 @@
 """Reading MJCF into a model that needs no other file, and writing it without loss."""
 
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from realgap.sim.model.assets import MAX_ASSET_BYTES, TETRAHEDRON, convert_mesh, find_file, store
-from realgap.sim.model.document import Node, read_bytes
-from realgap.sim.model.flatten import Source
-from realgap.sim.model.notes import Notes
+from realgap.importers.assets import MAX_ASSET_BYTES, convert_mesh, find_file, store
+from realgap.importers.document import Node, read_bytes
+from realgap.importers.flatten import Source
+from realgap.importers.notes import Notes
+from realgap.sim.meshes import weighs
 
 STAND_IN = 0.02  # m, the radius of the ball that keeps the mass of a missing mesh
 
@@ -35,33 +35,6 @@ def add_site(body: mujoco.MjsBody, name: str, pos: np.ndarray, quat: np.ndarray)
     """A hidden site with exactly that pose, whatever the model's defaults say."""
     site = body.add_site(name=name, pos=pos, quat=quat, group=4)
     site.alt.type, site.fromto[0] = mujoco.mjtOrientation.mjORIENTATION_QUAT, np.nan
-
-
-def lighten(spec: mujoco.MjSpec) -> dict[str, bytes]:
-    """Swaps each mesh that is only for show for a tetrahedron, and returns the true assets.
-
-    Such meshes take nearly all of the compiler's time, and change no result.
-    """
-    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
-    physical = {
-        geom.meshname
-        for geom in spec.geoms
-        if geom.contype or geom.conaffinity or geom.name in paired or _weighs(spec, geom)
-    }
-    assets = dict(spec.assets)
-    kept = {mesh.file for mesh in spec.meshes if mesh.name in physical}
-    spec.assets = {
-        key: content if key in kept else TETRAHEDRON.get(Path(key).suffix, content)
-        for key, content in assets.items()
-    }
-    return assets
-
-
-def _weighs(spec: mujoco.MjSpec, geom: mujoco.MjsGeom) -> bool:
-    """Whether the geom adds to its body's mass."""
-    forced = spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
-    counted = geom.parent.name != "world" and (forced or not geom.parent.explicitinertial)
-    return bool(counted and (geom.density if math.isnan(geom.mass) else geom.mass) > 0)
 
 
 def name_everything(spec: mujoco.MjSpec, notes: Notes) -> None:
@@ -161,15 +134,15 @@ def _native(path: Path, content: bytes) -> bool:
 def _drop_shapes(spec: mujoco.MjSpec, geoms: list[mujoco.MjsGeom], notes: Notes) -> None:
     gone = []
     for geom in geoms:
-        body, weighs = geom.parent, _weighs(spec, geom)
+        body, heavy = geom.parent, weighs(spec, geom)
         if geom.contype or geom.conaffinity:
             notes.add("Collision shapes went with their meshes, on", body.name)
-        if weighs and geom.mass > 0:
+        if heavy and geom.mass > 0:
             geom.type, geom.size = mujoco.mjtGeom.mjGEOM_SPHERE, np.array([STAND_IN, 0, 0])
             geom.meshname, geom.contype, geom.conaffinity = "", 0, 0
             notes.add(f"A ball of radius {STAND_IN} m keeps a missing mesh's mass, on", body.name)
             continue
-        if weighs:
+        if heavy:
             notes.add(
                 "Mass that came from a missing mesh is LOST; restore it or add an <inertial> to",
                 body.name,

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from realgap.sim.model.notes import Notes
+from realgap.importers.notes import Notes
 
 POINT = 0.01  # m, the radius of the ball that stands for a point mass
 TOKEN_MASS = 1e-7  # kg; MuJoCo refuses a moving body with none

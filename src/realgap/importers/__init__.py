@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from realgap.core.lazy import lazy
-from realgap.sim.model.options import RobotOptions
+from realgap.importers.options import RobotOptions
 
 if TYPE_CHECKING:
-    from realgap.sim.model.load import Imported, import_model, load_robot, open_model
+    from realgap.importers.load import Imported, import_model, load_robot, open_model
 
 __all__ = ["Imported", "RobotOptions", "import_model", "load_robot", "open_model"]
 
