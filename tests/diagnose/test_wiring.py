@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from realgap.diagnose import diagnose
-from realgap.diagnose.balance import Links
+from realgap.diagnose.balance import Dynamics
 from realgap.diagnose.motion import observe
 from realgap.logs import read_logs
 from realgap.logs.settings import LogSettings
@@ -31,14 +31,14 @@ def check(name, change):
 
 
 def test_the_torques_of_the_clouds_centres_are_mujocos_inverse_dynamics():
-    links, motion = Links(ROBOTS["arm"]), observe(ROBOTS["arm"], logs_of("arm")[0], 1000)
-    torques = links.torques(motion)
-    data, expected = mujoco.MjData(links.model), np.zeros(3)
+    dynamics, motion = Dynamics(ROBOTS["arm"]), observe(ROBOTS["arm"], logs_of("arm")[0], 1000)
+    torques = dynamics.torques(motion)
+    data, expected = mujoco.MjData(dynamics.model), np.zeros(3)
     for row in (20, 90, 150):
         data.qpos, data.qvel = motion.position[row], motion.velocity[row]
-        mujoco.mj_forward(links.model, data)
+        mujoco.mj_forward(dynamics.model, data)
         data.qacc = motion.acceleration[row]
-        mujoco.mj_rne(links.model, data, 1, expected)
+        mujoco.mj_rne(dynamics.model, data, 1, expected)
         np.testing.assert_allclose(torques[row][..., [0, -1]].sum(axis=(1, 2)), expected, atol=1e-9)
 
 

@@ -13,7 +13,7 @@ from realgap.core import frames
 from realgap.core.errors import InputError
 from realgap.core.log import Log
 from realgap.logs import read_logs, write_log
-from realgap.logs.pictures import Projector, film_of
+from realgap.logs.pictures import VideoReader, find_video
 
 KEY, LENGTHS = "observation.images.wrist", (9, 12, 10)
 PATHS = {
@@ -71,7 +71,7 @@ def data_set(root, version, kind="video"):
 
 
 def projector():
-    return Projector(lambda picture: picture.mean(axis=(0, 1)))
+    return VideoReader(lambda picture: picture.mean(axis=(0, 1)))
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_each_row_of_a_lerobot_data_set_gets_its_own_picture(tmp_path, version, 
     logs, reader = read_logs([tmp_path]), projector()
     assert [log.episode for log in logs] == [0, 1, 2]
     for log in [*logs, logs[1], logs[0]]:
-        times, colours = reader.read(film_of(log, "wrist"), log)
+        times, colours = reader.read(find_video(log, "wrist"), log)
         np.testing.assert_allclose(times, log.time, atol=1e-6)
         np.testing.assert_allclose(colours[:, 0], 800 * log.channels["knee.position"], atol=5.5)
         np.testing.assert_allclose(colours[:, 1:].mean(axis=0, dtype=float), [100, 30], atol=6)
@@ -93,8 +93,8 @@ def test_a_data_set_that_is_not_whole_says_what_is_wrong(tmp_path):
     log = read_logs([tmp_path])[1]
     for camera, words in [(None, "2 cameras.*--video"), ("wrst", "unknown camera")]:
         with pytest.raises(InputError, match=words):
-            film_of(log, camera)
-    found = film_of(log, KEY)
+            find_video(log, camera)
+    found = find_video(log, KEY)
     film(found.path, range(11))
     with pytest.raises(InputError, match=r"has pictures for 0.0 s of the 0.4 s"):
         projector().read(found, log)
@@ -103,10 +103,10 @@ def test_a_data_set_that_is_not_whole_says_what_is_wrong(tmp_path):
         projector().read(found, log)
     found.path.unlink()
     with pytest.raises(InputError, match="with its videos"):
-        film_of(log, KEY)
+        find_video(log, KEY)
     shutil.rmtree(tmp_path / "meta/episodes")
     with pytest.raises(InputError, match="does not say where"):
-        film_of(log, KEY)
+        find_video(log, KEY)
     (tmp_path / "meta/info.json").write_text("{")
     with pytest.raises(InputError, match=r"info.json is damaged"):
         read_logs([tmp_path])
@@ -117,14 +117,14 @@ def test_pictures_beside_a_tidy_log(tmp_path):
     write_log(Log("", time, {"knee.position": time}), tmp_path / "take.csv")
     (log,) = read_logs([tmp_path])
     with pytest.raises(InputError, match=r"beside it as take.mp4"):
-        film_of(log)
+        find_video(log)
     film(tmp_path / "take.mp4", range(20))
-    times, colours = projector().read(film_of(log), log)
+    times, colours = projector().read(find_video(log), log)
     np.testing.assert_allclose(times, time)
     np.testing.assert_allclose(colours[:, 0], 8 * np.arange(10), atol=5.5)
     picture = np.full((2, 2, 1), 0.25)
     (tmp_path / "take.frames").write_bytes(frames.header((2, 2, 1)) + frames.frame(7.1, picture))
-    times, pictures = projector().read(film_of(read_logs([tmp_path])[0]), log)
+    times, pictures = projector().read(find_video(read_logs([tmp_path])[0]), log)
     assert times.tolist() == [7.1] and np.array_equal(pictures, [picture])
 
 

@@ -117,16 +117,13 @@ def test_gravity_tells_the_order_of_legs(write, order, names):
 
 
 @pytest.mark.parametrize("order", LEGS)
-def test_the_order_of_a_real_quadruped_s_legs_is_right_or_refused(write, data, order):
+def test_the_order_of_a_real_quadruped_s_legs(write, data, order):
     folder = data / "logs/go2-legs"
     robot = open_model(folder / "model.xml", control="position", kp=20, kd=1.5, base="fixed")
-    truth = read_logs([folder / "fit"], robot)[0]
-    truth = replace(truth, time=truth.time - truth.time[0])
-    truth = replace(truth, channels={c: v for c, v in truth.channels.items() if "veloc" not in c})
-    try:
-        assert_reads([write("run.csv", numbered(truth, order))], robot, truth)
-    except InputError as error:
-        assert "order of the numbered motors" in str(error)
+    (truth,) = read_logs([min(folder.glob("fit/*.csv"))], robot)
+    channels = {c: v for c, v in truth.channels.items() if "velocity" not in c}
+    truth = Log("", truth.time - truth.time[0], channels)
+    assert_reads([write("run.csv", numbered(truth, order))], robot, truth)
 
 
 def test_legs_that_the_motion_cannot_order(write):
@@ -197,12 +194,7 @@ def test_z_down_is_decided_for_each_channel(write, heading, logged, down):
     flipped = [c for c in DOWN if c in truth.channels and c.startswith(tuple(down.split()))]
     log = edit(np.negative, *flipped)(truth)
     path = write("run.csv", {"t": log.time} | {SHORT[c]: v for c, v in log.channels.items()})
-    try:
-        assert_reads([path], drone(), truth)
-    except AssertionError:
-        # Which of two frames is mirrored can show too faintly to read; then the check must say so.
-        assert down == "base.position"
-        assert faults(drone(), read_logs([path], drone()))
+    assert_reads([path], drone(), truth)
     tidy = replace(log, channels={**log.channels, "rotor1.command": 0 * log.time + 0.5})
     said = " ".join(finding.fix for finding in faults(drone(), [tidy]))
     assert re.findall(r'"([\w.]+)" = -1', said) == flipped
@@ -212,7 +204,12 @@ def test_z_down_by_name_and_by_height_alone(write, make_robot):
     time, robot = np.arange(100) / 50, make_robot("wheel", floating=True)
     truth = Log("", time, dict(zip(BASE_POSITION, [time, time / 2, 0 * time + 0.4], strict=True)))
     values = [time, time, -time / 2, 0 * time - 0.4]
-    for names in ("t north east down", "t pos_ned_x pos_ned_y pos_ned_z"):
+    for names in (
+        "t north east down",
+        "t pos_ned_x pos_ned_y pos_ned_z",
+        "t pn pe pd",
+        "t pos_n pos_e pos_d",
+    ):
         path = write("run.csv", dict(zip(names.split(), values, strict=True)))
         assert_reads([path], robot, truth)
     path = write("run.csv", dict(zip("txyz", values, strict=True)))
@@ -223,8 +220,16 @@ def test_z_down_by_name_and_by_height_alone(write, make_robot):
 
 def test_a_flight_below_its_origin_is_not_turned_over(write):
     truth = edit(lambda z: z - 5, "base.position_z")(only(flight(), "base"))
-    path = write("run.csv", {"t": truth.time} | {SHORT[c]: v for c, v in truth.channels.items()})
-    assert_reads([path], drone(), truth)
+    columns = {"t": truth.time} | {SHORT[c]: v for c, v in truth.channels.items()}
+    assert_reads([write("pd_down.csv", columns)], drone(), truth)
+
+
+def test_an_autopilot_s_fields_without_their_messages(write):
+    truth, tables = autopilot_tables("px4", range(4))
+    names = ("vehicle_local_position_0", "vehicle_attitude_0", "actuator_motors_0")
+    columns = {column: values for name in names for column, values in tables[name].items()}
+    del columns["timestamp_sample"]
+    assert_reads([write("run.csv", columns)], robot_of("drone-z-down"), only(truth, "base", "rot"))
 
 
 def test_a_slow_gyro_in_degrees(write):
@@ -415,6 +420,7 @@ def test_other_actions_that_are_no_targets(tmp_path, names):
     [
         ("hip_current_cmd", True),
         ("hip_iq_ref", True),
+        ("hip_gravity_tau_ff", True),
         ("hip.current_command", True),
         ("hip_cmd_filtered", False),
         ("hip_pos_des", False),

@@ -150,6 +150,7 @@ def test_the_model_says_which_command_counts(write, make_robot, mode, chosen):
         "time a.position a.command a_dq_des a_tau_ff",
         "time a_q a_q_des a_dq_des a_tau_ff",
         "t pos pos_des vel_des torque_feedforward",
+        "time a_pos a_p_des a_v_des a_t_ff",
         "t q[0] q_cmd[0] qd_cmd[0] tau_cmd[0]",
     ],
 )

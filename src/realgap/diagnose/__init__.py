@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 from realgap.core.log import Log
 from realgap.core.robot import Robot
 from realgap.diagnose.attitude import check_attitude
-from realgap.diagnose.balance import Links
+from realgap.diagnose.balance import Dynamics
 from realgap.diagnose.commands import check_commands
 from realgap.diagnose.finding import Finding, one_of_each
 from realgap.diagnose.forces import check_forces
@@ -30,25 +30,27 @@ def diagnose(robot: Robot, logs: Sequence[Log]) -> list[Finding]:
 
     Each step undoes the faults that it finds, so that one cause is not reported many times.
     """
-    links = Links(robot)
-    findings = list(check_model(links))
+    dynamics = Dynamics(robot)
+    findings = list(check_model(dynamics))
     if logs:
         logs, clock = check_clock(robot, [log for log in logs if len(log.time)])
         gaps = list(check_gaps(logs))
         logs, frames = mask_frames(logs)
         logs, wraps = unwrap(robot, logs)
         with threadpool_limits(1):  # the matrices are small, and threads only wait for each other
-            motors, moved = motor_side(links, logs)
-            findings += [*clock, *wraps, *check_commands(links, logs)]
+            motors, moved = motor_side(dynamics, logs)
+            findings += [*clock, *wraps, *check_commands(dynamics, logs)]
             findings += [
-                f for f in _joints(links, logs) if f.kind != "unexcited" or f.subject not in moved
+                f
+                for f in _joints(dynamics, logs)
+                if f.kind != "unexcited" or f.subject not in moved
             ]
             findings += (
                 [f for f in _joints(motors, logs) if "Undecidable" not in f.message]
                 if motors
                 else []
             )
-            findings += check_attitude(links, logs)
+            findings += check_attitude(dynamics, logs)
         findings += [*frames, *gaps]
     return one_of_each(findings)
 
@@ -58,21 +60,21 @@ def clean(robot: Robot, log: Log) -> Log:
     return mask_frames([log])[0][0]
 
 
-def _joints(links: Links, logs: Sequence[Log]) -> list[Finding]:
-    robot = links.robot
+def _joints(dynamics: Dynamics, logs: Sequence[Log]) -> list[Finding]:
+    robot = dynamics.robot
     logged = [motion for log in logs if (motion := observe(robot, log, ROWS))]
     if not logged:
-        return list(check_excitation(links, []))
-    tracked, findings = check_tracking(links, logged)
-    motions, found = search(links, tracked)
+        return list(check_excitation(dynamics, []))
+    tracked, findings = check_tracking(dynamics, logged)
+    motions, found = search(dynamics, tracked)
     findings += found
     rescaled = {f.subject for f in found if (f.kind, f.severity) == ("unit", "fault")}
     findings += [f for f in check_limits(robot, tracked) if f.subject not in rescaled]
-    findings += check_lags(links, motions)
+    findings += check_lags(dynamics, motions)
     faulty = {finding.subject for finding in findings if finding.severity == "fault"}
     findings += [f for f in check_velocities(robot, logged) if f.subject not in faulty]
-    findings += check_excitation(links, motions)
-    findings += small_offsets(links, motions)
+    findings += check_excitation(dynamics, motions)
+    findings += small_offsets(dynamics, motions)
     if motions == logged:  # a miswired log is full of forces that never were
-        findings += check_forces(links, logs, motions)
+        findings += check_forces(dynamics, logs, motions)
     return findings

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
-import mujoco
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
 from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT, Log
-from realgap.diagnose.balance import Links
+from realgap.diagnose.balance import Dynamics
 from realgap.diagnose.finding import Finding, listing, setting
 from realgap.logs.physics import ZDown, find_z_down
 
@@ -24,15 +23,12 @@ FRAMES = sorted(
 )
 
 
-def check_attitude(links: Links, logs: Sequence[Log]) -> Iterator[Finding]:
-    mount, model, rigid = np.eye(3), links.model, True
-    if links.robot.floating:
-        data = mujoco.MjData(model)
-        mujoco.mj_kinematics(model, data)
-        base = data.xmat[model.jnt_bodyid[0]].reshape(3, 3)
-        mount = base.T @ data.site("imu").xmat.reshape(3, 3)
-        rigid = model.body_weldid[model.site("imu").bodyid[0]] == model.jnt_bodyid[0]
-    rotors = [a.name for a in links.robot.actuators if a.mode == "rotor"]
+def check_attitude(dynamics: Dynamics, logs: Sequence[Log]) -> Iterator[Finding]:
+    model, mount = dynamics.model, dynamics.mount
+    on_base = not dynamics.robot.floating or (
+        model.body_weldid[model.site("imu").bodyid[0]] == model.jnt_bodyid[0]
+    )
+    rotors = [a.name for a in dynamics.robot.actuators if a.mode == "rotor"]
     for log in logs:
         yield from _throttles(rotors, log)
         if len(log.time) < 50:
@@ -50,13 +46,13 @@ def check_attitude(links: Links, logs: Sequence[Log]) -> Iterator[Finding]:
         if place is not None:
             motion = np.gradient(np.gradient(place, step, axis=0), step, axis=0)
             force += motion if np.median(np.abs(motion)) < GRAVITY else 0
-        if accel is None and rotors and rigid:  # thrust is along the base's z axis
+        if accel is None and rotors and on_base:  # thrust is along the base's z axis
             accel = np.linalg.norm(force, axis=1, keepdims=True) * mount[2]
         found = list(_compare(log, "imu", IMU_QUAT, grid, np.eye(3), gyro, accel, force))
-        if rigid:  # else a joint turns the IMU against the base
+        if on_base:  # else a joint turns the IMU against the base
             found += _compare(log, "base", BASE_QUAT, grid, mount, gyro, accel, force)
         misordered = any((f.kind, f.severity) == ("quaternion", "fault") for f in found)
-        down = find_z_down(log, links.robot, mount)
+        down = find_z_down(log, dynamics.robot, mount)
         if down.channels and not misordered:
             yield _z_down(log, down)
             found = [finding for finding in found if finding.kind == "unit"]

@@ -15,6 +15,7 @@ from scipy.optimize import nnls
 
 from realgap.core.robot import Robot
 from realgap.diagnose.motion import SMOOTHING, Motion, modes
+from realgap.logs.physics import Mechanism
 
 CLOUD = 0.4 * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)])  # of the link's lever arm
 LIGHTEST = 0.15  # of the model's mass, for each link
@@ -24,13 +25,12 @@ WINDOW = np.array([1, 6, 15, 20, 15, 6, 1]) / 64  # the balance is linear, so it
 OWN_BIAS = 0.95  # how much of each log's constant error is forgiven: zeros drift between runs
 
 
-class Links:
+class Dynamics(Mechanism):
     """The model, as far as it can be compared with a log."""
 
     def __init__(self, robot: Robot) -> None:
-        self.robot, self.modes = robot, modes(robot)
-        self.model = model = mujoco.MjModel.from_xml_string(robot.mjcf, dict(robot.assets))
-        self.data = mujoco.MjData(model)
+        super().__init__(robot)
+        model, self.modes = self.model, modes(robot)
         self.ids = np.array([model.joint(joint.name).id for joint in robot.joints], int)
         self.dofs, self.addresses = model.jnt_dofadr[self.ids], model.jnt_qposadr[self.ids]
         self.home = np.array([joint.home for joint in robot.joints])
@@ -46,7 +46,6 @@ class Links:
         self.looped = bool(closing.any())  # whether a constraint other than a mimic's closes a loop
         self.balanced = self._balanced()
 
-        mujoco.mj_kinematics(model, self.data)
         pivots = self.data.xanchor[model.body_jntadr[model.body_weldid]] if model.njnt else 0
         self.levers = np.linalg.norm(self.data.xipos - pivots, axis=1)
 
@@ -117,19 +116,19 @@ class Balance:
 
     @classmethod
     def of(
-        cls, links: Links, motion: Motion, torques: np.ndarray, j: int, delays: slice
+        cls, dynamics: Dynamics, motion: Motion, torques: np.ndarray, j: int, delays: slice
     ) -> "Balance":
-        joint, mode = links.robot.joints[j], links.modes[j]
+        joint, mode = dynamics.robot.joints[j], dynamics.modes[j]
         position, velocity, gain = motion.position[:, j], motion.velocity[:, j], motion.gain[:, j]
         feedback = {"position": position, "velocity": velocity}.get(mode, 0 * position)
         drive = gain[:, None] * (motion.command[:, j, delays] - feedback[:, None])
-        spring = position - links.model.qpos_spring[links.addresses[j]]
-        spring *= links.model.jnt_stiffness[links.ids[j]]
-        clouds = torques[:, j, links.carried[j]].reshape(len(position), -1)
+        spring = position - dynamics.model.qpos_spring[dynamics.addresses[j]]
+        spring *= dynamics.model.jnt_stiffness[dynamics.ids[j]]
+        clouds = torques[:, j, dynamics.carried[j]].reshape(len(position), -1)
         own = (motion.acceleration[:, j], velocity, spring, np.sign(velocity))
         terms = np.column_stack([clouds, *own])
 
-        measured = links.coupled[j] & np.isfinite(motion.position).any(axis=0)
+        measured = dynamics.coupled[j] & np.isfinite(motion.position).any(axis=0)
         known = np.isfinite(motion.acceleration[:, measured]).all(axis=1)
         known &= np.isfinite(terms).all(axis=1) & np.isfinite(drive).all(axis=1)
         # A stop pushes back with a force of its own, for as long as the filter remembers it.
@@ -169,11 +168,11 @@ class Fit:
     weights: np.ndarray
 
 
-def fit(links: Links, j: int, products: Sequence[np.ndarray]) -> Fit | None:
+def fit(dynamics: Dynamics, j: int, products: Sequence[np.ndarray]) -> Fit | None:
     """The physical robot that explains joint `j` best, or None if it hardly moved."""
     gram = np.sum(products, axis=0)
     rows = gram[-1, -1]
-    masses = (links.parts @ links.model.body_mass)[links.carried[j]]
+    masses = (dynamics.parts @ dynamics.model.body_mass)[dynamics.carried[j]]
     clouds = len(masses) * (len(CLOUD) + 1)
     count = clouds + 4
     if rows < FEWEST or not np.isfinite(gram).all():
@@ -183,11 +182,11 @@ def fit(links: Links, j: int, products: Sequence[np.ndarray]) -> Fit | None:
 
     # Only torques set the scale of the masses: a servo's gain may be anything.
     least, share = np.zeros(count), np.zeros(count)
-    if free_swing or links.modes[j] == "torque":
+    if free_swing or dynamics.modes[j] == "torque":
         least[: clouds : len(CLOUD) + 1] = LIGHTEST
         share[:clouds] = np.outer(masses / masses.sum(), [1] * len(CLOUD) + [0]).ravel()
     if free_swing:
-        scale[:] = links.model.dof_M0[links.dofs[j]] ** 2 * gram[clouds, clouds]
+        scale[:] = dynamics.model.dof_M0[dynamics.dofs[j]] ** 2 * gram[clouds, clouds]
     if scale.min() <= 0:
         return None
 

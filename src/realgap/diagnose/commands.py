@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from realgap.core.log import BASE_POSITION, FEEDFORWARD, GYRO, Log
-from realgap.diagnose.balance import Links
+from realgap.diagnose.balance import Dynamics
 from realgap.diagnose.finding import Finding, listing
 from realgap.diagnose.limits import RADIANS, STILL
 from realgap.diagnose.motion import Motion, observe
@@ -17,15 +17,15 @@ TAKEN = {"position": FEEDFORWARD, "velocity": ("effort_command",), "torque": ()}
 SAG = 0.15  # rad by which other joints may push a servo that holds still
 
 
-def check_commands(links: Links, logs: Sequence[Log]) -> Iterator[Finding]:
+def check_commands(dynamics: Dynamics, logs: Sequence[Log]) -> Iterator[Finding]:
     lacking = defaultdict(list)
     for log in logs:
         for lost in log.lost_commands:
             yield Finding(
                 "command", "fault", lost.subject, f"In {log.name}: {lost.message}", lost.fix
             )
-        yield from _unheeded(links, log)
-        for name in _uncommanded(links, log):
+        yield from _unheeded(dynamics, log)
+        for name in _uncommanded(dynamics, log):
             lacking[name].append(log.name)
     for name, names in lacking.items():
         message = (
@@ -38,8 +38,8 @@ def check_commands(links: Links, logs: Sequence[Log]) -> Iterator[Finding]:
         yield Finding("command", "fault", name, message, fix)
 
 
-def _unheeded(links: Links, log: Log) -> Iterator[Finding]:
-    for actuator in links.robot.actuators:
+def _unheeded(dynamics: Dynamics, log: Log) -> Iterator[Finding]:
+    for actuator in dynamics.robot.actuators:
         for quantity in set(FEEDFORWARD) - set(TAKEN.get(actuator.mode, FEEDFORWARD)):
             if log.has(channel := f"{actuator.name}.{quantity}") and log.samples(channel)[1].any():
                 message = (
@@ -53,8 +53,8 @@ def _unheeded(links: Links, log: Log) -> Iterator[Finding]:
                 yield Finding("command", "fault", actuator.name, message, fix)
 
 
-def _uncommanded(links: Links, log: Log) -> Iterator[str]:
-    robot = links.robot
+def _uncommanded(dynamics: Dynamics, log: Log) -> Iterator[str]:
+    robot = dynamics.robot
     joints = {joint.name: joint for joint in robot.joints}
 
     def travel(channel: str) -> float:
@@ -81,30 +81,30 @@ def _uncommanded(links: Links, log: Log) -> Iterator[str]:
             swinging.append(name)
         elif moves:
             yield name
-    if swinging and (motion := observe(robot, log, 2000)) and not _is_free(links, motion, none):
+    if swinging and (motion := observe(robot, log, 2000)) and not _is_free(dynamics, motion, none):
         yield from swinging
 
 
-def _is_free(links: Links, motion: Motion, alone: bool) -> bool:
+def _is_free(dynamics: Dynamics, motion: Motion, alone: bool) -> bool:
     """Whether joints with no command could be swinging freely; `alone`, if no joint has one."""
     if not alone:
-        fits = Case(links, [motion.sample(400)]).fits
+        fits = Case(dynamics, [motion.sample(400)]).fits
         return not any(
             fit and fit.misfit > EXPLAINED
             for j, fit in fits.items()
             if not motion.command[:, j].any()
         )
     # Then the robot never gains energy. The margins allow for a model with the wrong masses.
-    model, data, energy = links.model, mujoco.MjData(links.model), []
+    model, data, energy = dynamics.model, mujoco.MjData(dynamics.model), []
     rows = np.isfinite(motion.velocity).any(axis=1)
-    positions = np.where(np.isfinite(motion.position), motion.position, links.home)
+    positions = np.where(np.isfinite(motion.position), motion.position, dynamics.home)
     for position, velocity in zip(positions[rows], motion.velocity[rows], strict=True):
-        data.qpos[links.addresses], data.qvel[links.dofs] = position, np.nan_to_num(velocity)
+        data.qpos[dynamics.addresses], data.qvel[dynamics.dofs] = position, np.nan_to_num(velocity)
         mujoco.mj_fwdPosition(model, data)
         mujoco.mj_energyPos(model, data)
         mujoco.mj_energyVel(model, data)
         energy.append(data.energy.sum())
-    if len(energy) < 10 or links.robot.floating:
+    if len(energy) < 10 or dynamics.robot.floating:
         return True
     first, *later = (part.max() for part in np.array_split(np.subtract(energy, min(energy)), 4))
     return bool(max(later) < 1.2 * first and energy[0] - min(energy) > 0.3 * first)

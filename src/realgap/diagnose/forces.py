@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from realgap.core.log import Log
-from realgap.diagnose.balance import CLOUD, Balance, Fit, Links, fit
+from realgap.diagnose.balance import CLOUD, Balance, Dynamics, Fit, fit
 from realgap.diagnose.finding import Finding, listing
 from realgap.diagnose.frames import runs
 from realgap.diagnose.limits import ABSORBED
@@ -20,28 +20,30 @@ SHORTEST_PUSH = 0.05  # s
 FASTEST = 20.0  # rad/s along a chain; the filter distorts faster motion
 
 
-def check_forces(links: Links, logs: Sequence[Log], motions: Sequence[Motion]) -> Iterator[Finding]:
-    if not links.balanced:
+def check_forces(
+    dynamics: Dynamics, logs: Sequence[Log], motions: Sequence[Motion]
+) -> Iterator[Finding]:
+    if not dynamics.balanced:
         return
     motions = [motion.sample(max(2 * ROWS // len(motions), 200)) for motion in motions]
-    zeros = [found for j in links.balanced if (found := _offset(links, j, motions))]
+    zeros = [found for j in dynamics.balanced if (found := _offset(dynamics, j, motions))]
     if faults := [found for found in zeros if found[1].severity == "fault"]:
         yield max(faults, key=lambda found: found[0])[1]  # it upsets its neighbours' zeros too
         return
     yield from (finding for _, finding in zeros)
-    torques = [links.torques(motion) for motion in motions]
+    torques = [dynamics.torques(motion) for motion in motions]
     fits = {}
-    for j in links.balanced:
-        name = links.robot.joints[j].name
+    for j in dynamics.balanced:
+        name = dynamics.robot.joints[j].name
         balances = [
-            Balance.of(links, motion, torque, j, delays(links, j))
+            Balance.of(dynamics, motion, torque, j, delays(dynamics, j))
             for motion, torque in zip(motions, torques, strict=True)
         ]
-        best, margin = _robust_fit(links, j, balances)
-        direct = links.modes[j] in ("torque", "")
+        best, margin = _robust_fit(dynamics, j, balances)
+        direct = dynamics.modes[j] in ("torque", "")
         if best and best.misfit < EXPLAINED:
             fits[j] = best, margin
-            delay = DELAYS[delays(links, j)][best.delay]
+            delay = DELAYS[delays(dynamics, j)][best.delay]
             if delay > 0.01:
                 message = f"{name} answers its command after about {1000 * delay:.0f} ms."
                 yield Finding("delay", "note", name, message, "None: the fit finds the delay.")
@@ -52,15 +54,17 @@ def check_forces(links: Links, logs: Sequence[Log], motions: Sequence[Motion]) -
             )
             fix = "Look for contact, a cable, a part that the model lacks or the wrong command."
             yield Finding("unexplained", "note", name, message, fix)
-    yield from _pushes(links, logs, fits)
+    yield from _pushes(dynamics, logs, fits)
 
 
-def _robust_fit(links: Links, j: int, balances: Sequence[Balance]) -> tuple[Fit | None, float]:
+def _robust_fit(
+    dynamics: Dynamics, j: int, balances: Sequence[Balance]
+) -> tuple[Fit | None, float]:
     """A fit that a few pushes do not bend, and the error beyond which a row is not its own."""
     used = np.concatenate([balance.moving & balance.known for balance in balances])
     # Hard pushes are what the drive cannot match even on the model as it is.
     weights = np.zeros(balances[0].terms.shape[1])
-    weights[: -4 : len(CLOUD) + 1] = links.modes[j] in ("torque", "")
+    weights[: -4 : len(CLOUD) + 1] = dynamics.modes[j] in ("torque", "")
     best: Fit | None = Fit(1.0, 0, weights)
     for _ in range(8):
         if best is None or not used.any():
@@ -68,22 +72,26 @@ def _robust_fit(links: Links, j: int, balances: Sequence[Balance]) -> tuple[Fit 
         errors = [balance.errors(best) for balance in balances]
         spread = 1.5 * np.median(np.abs(np.concatenate(errors)[used])) + 1e-12
         trusts = [1 / (1 + (error / (2.5 * spread)) ** 2) ** 2 for error in errors]
-        best = fit(links, j, [b.products(trust) for b, trust in zip(balances, trusts, strict=True)])
+        best = fit(
+            dynamics, j, [b.products(trust) for b, trust in zip(balances, trusts, strict=True)]
+        )
     drive = np.concatenate([balance.drive[:, 0] for balance in balances])
     # A servo's error is a poor measure of its torque: it saturates, and its gears bind.
-    share = 0.3 if links.modes[j] in ("torque", "") else 1.5
+    share = 0.3 if dynamics.modes[j] in ("torque", "") else 1.5
     return best, max(5 * spread, share * drive[used].std())
 
 
-def _zero(links: Links, j: int, motion: Motion) -> tuple[float, float, float]:
+def _zero(dynamics: Dynamics, j: int, motion: Motion) -> tuple[float, float, float]:
     """The zero that suits the model's own centres of mass; the misfit without and with it."""
     offsets, misfits = np.linspace(-0.6, 0.6, 9), []
     for offset in offsets:
         shifted = Miswiring("offset", (j,), "position", offset).undo(motion)
-        torques = links.torques(shifted)
+        torques = dynamics.torques(shifted)
         torques[..., 1 : len(CLOUD)] = torques[..., :1]
         best = fit(
-            links, j, [Balance.of(links, shifted, torques, j, delays(links, j)).products(bias=0)]
+            dynamics,
+            j,
+            [Balance.of(dynamics, shifted, torques, j, delays(dynamics, j)).products(bias=0)],
         )
         misfits.append(best.misfit if best else 1.0)
     k = int(np.clip(np.argmin(misfits), 1, len(offsets) - 2))
@@ -92,11 +100,11 @@ def _zero(links: Links, j: int, motion: Motion) -> tuple[float, float, float]:
     return offset, misfits[len(offsets) // 2], max(float(np.polyval(curve, offset)), 0.0)
 
 
-def _offset(links: Links, j: int, motions: Sequence[Motion]) -> tuple[float, Finding] | None:
+def _offset(dynamics: Dynamics, j: int, motions: Sequence[Motion]) -> tuple[float, Finding] | None:
     """The strength of the evidence for a zero offset, and its finding."""
-    if links.modes[j] not in ("torque", "") or links.robot.joints[j].unit != "rad":
+    if dynamics.modes[j] not in ("torque", "") or dynamics.robot.joints[j].unit != "rad":
         return None
-    offsets, before, after = np.array([_zero(links, j, m.sample(150)) for m in motions]).T
+    offsets, before, after = np.array([_zero(dynamics, j, m.sample(150)) for m in motions]).T
     evidence = np.log((before + FLOOR / 4) / (after + FLOOR / 4))
     evidence *= (np.abs(offsets) > 0.04) & (after < EXPLAINED)
     if evidence[k := evidence.argmax()] < np.log(1.5):
@@ -104,7 +112,7 @@ def _offset(links: Links, j: int, motions: Sequence[Motion]) -> tuple[float, Fin
     where = np.flatnonzero(np.abs(offsets - offsets[k]) < np.abs(offsets)).tolist()
     guess = Miswiring("offset", (j,), "position", float(np.median(offsets[where])))
     reason = "that, or a centre of mass off to one side, fits gravity best"
-    (finding,) = guess.findings(links.robot, motions, where, reason)
+    (finding,) = guess.findings(dynamics.robot, motions, where, reason)
     if abs(guess.amount) < ABSORBED:
         finding = replace(finding, fix="None: the fit finds the zero.")
     if abs(guess.amount) < 1.5 * ABSORBED or before[k] < 4 * after[k] + 0.1:
@@ -113,7 +121,7 @@ def _offset(links: Links, j: int, motions: Sequence[Motion]) -> tuple[float, Fin
 
 
 def _pushes(
-    links: Links, logs: Sequence[Log], fits: dict[int, tuple[Fit, float]]
+    dynamics: Dynamics, logs: Sequence[Log], fits: dict[int, tuple[Fit, float]]
 ) -> Iterator[Finding]:
     places: dict[int, list[str]] = {j: [] for j in fits}
     for log in logs if fits else ():
@@ -121,14 +129,14 @@ def _pushes(
         for piece in np.unique((log.time - log.time[0]) // PIECE):
             start = log.time[0] + piece * PIECE
             motion = observe(
-                links.robot, log.between(start - 0.3, start + PIECE), round(100 * PIECE)
+                dynamics.robot, log.between(start - 0.3, start + PIECE), round(100 * PIECE)
             )
             if motion is None:
                 continue
-            torques = links.torques(motion)
+            torques = dynamics.torques(motion)
             for j, (best, margin) in fits.items():
-                balance = Balance.of(links, motion, torques, j, delays(links, j))
-                turning = np.nansum(np.abs(motion.velocity[:, links.coupled[j]]), axis=1)
+                balance = Balance.of(dynamics, motion, torques, j, delays(dynamics, j))
+                turning = np.nansum(np.abs(motion.velocity[:, dynamics.coupled[j]]), axis=1)
                 calm = maximum_filter1d(turning, 9) < FASTEST
                 for first, end in runs(calm & (_excess(balance, best) > margin)):
                     if motion.time[end - 1] - motion.time[first] >= SHORTEST_PUSH:
@@ -139,7 +147,7 @@ def _pushes(
                 places[j].append(f"{listing((f'{t:.1f}' for t in starts), 8)} s in {log.name}")
     for j, found in places.items():
         if found:
-            name = links.robot.joints[j].name
+            name = dynamics.robot.joints[j].name
             message = (
                 f"An outside push or a contact seems to act on {name}: forces that neither the "
                 f"command nor the model explains start at {listing(found, 2)}."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from realgap.core.robot import Robot
-from realgap.diagnose.balance import Links
+from realgap.diagnose.balance import Dynamics
 from realgap.diagnose.finding import Finding
 from realgap.diagnose.motion import Motion
 
@@ -59,11 +59,11 @@ def check_limits(robot: Robot, motions: Sequence[Motion]) -> Iterator[Finding]:
             yield Finding("limit", "note", name, message, "Raise the model's speed limit.")
 
 
-def check_excitation(links: Links, motions: Sequence[Motion]) -> Iterator[Finding]:
-    robot, driven = links.robot, {actuator.name for actuator in links.robot.driven}
+def check_excitation(dynamics: Dynamics, motions: Sequence[Motion]) -> Iterator[Finding]:
+    robot, driven = dynamics.robot, {actuator.name for actuator in dynamics.robot.driven}
     spans = span(motions) if motions else np.full(len(robot.joints), np.nan)
     for j, joint in enumerate(robot.joints):
-        if np.isnan(spans[j]) and links.looped and joint.name not in driven:
+        if np.isnan(spans[j]) and dynamics.looped and joint.name not in driven:
             continue  # the loop moves it
         if np.isnan(spans[j]):
             message = f"No log measures {joint.name} for long enough, so it is not identified."

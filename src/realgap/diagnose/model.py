@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from realgap.diagnose.balance import Links
+from realgap.diagnose.balance import Dynamics
 from realgap.diagnose.finding import Finding, listing
 
 
-def check_model(links: Links) -> Iterator[Finding]:
-    robot, model, data = links.robot, links.model, mujoco.MjData(links.model)
-    data.qpos[links.addresses] = links.home
+def check_model(dynamics: Dynamics) -> Iterator[Finding]:
+    robot, model, data = dynamics.robot, dynamics.model, mujoco.MjData(dynamics.model)
+    data.qpos[dynamics.addresses] = dynamics.home
     mujoco.mj_forward(model, data)
     bodies = np.flatnonzero(model.body_weldid > 0)
     size = np.ptp(np.vstack([data.xpos[bodies], data.xipos[bodies]]), axis=0).max(initial=0)
@@ -36,7 +36,7 @@ def check_model(links: Links) -> Iterator[Finding]:
             message = f"The model lets {name} turn by only {math.degrees(high - low):.2g} degrees."
             fix = 'MJCF reads ranges as degrees unless it has <compiler angle="radian"/>.'
             yield Finding("limit", "note", name, message, fix)
-        load = abs(data.qfrc_bias[links.dofs[j]])
+        load = abs(data.qfrc_bias[dynamics.dofs[j]])
         if not robot.floating and load > efforts.get(name, math.inf):
             message = f"{name} needs {load:.3g} to hold its home pose, but has {efforts[name]:.3g}."
             yield Finding("effort", "note", name, message, "Check its effort limit and the masses.")

@@ -13,7 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
-from realgap.diagnose.balance import Balance, Fit, Links, fit
+from realgap.diagnose.balance import Balance, Dynamics, Fit, fit
 from realgap.diagnose.finding import Finding, listing
 from realgap.diagnose.limits import ABSORBED, overshoot, span
 from realgap.diagnose.motion import DELAYS, NOW, Motion
@@ -43,12 +43,12 @@ class Verdict:
 class Case:
     """Some motions, and how well the model explains them."""
 
-    def __init__(self, links: Links, motions: Sequence[Motion]) -> None:
-        self.links, self.motions = links, motions
+    def __init__(self, dynamics: Dynamics, motions: Sequence[Motion]) -> None:
+        self.dynamics, self.motions = dynamics, motions
         self.everywhere = tuple(range(len(motions)))
-        self.torques = [links.torques(motion) for motion in motions] if links.balanced else []
-        self.products = self._products(motions, self.torques, links.balanced)
-        self.fits = {j: fit(links, j, products) for j, products in self.products.items()}
+        self.torques = [dynamics.torques(motion) for motion in motions] if dynamics.balanced else []
+        self.products = self._products(motions, self.torques, dynamics.balanced)
+        self.fits = {j: fit(dynamics, j, products) for j, products in self.products.items()}
         self.outside = self._outside(motions)
 
     def _products(
@@ -56,7 +56,7 @@ class Case:
     ) -> dict[int, list[np.ndarray]]:
         return {
             j: [
-                Balance.of(self.links, motion, torque, j, delays(self.links, j)).products()
+                Balance.of(self.dynamics, motion, torque, j, delays(self.dynamics, j)).products()
                 for motion, torque in zip(motions, torques, strict=True)
             ]
             for j in joints
@@ -64,20 +64,20 @@ class Case:
 
     def _outside(self, motions: Sequence[Motion]) -> np.ndarray:
         """(logs, joints)"""
-        return np.array([overshoot(self.links.robot, motion) > ABSORBED for motion in motions])
+        return np.array([overshoot(self.dynamics.robot, motion) > ABSORBED for motion in motions])
 
     def judge(self, guess: Miswiring) -> Verdict:
         """The evidence for a guess, in all logs or in those where it is strongest."""
-        links, motions = self.links, [guess.undo(motion) for motion in self.motions]
+        dynamics, motions = self.dynamics, [guess.undo(motion) for motion in self.motions]
         outside = self.outside if guess.kind == "offset" else self._outside(motions)
-        touched = links.coupled[list(guess.joints)].any(axis=0)
+        touched = dynamics.coupled[list(guess.joints)].any(axis=0)
         before = {j: old for j, old in self.fits.items() if old and touched[j]}
         suspect = all(j in before and before[j].misfit > POOR for j in guess.joints)
-        costly = guess.kind == "swap" and len(links.ids) > FEW and not suspect
+        costly = guess.kind == "swap" and len(dynamics.ids) > FEW and not suspect
         if costly or (outside & ~self.outside).any(axis=1).all():
             before = {}
         moved = before and guess.side != "command"
-        torques = [links.torques(motion) for motion in motions] if moved else self.torques
+        torques = [dynamics.torques(motion) for motion in motions] if moved else self.torques
         products = self._products(motions, torques, list(before))
 
         def verdict(where: tuple[int, ...]) -> Verdict:
@@ -85,7 +85,7 @@ class Case:
             changes = []
             for j, old in before.items():
                 mixed = np.where(inside[:, None, None], products[j], self.products[j])
-                changes.append((old.misfit, (fit(links, j, list(mixed)) or old).misfit))
+                changes.append((old.misfit, (fit(dynamics, j, list(mixed)) or old).misfit))
             gains = [math.log((old + FLOOR) / (new + FLOOR)) for old, new in changes]
             after = np.where(inside[:, None], outside, self.outside).any(axis=0)
             returned = int(self.outside.any(axis=0).sum() - after.sum())
@@ -93,7 +93,7 @@ class Case:
             if changes and max(gains) > RULED_OUT:
                 was, now = changes[int(np.argmax(gains))]
                 # A servo's balance has a free scale, so a fair fit can improve by chance.
-                servo = links.modes[list(before)[int(np.argmax(gains))]] not in ("torque", "")
+                servo = dynamics.modes[list(before)[int(np.argmax(gains))]] not in ("torque", "")
                 if now < EXPLAINED and (was > EXPLAINED or not servo):
                     reason = f"undoing that cuts the unexplained torque from {min(was, 1):.0%}"
                     reason += f" to {now:.0%}"
@@ -109,7 +109,7 @@ class Case:
         liking = IN_RANGE * (self.outside.sum(axis=1) - outside.sum(axis=1))
         for j in poor:
             for k, (old_log, new_log) in enumerate(zip(self.products[j], products[j], strict=True)):
-                liking[k] += _gain(fit(links, j, [old_log]), fit(links, j, [new_log]))
+                liking[k] += _gain(fit(dynamics, j, [old_log]), fit(dynamics, j, [new_log]))
         scopes = {tuple(np.flatnonzero(liking > TIED).tolist()), (int(np.argmax(liking)),)}
         scopes.add((int(np.argmax(self.oddness[touched].sum(axis=0))),))
         partial = max(map(verdict, sorted(scopes - {()})), key=lambda verdict: verdict.evidence)
@@ -118,10 +118,10 @@ class Case:
     @cached_property
     def oddness(self) -> np.ndarray:
         """(joints, logs): how much better the other logs agree without that one."""
-        oddness = np.zeros((len(self.links.ids), len(self.motions)))
+        oddness = np.zeros((len(self.dynamics.ids), len(self.motions)))
         for j, products in self.products.items():
             for k in self.everywhere:
-                rest = fit(self.links, j, products[:k] + products[k + 1 :])
+                rest = fit(self.dynamics, j, products[:k] + products[k + 1 :])
                 oddness[j, k] = _gain(self.fits[j], rest)
         return oddness
 
@@ -130,26 +130,26 @@ def _gain(old: Fit | None, new: Fit | None) -> float:
     return math.log((old.misfit + FLOOR) / (new.misfit + FLOOR)) if old and new else 0.0
 
 
-def delays(links: Links, j: int) -> slice:
+def delays(dynamics: Dynamics, j: int) -> slice:
     """A servo's damping stands in for its delay."""
-    return ABSORBED_DELAYS if links.modes[j] == "torque" else slice(NOW, NOW + 1)
+    return ABSORBED_DELAYS if dynamics.modes[j] == "torque" else slice(NOW, NOW + 1)
 
 
 def guesses(case: Case) -> Iterator[Miswiring]:
     """The likeliest of any two that explain the logs equally comes first."""
-    links, joints = case.links, case.links.robot.joints
+    dynamics, joints = case.dynamics, case.dynamics.robot.joints
     spans = span(case.motions)
     measured = [j for j in range(len(joints)) if np.isfinite(spans[j])]
     # A servo's position is compared with its command elsewhere, with no need for the model.
-    direct = [j for j in measured if links.modes[j] not in ("position", "velocity")]
+    direct = [j for j in measured if dynamics.modes[j] not in ("position", "velocity")]
     poor = [j for j in direct if (old := case.fits.get(j)) and old.misfit > POOR]
-    suspects = [j for j in direct if links.coupled[j, poor].any() or case.outside[:, j].any()]
-    driven = [j for j in suspects if links.modes[j] == "torque"]
+    suspects = [j for j in direct if dynamics.coupled[j, poor].any() or case.outside[:, j].any()]
+    driven = [j for j in suspects if dynamics.modes[j] == "torque"]
     yield from (Miswiring("sign", (j,), "position") for j in suspects)
     yield from (Miswiring("swap", pair, "position") for pair in combinations(suspects, 2))
     yield from (Miswiring("sign", (j,), "both") for j in measured)
     for i, j in combinations(measured, 2):
-        if (links.modes[i], joints[i].unit) == (links.modes[j], joints[j].unit):
+        if (dynamics.modes[i], joints[i].unit) == (dynamics.modes[j], joints[j].unit):
             yield Miswiring("swap", (i, j), "both")
     for j in measured:
         least, most = (0.1, 2 * math.pi) if joints[j].unit == "rad" else (0.005, 2.0)
@@ -171,13 +171,13 @@ def guesses(case: Case) -> Iterator[Miswiring]:
         yield from (Miswiring("delay", (j,), "position", late) for late in (0.05, 0.1, 0.2, 0.3))
 
 
-def search(links: Links, motions: Sequence[Motion]) -> tuple[list[Motion], list[Finding]]:
+def search(dynamics: Dynamics, motions: Sequence[Motion]) -> tuple[list[Motion], list[Finding]]:
     """The motions with their faults undone, those faults, and what stays undecidable."""
-    robot, motions = links.robot, list(motions)
+    robot, motions = dynamics.robot, list(motions)
     rows = max(ROWS * 4 // max(len(robot.joints), 4), 400) // len(motions)
     findings: list[Finding] = []
     for _ in range(len(robot.joints) + 1):
-        case = Case(links, [motion.sample(max(rows, 100)) for motion in motions])
+        case = Case(dynamics, [motion.sample(max(rows, 100)) for motion in motions])
         verdicts = [case.judge(guess) for guess in guesses(case)]
         faults = [v for v in verdicts if v.reason and v.evidence > DECISIVE]
         if not faults:
@@ -194,11 +194,11 @@ def search(links: Links, motions: Sequence[Motion]) -> tuple[list[Motion], list[
             findings += (replace(finding, severity="note") for finding in found)
         for k in chosen.where:
             motions[k] = chosen.guess.undo(motions[k])
-    return motions, [*findings, *_undecidable(links, verdicts)]
+    return motions, [*findings, *_undecidable(dynamics, verdicts)]
 
 
-def _undecidable(links: Links, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
-    names = [joint.name for joint in links.robot.joints]
+def _undecidable(dynamics: Dynamics, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
+    names = [joint.name for joint in dynamics.robot.joints]
     open_cases: dict[tuple[str, int], list[str]] = defaultdict(list)
     for verdict in verdicts:
         guess = verdict.guess

@@ -8,14 +8,14 @@ import numpy as np
 
 from realgap.core.log import Log
 from realgap.core.robot import Joint, Robot
-from realgap.diagnose.balance import Links
+from realgap.diagnose.balance import Dynamics
 
 
-def motor_side(links: Links, logs: Sequence[Log]) -> tuple[Links | None, set[str]]:
+def motor_side(dynamics: Dynamics, logs: Sequence[Log]) -> tuple[Dynamics | None, set[str]]:
     """Those that are position servos, as a robot of lone joints; and the joints that they move."""
-    model, motors, moved = links.model, {}, set()
-    units = {joint.name: joint.unit for joint in links.robot.joints}
-    for k, actuator in enumerate(links.robot.actuators):
+    model, motors, moved = dynamics.model, {}, set()
+    units = {joint.name: joint.unit for joint in dynamics.robot.joints}
+    for k, actuator in enumerate(dynamics.robot.actuators):
         tendon = model.actuator_trnid[k, 0]
         on_tendon = model.actuator_trntype[k] == mujoco.mjtTrn.mjTRN_TENDON
         if not on_tendon or not any(log.has(f"{actuator.name}.position") for log in logs):
@@ -36,6 +36,6 @@ def motor_side(links: Links, logs: Sequence[Log]) -> tuple[Links | None, set[str
         body.add_joint(name=joint.name)
         body.add_geom(size=[0.01] * 3)
         spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    lone = Links(Robot(spec.to_xml(), tuple(motors), tuple(motors.values())))
+    lone = Dynamics(Robot(spec.to_xml(), tuple(motors), tuple(motors.values())))
     lone.looped, lone.balanced = True, []  # their loads are unknown here
     return lone, moved

@@ -11,21 +11,21 @@ from realgap.core import rotation
 from realgap.core.errors import InputError
 from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT
 from realgap.logs.corrections import commanded
-from realgap.logs.links import Link, ask
 from realgap.logs.names import meaning, split_element, tokens
 from realgap.logs.physics import UP, Signals, agreement, find_z_down, uprightness
+from realgap.logs.sources import Source, ask
 
 if TYPE_CHECKING:
     from realgap.logs.mapping import Mapping
 
 DECISIVE = 2.0  # of `Mechanism.misfit`: a sevenfold change in what one joint leaves unexplained
-Z_DOWN_WORDS = {"ned", "frd", "down", "pd"}
+Z_DOWN_WORDS = {"ned", "frd", "down", "pd", "d"}
 _UNITREE = re.compile(r"(?i)motor_?(state|cmd)|low_?(state|cmd)|unitree")
 _MUJOCO = re.compile(r"qpos|qvel")
 
 
 def resolve(mapping: "Mapping") -> None:
-    """Corrects the guessed links, and marks each as certain or in doubt."""
+    """Corrects the guessed sources, and marks each as certain or in doubt."""
     _feedforward(mapping)
     _small_angles(mapping)
     _leg_order(mapping)
@@ -51,20 +51,24 @@ def joint_motion(
 
 
 def misfit(mapping: "Mapping") -> float:
-    """`Mechanism.misfit` of the links as they stand; 0 if nothing can be compared."""
+    """`Mechanism.misfit` of the sources as they stand; 0 if nothing can be compared."""
     signals, positions, loads = joint_motion(mapping)
     return mapping.mechanism.misfit(signals, positions, loads) if loads and mapping.mechanism else 0
 
 
 def _feedforward(mapping: "Mapping") -> None:
     """Beside a position target, "tau_cmd" may be the servo loop's output, and a speed its limit."""
-    links = [link for link in mapping.guessed if link.quantity.endswith("_command")]
-    links = [link for link in links if not meaning(link.column, {}).feedforward]
-    links = [link for link in links if link.table.rows > 20 and np.nan_to_num(link.raw).any()]
-    signals = mapping.signals() if links else None
-    for link in links if signals else ():
+    sources = [source for source in mapping.guessed if source.quantity.endswith("_command")]
+    sources = [source for source in sources if not meaning(source.column, {}).feedforward]
+    sources = [
+        source for source in sources if source.table.rows > 20 and np.nan_to_num(source.raw).any()
+    ]
+    signals = mapping.signals() if sources else None
+    for source in sources if signals else ():
         assert signals
-        names = [f"{link.thing}.{quantity}" for quantity in ("command", "position", link.quantity)]
+        names = [
+            f"{source.thing}.{quantity}" for quantity in ("command", "position", source.quantity)
+        ]
         if (table := signals.get(*names)) is None:
             continue
         command, position, sent = signals.smooth(table).T
@@ -72,34 +76,36 @@ def _feedforward(mapping: "Mapping") -> None:
         rows = np.isfinite(terms.sum(axis=1) + sent)
         if rows.sum() < 20 or np.ptp(command[rows]) < 1e-9:
             continue
-        if link.quantity == "velocity_command":
-            if np.nanmin(link.raw) == np.nanmax(link.raw):
-                mapping.links.remove(link)
+        if source.quantity == "velocity_command":
+            if np.nanmin(source.raw) == np.nanmax(source.raw):
+                mapping.sources.remove(source)
             continue
         gains = np.linalg.lstsq(terms[rows], sent[rows])[0]
         if gains[0] > 0 and np.var(terms[rows] @ gains - sent[rows]) < 0.003 * np.var(sent[rows]):
-            link.target = replace(link.target, channel="")
+            source.target = replace(source.target, channel="")
             mapping.notes.append(
-                f"{link.column!r} follows the servo's error, so it is the loop's output and no "
+                f"{source.column!r} follows the servo's error, so it is the loop's output and no "
                 "feed-forward torque."
             )
 
 
 def _small_angles(mapping: "Mapping") -> None:
     """Beside joints in degrees, one that stays under 7 may be in degrees too, or in radians."""
-    small = [link for link in mapping.links if link.doubt and link.quantity == "position"]
+    small = [
+        source for source in mapping.sources if source.ambiguity and source.quantity == "position"
+    ]
 
-    def moves(link: Link) -> bool:
-        command = mapping.link(f"{link.thing}.command")
+    def moves(source: Source) -> bool:
+        command = mapping.source(f"{source.thing}.command")
         servo = command and command.target.unit == "deg"
-        values = command.raw if command and servo else link.raw
+        values = command.raw if command and servo else source.raw
         return bool(np.nanmax(values) - np.nanmin(values) > (0.1 if servo else 0.3))
 
     def read_in_radians(choice: tuple[bool, ...]) -> None:
-        for link, radians in zip(small, choice, strict=True):
+        for source, radians in zip(small, choice, strict=True):
             old, new = ("deg", "rad") if radians else ("rad", "deg")
             for other in mapping.guessed:
-                if other.thing == link.thing and other.target.unit in (old, f"{old}/s"):
+                if other.thing == source.thing and other.target.unit in (old, f"{old}/s"):
                     other.set_unit(other.target.unit.replace(old, new))
 
     if not any(map(moves, small)):
@@ -110,44 +116,52 @@ def _small_angles(mapping: "Mapping") -> None:
         read_in_radians(choice)
         misfits[choice] = misfit(mapping)
     best = min(misfits, key=misfits.__getitem__)
-    for k, link in enumerate(small):
+    for k, source in enumerate(small):
         rival = min(value for choice, value in misfits.items() if choice[k] != best[k])
-        link.certain = rival > misfits[best] + DECISIVE
+        source.certain = rival > misfits[best] + DECISIVE
     read_in_radians(
-        tuple(radians and link.certain for radians, link in zip(best, small, strict=True))
+        tuple(radians and source.certain for radians, source in zip(best, small, strict=True))
     )
-    in_radians = [link.thing for link in small if link.target.unit == "rad"]
-    hinges = [link for link in mapping.links if link.quantity == "position" and link not in small]
-    in_degrees = ", ".join(link.thing for link in hinges if link.target.unit == "deg")
+    in_radians = [source.thing for source in small if source.target.unit == "rad"]
+    hinges = [
+        source
+        for source in mapping.sources
+        if source.quantity == "position" and source not in small
+    ]
+    in_degrees = ", ".join(source.thing for source in hinges if source.target.unit == "deg")
     if in_radians:
         mapping.notes.append(
             f"Units are mixed: {in_degrees} in degrees and, as the joints' loads show, "
             f"{', '.join(in_radians)} in radians."
         )
-    unclear = [link for link in small if not link.certain]
+    unclear = [source for source in small if not source.certain]
     # A vector has one unit, unless that has just been disproved.
-    unclear = [link for link in unclear if in_radians or not split_element(link.column)[1]]
+    unclear = [source for source in unclear if in_radians or not split_element(source.column)[1]]
     unclear = [
-        link for link in unclear if moves(link) or (in_radians and abs(np.nanmean(link.raw)) > 0.02)
+        source
+        for source in unclear
+        if moves(source) or (in_radians and abs(np.nanmean(source.raw)) > 0.02)
     ]
-    lines = {link.key(mapping.shared): f"{link.target.channel} in rad" for link in unclear}
-    for link in small:
-        link.doubt = "" if link.certain else link.doubt
-    for link in unclear:
+    lines = {source.key(mapping.shared): f"{source.target.channel} in rad" for source in unclear}
+    for source in small:
+        source.ambiguity = "" if source.certain else source.ambiguity
+    for source in unclear:
         problem = (
             f"{in_degrees} is in degrees, but {', '.join(other.thing for other in unclear)} could "
             "be in radians or in degrees"
         )
-        link.doubt = ask(link.table, problem, lines, ' (or "in deg")')
+        source.ambiguity = ask(source.table, problem, lines, ' (or "in deg")')
 
 
 def _leg_order(mapping: "Mapping") -> None:
     """A quadruped's motors are numbered differently by Unitree and by each simulator."""
-    links, robot = [link for link in mapping.links if link.numbered], mapping.robot
-    links = [link for link in links if "_" not in link.quantity or "command" in link.quantity]
+    sources, robot = [source for source in mapping.sources if source.numbered], mapping.robot
+    sources = [
+        source for source in sources if "_" not in source.quantity or "command" in source.quantity
+    ]
     if (
         not robot
-        or len({link.thing for link in links}) not in (8, 12, 16)
+        or len({source.thing for source in sources}) not in (8, 12, 16)
         or mapping.settings.rename
     ):
         return
@@ -176,8 +190,8 @@ def _leg_order(mapping: "Mapping") -> None:
         scores[order] = 2 * DECISIVE * outside
         scores[order] += mapping.mechanism.misfit(signals, moved, loaded) if loaded else 0
     plausible = [order for order in orders if scores[order] < min(scores.values()) + DECISIVE]
-    words = " ".join(link.key() for link in links)
-    stated = any(link.stated for link in links)
+    words = " ".join(source.key() for source in sources)
+    stated = any(source.stated for source in sources)
     order, why = plausible[0], "as the joints' loads and ranges show"
     if len(plausible) > 1:
         if _UNITREE.search(words) and unitree in plausible:
@@ -187,29 +201,29 @@ def _leg_order(mapping: "Mapping") -> None:
         else:
             offers = "".join(f"\n    joints = {list(o)}  # {orders[o]}" for o in plausible[::-1])
             refusal = InputError(
-                f"{links[0].table.where()}: the order of the numbered motors' legs is unclear. "
+                f"{sources[0].table.where()}: the order of the numbered motors' legs is unclear. "
                 f"Add one of these under [logs] in realgap.toml:{offers}"
             )
-            for link in links:
-                link.doubt = refusal
+            for source in sources:
+                source.ambiguity = refusal
             return
     mapping.notes[:] = [note for note in mapping.notes if not note.startswith("Numbered columns")]
     mapping.notes.append(
         f"Numbered motors are in {orders[order]} order, {why}: {', '.join(order)}."
     )
-    for link in links:
-        link.target = replace(
-            link.target, channel=f"{order[own.index(link.thing)]}.{link.quantity}"
+    for source in sources:
+        source.target = replace(
+            source.target, channel=f"{order[own.index(source.thing)]}.{source.quantity}"
         )
-        link.certain, link.reordered = True, order != own
+        source.certain, source.reordered = True, order != own
 
 
 def _quaternion_order(mapping: "Mapping", group: tuple[str, ...]) -> None:
-    """Numbered elements have been linked as w, x, y, z, and may be x, y, z, w."""
-    links = [link for link in map(mapping.link, group) if link and link.numbered]
-    if len(links) < 4:
+    """Numbered elements have been mapped as w, x, y, z, and may be x, y, z, w."""
+    sources = [source for source in map(mapping.source, group) if source and source.numbered]
+    if len(sources) < 4:
         return
-    signals, thing = mapping.signals(), links[0].thing
+    signals, thing = mapping.signals(), sources[0].thing
     if (first := signals.quat(group)) is None:
         return
     readings = {"wxyz": first, "xyzw": np.roll(first, 1, axis=1)}
@@ -238,22 +252,22 @@ def _quaternion_order(mapping: "Mapping", group: tuple[str, ...]) -> None:
         if min(values) < 0.3 and max(values) > 3 * min(values) + 0.1:
             order = list(readings)[int(np.argmin(values))]
             mapping.notes.append(f"The {thing} quaternion is taken as {order}, which {why}.")
-            for link, axis in zip(links, order, strict=True):
-                link.target, link.certain = (
-                    replace(link.target, channel=f"{thing}.quat_{axis}"),
+            for source, axis in zip(sources, order, strict=True):
+                source.target, source.certain = (
+                    replace(source.target, channel=f"{thing}.quat_{axis}"),
                     True,
                 )
             return
-    lines = {link.key(mapping.shared): link.target.channel for link in links}
+    lines = {source.key(mapping.shared): source.target.channel for source in sources}
     problem = "the quaternion's order is unclear: it could be w, x, y, z or x, y, z, w"
-    for link in links:
-        link.doubt = ask(link.table, problem, lines, ", in its true order")
+    for source in sources:
+        source.ambiguity = ask(source.table, problem, lines, ", in its true order")
 
 
 def _gyro_unit(mapping: "Mapping") -> None:
     """A slow turn in deg/s has the size of a quick one in rad/s."""
-    links = [link for link in mapping.guessed if link.target.channel in GYRO]
-    if len(links) == 3 and not any(link.target.unit for link in links):
+    sources = [source for source in mapping.guessed if source.target.channel in GYRO]
+    if len(sources) == 3 and not any(source.target.unit for source in sources):
         signals = mapping.signals()
         gyro, quats = signals.get(*GYRO), map(signals.quat, (IMU_QUAT, BASE_QUAT))
         quat = next((quat for quat in quats if quat is not None), None)
@@ -267,32 +281,33 @@ def _gyro_unit(mapping: "Mapping") -> None:
                 and 40 < np.nanstd(sizes[0]) / np.nanstd(sizes[1]) < 80
             ):
                 mapping.notes.append("By the attitude, gyro rates are taken to be in deg/s.")
-                for link in links:
-                    link.set_unit("deg/s")
+                for source in sources:
+                    source.set_unit("deg/s")
 
 
 def _frames(mapping: "Mapping") -> None:
     """Turns north-east-down into north-west-up, and forward-right-down into forward-left-up."""
     groups = (*BASE_POSITION, *BASE_QUAT, *IMU_QUAT, *GYRO, *ACCEL)
-    links = [link for link in mapping.guessed if link.target.channel in groups]
-    if not links or any(link.doubt or link.target.factor != 1 for link in links):
+    sources = [source for source in mapping.guessed if source.target.channel in groups]
+    if not sources or any(source.ambiguity or source.target.factor != 1 for source in sources):
         return
-    named = any(Z_DOWN_WORDS & set(tokens(link.key())) for link in links)
+    pose = [source for source in sources if source.thing == "base"]
+    named = any(Z_DOWN_WORDS & set(tokens(source.column)) for source in pose)
     found = find_z_down(mapping.signals().log, mapping.robot, mapping.mount, named)
     names = dict.fromkeys(channel[:-2] for channel in found.channels)
     turned = {
-        link: replace(link.target, factor=-1 if link.target.channel in found.channels else 1)
-        for link in links
-        if link.target.channel[:-2] in names
+        source: replace(source.target, factor=-1 if source.target.channel in found.channels else 1)
+        for source in sources
+        if source.target.channel[:-2] in names
     }
-    lines = {link.key(mapping.shared): str(target) for link, target in turned.items()}
-    for link, target in turned.items():
+    lines = {source.key(mapping.shared): str(target) for source, target in turned.items()}
+    for source, target in turned.items():
         if found.certain:
-            link.target, link.certain = target, True
+            source.target, source.certain = target, True
         else:
             problem = f"z may be down, as in north-east-down: {found.reason}"
-            link.doubt = ask(link.table, problem, lines, ' (without "* -1" if z is up)')
-            link.certain = False
+            source.ambiguity = ask(source.table, problem, lines, ' (without "* -1" if z is up)')
+            source.certain = False
     if turned and found.certain:
         mapping.notes.append(
             f"z is down, as {found.reason}. So y and z of {', '.join(names)} change sign."
@@ -301,11 +316,11 @@ def _frames(mapping: "Mapping") -> None:
 
 def _rotor_order(mapping: "Mapping") -> None:
     """PX4 and ArduPilot number a quadrotor's motors across: front right, rear left, front left."""
-    links = [link for link in mapping.guessed if link.thing in mapping.rotors]
-    links = [link for link in links if link.quantity == "command"]
-    if len(links) != 4 or not mapping.mechanism:
+    sources = [source for source in mapping.guessed if source.thing in mapping.rotors]
+    sources = [source for source in sources if source.quantity == "command"]
+    if len(sources) != 4 or not mapping.mechanism:
         return
-    links.sort(key=lambda link: mapping.rotors.index(link.thing))
+    sources.sort(key=lambda source: mapping.rotors.index(source.thing))
     signals, places = mapping.signals(), mapping.mechanism.rotor_places(mapping.rotors)
     across = np.argmax(np.array([[1, -1], [-1, 1], [1, 1], [-1, -1]]) @ places.T, axis=1)
     gyro, quat = signals.get(*GYRO), signals.quat(BASE_QUAT)
@@ -316,7 +331,7 @@ def _rotor_order(mapping: "Mapping") -> None:
         if quat is None
         else signals.turning(quat)
     )
-    throttles = signals.get(*(link.target.channel for link in links))
+    throttles = signals.get(*(source.target.channel for source in sources))
     if rate is None or throttles is None or len(set(across)) < 4:
         return
     own, other = (
@@ -326,8 +341,8 @@ def _rotor_order(mapping: "Mapping") -> None:
         for arms in (places, places[across])
     )
     if other > max(0.5, own + 0.3):
-        for link, k in zip(links, across, strict=True):
-            link.target = replace(link.target, channel=f"{mapping.rotors[k]}.command")
-            link.reordered = True
-        order = ", ".join(link.thing for link in links)
+        for source, k in zip(sources, across, strict=True):
+            source.target = replace(source.target, channel=f"{mapping.rotors[k]}.command")
+            source.reordered = True
+        order = ", ".join(source.thing for source in sources)
         mapping.notes.append(f"By how the flight turns, the motors are in the order {order}.")

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from realgap.core.log import VOLTAGE
 from realgap.core.robot import Robot
-from realgap.logs.links import Link
 from realgap.logs.names import SENT_ROLES, role_of, split_unit, tokens
+from realgap.logs.sources import Source
 from realgap.logs.table import Table
 from realgap.logs.units import Target
 
@@ -22,39 +22,43 @@ _KINDS = {
 _BASE = {"base", "body", "trunk", "root", "pose", "odom", "world", "mocap", "vicon", "optitrack"}
 _HARMLESS = _BASE | {"imu", "linear", "state", "data", "field", "raw", "observation", "sensor"}
 _FRAMES = {"ned", "frd", "enu", "flu", "nwu"}
-_COMPASS = {"north": "x", "east": "y", "down": "z"}
+_COMPASS = {"north": "x", "east": "y", "down": "z", "n": "x", "e": "y", "d": "z"}
 _OBJECT = {"object", "obj", "cube", "block"}
 _ROTOR = {"m", "motor", "motors", "rotor", "rotors", "pwm", "throttle", "esc", "cmd", "command"}
+_ROTOR |= {"actuator", "control", "output"}
 
 
-def body_links(free: Sequence[Link], places: dict[Table, str], robot: Robot | None) -> list[Link]:
-    """Ranked links for whole sets of axes among the `free` columns."""
-    sets: dict[tuple[Table, tuple[str, ...]], dict[str, Link]] = defaultdict(dict)
-    links = []
-    for link in free:
-        if link.column in link.table.constants:
+def body_sources(
+    free: Sequence[Source], places: dict[Table, str], robot: Robot | None
+) -> list[Source]:
+    """Ranked sources for whole sets of axes among the `free` columns."""
+    sets: dict[tuple[Table, tuple[str, ...]], dict[str, Source]] = defaultdict(dict)
+    sources = []
+    for source in free:
+        if source.column in source.table.constants:
             continue
-        words = tokens(split_unit(link.column)[0])
-        words = [
-            *(w for w in words if w not in _FRAMES),
-            *(_COMPASS[w] for w in words[-1:] if w in _COMPASS),
-        ]
-        words = [word for word in words if word not in _COMPASS]
-        if words and re.fullmatch("[pqag][wxyz]", words[-1]):
+        text, unit = split_unit(source.column)
+        words = tokens(source.column if unit == "N" else text)  # pos_n is north, not newtons
+        words = [word for word in words if word not in _FRAMES]
+        if words and re.fullmatch("[pqag][wxyz]|p[ned]", words[-1]):
             words[-1:] = words[-1]
+        if words and words[-1] in _COMPASS:
+            words[-1] = _COMPASS[words[-1]]
         if words and (words[-1] in list("wxyz") or words[-1].isdecimal()):
-            sets[link.table, tuple(words[:-1])][words[-1]] = link
-        elif _is_voltage(link.column):
-            links.append(Link(link.table, link.column, Target(VOLTAGE, split_unit(link.column)[1])))
-    if len(links) > 1:
-        links = [link for link in links if "bat" in link.key().lower()][:1]
+            sets[source.table, tuple(words[:-1])][words[-1]] = source
+        elif _is_voltage(source.column):
+            sources.append(
+                Source(source.table, source.column, Target(VOLTAGE, split_unit(source.column)[1]))
+            )
+    if len(sources) > 1:
+        sources = [source for source in sources if "bat" in source.key().lower()][:1]
     for (table, name), axes in sets.items():
-        links += _vector(set(name), set(tokens(places[table])), axes, robot)
-    moving = any(link.target.channel.startswith(("base", "imu")) for link in links)
+        sources += _vector(set(name), set(tokens(places[table])), axes, robot)
+    moving = any(source.target.channel.startswith(("base", "imu")) for source in sources)
     for (_, name), axes in sets.items():
         if name and set(name) <= _ROTOR and all(axis.isdecimal() for axis in axes):
-            links += _rotors(name, axes, robot, moving)
-    return links
+            sources += _rotors(name, axes, robot, moving)
+    return sources
 
 
 def _is_voltage(column: str) -> bool:
@@ -67,8 +71,8 @@ def _is_voltage(column: str) -> bool:
 
 
 def _vector(
-    words: set[str], place: set[str], axes: dict[str, Link], robot: Robot | None
-) -> Iterator[Link]:
+    words: set[str], place: set[str], axes: dict[str, Source], robot: Robot | None
+) -> Iterator[Source]:
     on_imu = "imu" in words | place
     if on_imu and {"angular", "velocity"} <= words:
         words = words - {"angular", "velocity"} | {"gyro"}
@@ -83,8 +87,9 @@ def _vector(
     if thing == "base" and robot and not robot.floating:
         return
     if numbered := all(axis.isdecimal() for axis in axes):
-        # Without a further word, q[0] and pos[0] are joints.
-        if not (words & (_BASE | {"imu"}) or {w for w in words & _KINDS[kind] if len(w) > 2}):
+        # Without a further word, q[0] and pos[0] are joints, unless q always has length 1.
+        named = words & (_BASE | {"imu"}) or {w for w in words & _KINDS[kind] if len(w) > 2}
+        if not named and not (kind == "quat" and robot and _has_unit_length(axes.values())):
             return
         if kind == "position" and not words & (_BASE | _OBJECT):
             return
@@ -96,22 +101,31 @@ def _vector(
         rank = len(words - _KINDS[kind]) * 0.1 + 2 * ("odom" in words | place)
         rank += thing == "imu" and not on_imu
         for axis in sorted(order):
-            link = axes[axis]
-            target = Target(f"{thing}.{kind}_{axis}", split_unit(link.column)[1])
-            yield Link(link.table, link.column, target, rank, numbered and kind == "quat")
+            source = axes[axis]
+            target = Target(f"{thing}.{kind}_{axis}", split_unit(source.column)[1])
+            yield Source(source.table, source.column, target, rank, numbered and kind == "quat")
+
+
+def _has_unit_length(sources: Iterable[Source]) -> bool:
+    length = np.linalg.norm([source.table.columns[source.column] for source in sources], axis=0)
+    length = length[np.isfinite(length)]
+    return len(length) > 10 and bool(np.mean(np.abs(length - 1) < 0.01) > 0.95)
 
 
 def _rotors(
-    name: tuple[str, ...], axes: dict[str, Link], robot: Robot | None, moving: bool
-) -> Iterator[Link]:
+    name: tuple[str, ...], axes: dict[str, Source], robot: Robot | None, moving: bool
+) -> Iterator[Source]:
     if robot:
         rotors = [actuator.name for actuator in robot.actuators if actuator.mode == "rotor"]
-    elif moving and len(axes) in (4, 6, 8) and set(name) - {"cmd", "command"}:
+    elif moving and len(axes) in (4, 6, 8) and set(name) - {"cmd", "command", "control"}:
         rotors = [f"rotor{k}" for k in range(len(axes))]
     else:
         return
-    if len(rotors) == len(axes):
-        for rotor, axis in zip(rotors, sorted(axes, key=int), strict=True):
-            link = axes[axis]
-            unit = split_unit(link.column)[1]
-            yield Link(link.table, link.column, Target(f"{rotor}.command", unit * (unit == "%")))
+    sources = [axes[axis] for axis in sorted(axes, key=int)]
+    spare = [source.table.columns[source.column] for source in sources[len(rotors) :]]
+    if len(rotors) <= len(axes) and not np.nan_to_num(spare).any():
+        for rotor, source in zip(rotors, sources, strict=False):
+            unit = split_unit(source.column)[1]
+            yield Source(
+                source.table, source.column, Target(f"{rotor}.command", unit * (unit == "%"))
+            )

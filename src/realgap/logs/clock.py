@@ -6,47 +6,50 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.log import SENT
-from realgap.logs.links import Link, ask, winners
 from realgap.logs.names import split_unit, time_rank
 from realgap.logs.settings import LogSettings
+from realgap.logs.sources import Source, ask, winners
 from realgap.logs.table import Table, check_size
 from realgap.logs.units import TIME_UNITS, Target
 
 HELD = tuple(f".{quantity}" for quantity in SENT)
 
 
-def time_link(
-    table: Table, stated: Sequence[Link], settings: LogSettings, shared: bool, notes: list[str]
-) -> Link | None:
+def time_source(
+    table: Table, stated: Sequence[Source], settings: LogSettings, shared: bool, notes: list[str]
+) -> Source | None:
     """The table's time column, with its unit."""
-    taken = {link.column for link in stated if link.table is table}
-    links = [link for link in stated if link.table is table and link.target.channel == "time"]
-    links += [
-        Link(table, column, Target("time"), 5 - rank - 0.5 * (column in table.clocks))
+    taken = {source.column for source in stated if source.table is table}
+    sources = [
+        source for source in stated if source.table is table and source.target.channel == "time"
+    ]
+    sources += [
+        Source(table, column, Target("time"), 5 - rank - 0.5 * (column in table.clocks))
         for column in table.columns
         if column not in taken and (rank := time_rank(column) or int(column in table.clocks))
     ]
-    if not links:
+    if not sources:
         return None
-    (link,) = winners(links, shared)
-    if link.column in table.clocks:
-        link.set_unit("")
-    elif link.stated:
-        step = _step(link.values)
+    (source,) = winners(sources, shared)
+    if source.column in table.clocks:
+        source.set_unit("")
+    elif source.stated:
+        step = _step(source.values)
         if step and not 2.5e-5 < step < 0.9 and "time" not in settings.units:
             raise InputError(
                 f"{table.where()}: by its line under [logs.columns] in realgap.toml, "
-                f"{link.column!r} steps by {step:g} s. Correct the unit there (a key for this file "
-                f'alone is "{link.key()}"); or, if that is right, add time = 1 under [logs.units].'
+                f"{source.column!r} steps by {step:g} s. Correct the unit there (a key for this "
+                f'file alone is "{source.key()}"); or, if that is right, add time = 1 under '
+                "[logs.units]."
             )
-    elif (unit := split_unit(link.column)[1]) in TIME_UNITS:
-        link.set_unit("" if unit == "s" else unit)
-    elif settings.units.get("time", 1) == 1 and (unit := _unit_by_size(link, shared)):
-        link.set_unit(unit)
+    elif (unit := split_unit(source.column)[1]) in TIME_UNITS:
+        source.set_unit("" if unit == "s" else unit)
+    elif settings.units.get("time", 1) == 1 and (unit := _unit_by_size(source, shared)):
+        source.set_unit(unit)
         notes.append(
-            f"Time is taken to be in {unit}, so {1 / _step(link.values):.4g} rows a second."
+            f"Time is taken to be in {unit}, so {1 / _step(source.values):.4g} rows a second."
         )
-    return link
+    return source
 
 
 def _step(time: np.ndarray) -> float:
@@ -54,9 +57,9 @@ def _step(time: np.ndarray) -> float:
     return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
-def _unit_by_size(link: Link, shared: bool) -> str:
+def _unit_by_size(source: Source, shared: bool) -> str:
     """Robots log at 5 Hz to 1 kHz or a little more, and units are a thousandfold apart."""
-    step, start = _step(link.raw), np.nanmax(link.raw, initial=0)
+    step, start = _step(source.raw), np.nanmax(source.raw, initial=0)
     units = {"": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
     for unit, size in units.items():
         if 1e9 < start * size < 4e9 and 2.5e-5 < step * size < 0.9:  # Unix time
@@ -65,8 +68,10 @@ def _unit_by_size(link: Link, shared: bool) -> str:
         if (9e-4 if unit else 0) <= step * size <= 0.21:
             return unit
     unit = min(units, key=lambda unit: abs(np.log(step * units[unit] / 5e-4)))
-    problem = f"{link.column!r} steps by {step:g}, which could be in s, ms, us or ns"
-    raise ask(link.table, problem, {link.key(shared): f"time in {unit or 's'}"}, ", with its unit")
+    problem = f"{source.column!r} steps by {step:g}, which could be in s, ms, us or ns"
+    raise ask(
+        source.table, problem, {source.key(shared): f"time in {unit or 's'}"}, ", with its unit"
+    )
 
 
 def check_time(table: Table, time: np.ndarray) -> None:
@@ -80,10 +85,10 @@ def check_time(table: Table, time: np.ndarray) -> None:
 
 
 def times_of(
-    clocks: dict[Table, Link | None], settings: LogSettings, notes: list[str]
+    clocks: dict[Table, Source | None], settings: LogSettings, notes: list[str]
 ) -> dict[Table, np.ndarray]:
     """Seconds for every row of every table."""
-    times = {table: link.values for table, link in clocks.items() if link}
+    times = {table: source.values for table, source in clocks.items() if source}
     for table, time in times.items():
         check_time(table, time)
     for table in [table for table in clocks if table not in times]:
@@ -128,32 +133,32 @@ def _align_rows(times: dict[Table, np.ndarray], forced: bool, notes: list[str]) 
 
 
 def merge(
-    links: Sequence[Link], times: dict[Table, np.ndarray], notes: list[str]
+    sources: Sequence[Source], times: dict[Table, np.ndarray], notes: list[str]
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A row for every instant in any table. Commands are held; nothing is interpolated."""
     first = next(iter(times.values()))
     if all(np.array_equal(time, first) for time in times.values()) and np.diff(first).all():
-        return first, {link.target.channel: link.values for link in links}
+        return first, {source.target.channel: source.values for source in sources}
     clock = np.unique(np.concatenate(list(times.values())))
     clock = clock[np.diff(clock, prepend=-np.inf) > 1e-6]  # Unix times round by 0.2 µs
-    check_size(links[0].table.path, len(clock), len(links))
+    check_size(sources[0].table.path, len(clock), len(sources))
     places = {table: np.searchsorted(clock, time, "right") - 1 for table, time in times.items()}
     channels, lost = {}, 0
-    for link in links:
-        values = link.values
+    for source in sources:
+        values = source.values
         present = np.isfinite(values)
-        rows = places[link.table][present]
+        rows = places[source.table][present]
         repeats = int((np.diff(rows) == 0).sum())
         if repeats > len(rows) / 4:
             problem = "many rows share their time, so the clock is too coarse"
-            raise ask(link.table, problem, {"TIME_COLUMN": ""}, ", and rate = HZ under [logs]")
+            raise ask(source.table, problem, {"TIME_COLUMN": ""}, ", and rate = HZ under [logs]")
         lost = max(lost, repeats)
         merged = np.full(len(clock), np.nan)
         merged[rows] = values[present]
-        if len(times) > 1 and link.target.channel.endswith(HELD):
+        if len(times) > 1 and source.target.channel.endswith(HELD):
             latest = np.where(np.isfinite(merged), np.arange(len(clock)), 0)
             merged = merged[np.maximum.accumulate(latest)]
-        channels[link.target.channel] = merged
+        channels[source.target.channel] = merged
     if lost:
         notes.append(f"{lost} rows repeat the time of the row above, and replace it.")
     return clock, channels

@@ -45,7 +45,7 @@ def lost_commands(
         values = table.columns[column][np.isfinite(table.columns[column])]
         if (
             role not in SENT_ROLES
-            or means.derived
+            or (means.derived and not (means.feedforward and means.quantity == "effort"))
             or means.quantity in ("kp", "kd", "enabled")
             or (means.quantity == "voltage" and "input" in words)
             or words & _BOOKKEEPING

@@ -10,7 +10,6 @@ import numpy as np
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
 from realgap.logs.corrections import commanded, names_of, renamed
-from realgap.logs.links import Link, ask, keys_of, toml_lines
 from realgap.logs.names import (
     FILLER,
     SENT_ROLES,
@@ -23,6 +22,7 @@ from realgap.logs.names import (
     tokens,
 )
 from realgap.logs.settings import LogSettings
+from realgap.logs.sources import Source, ask, keys_of, toml_lines
 from realgap.logs.table import Table
 from realgap.logs.units import Target
 
@@ -32,56 +32,56 @@ _AXES = (["x"], ["y"], ["z"])  # ee_pos_x is a point's position, not a joint's
 
 @dataclass
 class Column:
-    link: Link  # its channel is "" or, from a line for a whole vector, like "*.position"
+    source: Source  # its channel is "" or, from a line for a whole vector, like "*.position"
     means: Meaning
     joint: str = ""
     skipped: bool = False  # by its place in an order
 
     @property
     def is_position(self) -> bool:
-        if self.link.stated:
-            return self.link.target.channel == "*.position"
+        if self.source.stated:
+            return self.source.target.channel == "*.position"
         return self.means.quantity == "position" and self.means.role not in SENT_ROLES
 
 
-def joint_links(
-    free: Sequence[Link],
-    settled: Sequence[Link],
+def joint_sources(
+    free: Sequence[Source],
+    settled: Sequence[Source],
     places: dict[Table, str],
     robot: Robot | None,
     settings: LogSettings,
     notes: list[str],
-) -> tuple[list[Link], dict[tuple[Table, str], str]]:
-    """Ranked links for the `free` columns, and the joint of each column, linked or not.
+) -> tuple[list[Source], dict[tuple[Table, str], str]]:
+    """Ranked sources for the `free` columns, and the joint of each column, mapped or not.
 
     `places` are names that may say what a table holds.
     """
     known = spellings([*(names_of(robot) if robot else settings.joints), *settings.rename])
-    columns = [c for link in free if (c := _column(link, places[link.table], known))]
+    columns = [c for source in free if (c := _column(source, places[source.table], known))]
     families = defaultdict(list)
     for column in columns:
-        families[column.link.table, column.means.family].append(column)
+        families[column.source.table, column.means.family].append(column)
     for family in families.values():
         _assign(family, robot, settings, notes)
     columns = [column for column in columns if not column.skipped]
     measured = {c.joint for c in columns if c.is_position}
-    measured |= {link.target.channel.removesuffix(".position") for link in settled}
+    measured |= {source.target.channel.removesuffix(".position") for source in settled}
     if robot:
-        _check_strangers(columns, measured, robot, settings, notes)
+        _check_unknown_joints(columns, measured, robot, settings, notes)
     columns = [c for c in columns if c.joint and renamed(f"{c.joint}.position", settings)]
     if not robot:
-        columns = [c for c in columns if c.joint in measured or c.link.stated]
-    sent = {link.target.channel for link in settled}
-    links = []
+        columns = [c for c in columns if c.joint in measured or c.source.stated]
+    sent = {source.target.channel for source in settled}
+    sources = []
     for joint in dict.fromkeys(column.joint for column in columns):
         own = [column for column in columns if column.joint == joint]
         mode = commanded(renamed(f"{joint}.command", settings).removesuffix(".command"), robot)
         mode = mode if robot else _evident_mode(own)
-        found = [link for column in own if (link := _link(column, mode))]
+        found = [source for column in own if (source := _source(column, mode))]
         if f"{joint}.command" not in sent:
             _check_command(found, own, mode, notes)
-        links += found
-    return links, {(c.link.table, c.link.column): c.joint for c in columns}
+        sources += found
+    return sources, {(c.source.table, c.source.column): c.joint for c in columns}
 
 
 def _evident_mode(own: Sequence[Column]) -> str:
@@ -91,30 +91,33 @@ def _evident_mode(own: Sequence[Column]) -> str:
     return "position" if any(means.quantity == "position" for means in sent) else ""
 
 
-def _column(link: Link, place: str, known: dict[str, str]) -> Column | None:
+def _column(source: Source, place: str, known: dict[str, str]) -> Column | None:
     """The column with its meaning, filled in from its file or topic; None if it has none."""
-    means = meaning(link.column, known)
-    if link.stated:
-        return Column(link, means, means.joint)
+    means = meaning(source.column, known)
+    if source.stated:
+        return Column(source, means, means.joint)
     joint = means.joint or find_joint(tokens(place), known)[0] * (means.index is None)
     joint = means.joint if means.name else joint
     quantity, role = means.quantity, means.role or role_of(place)
     if not quantity and not means.extra:
         quantity = meaning(place, known).quantity
-        named = means.joint or means.role or set(tokens(link.column)) & {"joint", "joints", "j"}
+        named = means.joint or means.role or set(tokens(source.column)) & {"joint", "joints", "j"}
         if not quantity and role not in SENT_ROLES and named:
             quantity = "position"
         elif (
-            not quantity and not means.role and not named and not FILLER & set(tokens(link.column))
+            not quantity
+            and not means.role
+            and not named
+            and not FILLER & set(tokens(source.column))
         ):
             return None
     if means.derived or quantity == "voltage":
         return None
     if not quantity and (role not in SENT_ROLES or (means.extra and not means.role)):
         return None
-    if link.column in link.table.constants and quantity not in ("kp", "kd"):
+    if source.column in source.table.constants and quantity not in ("kp", "kd"):
         return None
-    return Column(link, replace(means, quantity=quantity, role=role), joint)
+    return Column(source, replace(means, quantity=quantity, role=role), joint)
 
 
 def _assign(
@@ -148,7 +151,7 @@ def _assign(
             joints
             and spare
             and not any(
-                np.nan_to_num(c.link.table.columns.get(c.link.column, 0)).any() for c in spare
+                np.nan_to_num(c.source.table.columns.get(c.source.column, 0)).any() for c in spare
             )
         ):
             for column in spare:
@@ -156,7 +159,7 @@ def _assign(
             family = family[: len(joints)]
         order = _numbered(family, robot, notes)
         for column in family:
-            column.link.numbered = [*filter(None, order)] == joints
+            column.source.numbered = [*filter(None, order)] == joints
     elif len(joints) == 1 and len(family) == 1:
         order = joints
     elif (
@@ -184,7 +187,7 @@ def _numbered(family: list[Column], robot: Robot, notes: list[str]) -> Sequence[
     joints = [joint.name for joint in robot.joints]
     numbers = [re.findall(r"\d+", joint) for joint in joints]
     own = {int(n[0]): joint for n, joint in zip(numbers, joints, strict=True) if len(n) == 1}
-    in_vector = family[0].link.column.endswith("[0]")
+    in_vector = family[0].source.column.endswith("[0]")
     if len(own) == sum(map(bool, numbers)) and set(indices) <= own.keys() and not in_vector:
         return [own[index] for index in indices]
     orders = [joints, [actuator.name for actuator in robot.actuators]]
@@ -210,7 +213,7 @@ def _in_model_order(family: list[Column], joints: list[str], settings: LogSettin
     )
 
 
-def _check_strangers(
+def _check_unknown_joints(
     columns: list[Column], measured: set[str], robot: Robot, settings: LogSettings, notes: list[str]
 ) -> None:
     """Positions of no known joint are an error while one of the model's is unaccounted for."""
@@ -218,17 +221,18 @@ def _check_strangers(
     missing = [joint.name for joint in robot.joints if f"{joint.name}.position" not in found]
     commands = {column.joint for column in columns if column.means.role in SENT_ROLES}
     for column in columns:
-        means, table = column.means, column.link.table
+        means, table = column.means, column.source.table
         unsent = means.role in SENT_ROLES and not means.extra and not any(commands)
-        if column.joint or not (column.link.stated or (column.is_position and missing) or unsent):
+        if column.joint or not (column.source.stated or (column.is_position and missing) or unsent):
             continue
         if means.index is not None and not means.extra:
-            count = sum(c.means.family == means.family and c.link.table is table for c in columns)
+            count = sum(c.means.family == means.family and c.source.table is table for c in columns)
             names = [joint.name for joint in robot.joints]
             raise InputError(
-                f"{table.where()}: {count} columns are like {column.link.column!r}, but the model "
-                f"has {len(names)} joints. Add under [logs] in realgap.toml a joint for each, in "
-                f'order, with "" to skip one:\n    joints = {[*names, *[""] * count][:count]}'
+                f"{table.where()}: {count} columns are like {column.source.column!r}, but the "
+                f"model has {len(names)} joints. Add under [logs] in realgap.toml a joint for "
+                f'each, in order, with "" to skip one:\n'
+                f"    joints = {[*names, *[''] * count][:count]}"
             )
         if means.name and missing and not unsent and tokens(means.name)[-1:] not in _AXES:
             raise InputError(
@@ -238,59 +242,61 @@ def _check_strangers(
             )
         if not means.name and means.index is None and not means.joint:
             quantity = "command" if means.role in SENT_ROLES else "position"
-            line = {column.link.column: f"{(missing or ['JOINT'])[0]}.{quantity}"}
-            raise ask(table, f"{column.link.column!r} names no joint", line, ", with its joint")
+            line = {column.source.column: f"{(missing or ['JOINT'])[0]}.{quantity}"}
+            raise ask(table, f"{column.source.column!r} names no joint", line, ", with its joint")
 
 
-def _link(column: Column, mode: str) -> Link | None:
+def _source(column: Column, mode: str) -> Source | None:
     """`mode` is the quantity that the joint's command sets, if the model says."""
-    link, means = column.link, column.means
-    if link.stated:
-        channel = link.target.channel.replace("*", column.joint, 1)
-        return replace(link, target=replace(link.target, channel=channel))
+    source, means = column.source, column.means
+    if source.stated:
+        channel = source.target.channel.replace("*", column.joint, 1)
+        return replace(source, target=replace(source.target, channel=channel))
     quantity, rank = means.quantity, 10.0 * means.extra + (means.role != "measured")
     if means.role in SENT_ROLES and quantity not in ("kp", "kd", "enabled"):
         beside = quantity in FEEDS.get(mode, ())
         if beside and means.extra > bool(means.name and not means.joint):  # "tau_limit_cmd"
             return None
-        other = quantity or (mode, means.role) == ("effort", "wish")
-        planned = beside and "velocities" in link.column  # of a ROS trajectory, and not sent on
+        other = quantity or (mode, means.role) == ("effort", "desired")
+        planned = beside and "velocities" in source.column  # of a ROS trajectory, and not sent on
         if planned or (mode and quantity != mode and other and not beside):
             return None
-        idle = not np.nan_to_num(link.table.columns[link.column]).any()
-        rank += (means.role == "wish") + 2 * (not quantity) + 4 * idle
+        idle = not np.nan_to_num(source.table.columns[source.column]).any()
+        rank += (means.role == "desired") + 2 * (not quantity) + 4 * idle
         rank += 0.5 * (not mode and quantity == "velocity")
         quantity = f"{quantity}_command" if beside else "command"
-    return replace(link, target=Target(f"{column.joint}.{quantity}", means.unit), rank=rank)
+    return replace(source, target=Target(f"{column.joint}.{quantity}", means.unit), rank=rank)
 
 
-def _check_command(links: list[Link], own: list[Column], mode: str, notes: list[str]) -> None:
+def _check_command(sources: list[Source], own: list[Column], mode: str, notes: list[str]) -> None:
     """A torque-driven joint can make do with a measured torque; another needs its own command."""
     channel = f"{own[0].joint}.command"
-    commands = [link for link in links if link.target.channel == channel]
-    efforts = [link for link in links if link.target.channel.endswith(".effort")]
+    commands = [source for source in sources if source.target.channel == channel]
+    efforts = [source for source in sources if source.target.channel.endswith(".effort")]
     others = [
         c for c in own if c.means.role in SENT_ROLES and c.means.quantity in ("position", "effort")
     ]
-    others = [c for c in others if np.nan_to_num(c.link.table.columns[c.link.column]).any()]
+    others = [c for c in others if np.nan_to_num(c.source.table.columns[c.source.column]).any()]
     others = [c for c in others if c.means.quantity != mode]
     if commands:
-        chosen = min(commands, key=lambda link: link.rank)
-        wished = any(c.link.column == chosen.column and c.means.role == "wish" for c in own)
-        if mode == "effort" and others and efforts and wished and not chosen.stated:
+        chosen = min(commands, key=lambda source: source.rank)
+        desired = any(c.source.column == chosen.column and c.means.role == "desired" for c in own)
+        if mode == "effort" and others and efforts and desired and not chosen.stated:
             notes.append(
                 "There are position targets too. If the drive tracked them, its input is the "
                 "measured torque; put under [logs.columns]:\n"
                 + toml_lines({keys_of(efforts[0].table, efforts[0].column)[0]: channel})
             )
     elif mode == "effort" and efforts:
-        plain = max(efforts, key=lambda link: (-(link.rank // 10), link.rank))
+        plain = max(efforts, key=lambda source: (-(source.rank // 10), source.rank))
         plain.target = replace(plain.target, channel=channel)
         notes.append(f"No column is named as a command, so {plain.column!r} is taken as one.")
     elif others:
-        link = others[0].link
+        source = others[0].source
         problem = (
-            f"the model commands {own[0].joint} by {mode}, but {link.column!r} commands its "
+            f"the model commands {own[0].joint} by {mode}, but {source.column!r} commands its "
             f"{others[0].means.quantity}. Make the project again with the other --control"
         )
-        raise ask(link.table, problem, {link.column: channel}, ", if it is the command after all")
+        raise ask(
+            source.table, problem, {source.column: channel}, ", if it is the command after all"
+        )

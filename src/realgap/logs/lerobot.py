@@ -18,8 +18,8 @@ from realgap.core.robot import UNLIMITED
 from realgap.logs.ambiguities import DECISIVE, misfit
 from realgap.logs.corrections import commanded, line_for, renamed
 from realgap.logs.formats.parquet import lerobot_info
-from realgap.logs.links import Link, toml_lines
 from realgap.logs.names import split_element
+from realgap.logs.sources import Source, toml_lines
 
 if TYPE_CHECKING:
     from realgap.logs.mapping import Mapping
@@ -37,7 +37,7 @@ def set_units(mappings: Sequence["Mapping"]) -> None:
             sets[info].append(mapping)
     for info, episodes in sets.items():
         data_set = _DataSet(info, episodes)
-        if any(np.abs(data_set.values(motor)).max() > 1.1 * math.tau for motor in data_set.links):
+        if any(np.abs(data_set.values(motor)).max() > 1.1 * math.tau for motor in data_set.sources):
             data_set.set_units()
         _check_action(episodes)
 
@@ -47,14 +47,14 @@ def _check_action(episodes: Sequence["Mapping"]) -> None:
     astray = []
     for episode in episodes[:3]:
         signals = episode.signals()
-        for link in episode.guessed:
-            pair = signals.get(f"{link.thing}.position", f"{link.thing}.command")
-            servo = commanded(link.thing, episode.robot) == "position"
-            if link.quantity == "command" and servo and pair is not None:
+        for source in episode.guessed:
+            pair = signals.get(f"{source.thing}.position", f"{source.thing}.command")
+            servo = commanded(source.thing, episode.robot) == "position"
+            if source.quantity == "command" and servo and pair is not None:
                 spread, distance = np.nanstd(pair[:, 0]), np.sqrt(np.nanmean(np.diff(pair) ** 2))
                 astray += [distance > max(0.8 * spread, 0.1)] * bool(spread > 0.05)
     for episode in episodes if 2 * sum(astray) > len(astray) else ():
-        episode.links = [link for link in episode.links if link.quantity != "command"]
+        episode.sources = [source for source in episode.sources if source.quantity != "command"]
         episode.notes.append(
             "The joints do not follow the action, so it is not their targets. It may be a pose of "
             "the tool, or steps or speeds."
@@ -66,34 +66,36 @@ class _DataSet:
         self.folder, self.episodes, self.settings = info.parents[1], episodes, episodes[0].settings
         robot = episodes[0].robot
         joints = {joint.name: joint for joint in robot.joints} if robot else {}
-        self.links: dict[str, list[Link]] = defaultdict(list)  # by motor, if its unit is open
+        self.sources: dict[str, list[Source]] = defaultdict(list)  # by motor, if its unit is open
         self.ranges: dict[str, Stroke] = {}
-        for link in (link for episode in episodes for link in episode.links):
-            channel = renamed(link.target.channel, self.settings)
+        for source in (source for episode in episodes for source in episode.sources):
+            channel = renamed(source.target.channel, self.settings)
             joint = joints.get(thing := channel.rpartition(".")[0])
-            sent = link.quantity == "command" and commanded(thing, robot) in ("position", "")
-            guessed = link.target.unit in ("deg", "%") or not (link.stated or link.target.unit)
+            sent = source.quantity == "command" and commanded(thing, robot) in ("position", "")
+            guessed = source.target.unit in ("deg", "%") or not (
+                source.stated or source.target.unit
+            )
             if (
-                (sent or link.quantity == "position")
+                (sent or source.quantity == "position")
                 and guessed
-                and link.target.factor == 1
+                and source.target.factor == 1
                 and not line_for(channel, "units", self.settings, robot)
-                and not (joint and joint.unit == "m" and GRIPPER not in link.column)
-                and np.isfinite(link.raw).any()
+                and not (joint and joint.unit == "m" and GRIPPER not in source.column)
+                and np.isfinite(source.raw).any()
             ):
-                motor = split_element(link.column)[1].removesuffix(".pos")
-                motor = link.thing if motor.isdecimal() or not motor else motor
-                self.links[motor].append(link)
+                motor = split_element(source.column)[1].removesuffix(".pos")
+                motor = source.thing if motor.isdecimal() or not motor else motor
+                self.sources[motor].append(source)
                 self.ranges[motor] = joint.range if joint else UNLIMITED
-        self.grippers = [motor for motor in self.links if GRIPPER in motor.casefold()]
-        self.arm = [motor for motor in self.links if motor not in self.grippers]
+        self.grippers = [motor for motor in self.sources if GRIPPER in motor.casefold()]
+        self.arm = [motor for motor in self.sources if motor not in self.grippers]
         file = info.with_name("calibration.json")
         self.file = (
             find_calibration(self.settings.calibration) if self.settings.calibration else file
         )
 
     def values(self, motor: str, quantity: str = "") -> np.ndarray:
-        own = [link.raw for link in self.links[motor] if quantity in ("", link.quantity)]
+        own = [source.raw for source in self.sources[motor] if quantity in ("", source.quantity)]
         values = np.concatenate([[], *own])
         return values[np.isfinite(values)]
 
@@ -128,8 +130,8 @@ class _DataSet:
 
     def set_units(self) -> None:
         calibration = read_calibration(self.file) if self.file.is_file() else {}
-        links = [link for motor in self.arm for link in self.links[motor]]
-        stated = {link.target.unit for link in links if link.stated}
+        sources = [source for motor in self.arm for source in self.sources[motor]]
+        stated = {source.target.unit for source in sources if source.stated}
         shown = {self.in_degrees(motor) for motor in self.arm}
         if "%" in stated or (False in shown and True not in shown):
             normalised = True
@@ -141,7 +143,7 @@ class _DataSet:
             raise self._needs_calibration("the joints are normalised, from -100 to 100")
         strokes = self._strokes(calibration) if normalised else {}
         for motor in self.grippers:
-            unit = {link.target.unit for link in self.links[motor] if link.stated}
+            unit = {source.target.unit for source in self.sources[motor] if source.stated}
             known = calibration or self._passes(motor) or any(map(self.tick, self.arm))
             degrees = self.in_degrees(motor)
             percent = "%" in unit or degrees is False or (degrees is None and known and not unit)
@@ -172,17 +174,17 @@ class _DataSet:
             episode.notes.append(note)
 
     def _apply(self, strokes: dict[str, Stroke], final: bool = True) -> None:
-        for motor, links in self.links.items():
+        for motor, sources in self.sources.items():
             unit = "deg"
             if motor in strokes:
                 (low, high), lowest = strokes[motor], 0 if motor in self.grippers else -100
                 per_rad = (100 - lowest) / (high - low)
                 zero = lowest - low * per_rad
                 unit = f"{float(zero)!r}..{float(zero + per_rad)!r}"
-            for link in links:
-                link.target, link.doubt = replace(link.target, unit=unit), ""
+            for source in sources:
+                source.target, source.ambiguity = replace(source.target, unit=unit), ""
                 if motor in strokes and final:
-                    link.rank = -1  # The calibration states it, for this data set alone.
+                    source.rank = -1  # The calibration states it, for this data set alone.
 
     def _passes(self, motor: str) -> bool:
         """Whether, read as degrees, it passes the model's range."""
@@ -192,7 +194,7 @@ class _DataSet:
     def _by_physics(self, calibration: dict[str, MotorCalibration]) -> bool:
         """Whether values that fit within ±100 are normalised."""
         if not calibration:
-            if any(map(self._passes, self.links)):
+            if any(map(self._passes, self.sources)):
                 raise self._needs_calibration(
                     "as degrees, its values pass the model's ranges, so they may be normalised"
                 )
@@ -218,11 +220,13 @@ class _DataSet:
         return misfits[1] < misfits[0]
 
     def _lines(self, unit: str) -> str:
-        links = [link for motor in self.arm for link in self.links[motor]]
-        return toml_lines({split_element(k.column)[0]: f"*.{k.quantity} in {unit}" for k in links})
+        sources = [source for motor in self.arm for source in self.sources[motor]]
+        return toml_lines(
+            {split_element(k.column)[0]: f"*.{k.quantity} in {unit}" for k in sources}
+        )
 
     def _needs_calibration(self, problem: str) -> InputError:
-        sizes = {self.links[m][0].thing: self.tick(m) for m in self.arm}
+        sizes = {self.sources[m][0].thing: self.tick(m) for m in self.arm}
         other = f"If they are degrees after all, put under [logs.columns]:\n{self._lines('deg')}"
         if all(sizes.values()):
             lines = "\n".join(f'    "{joint}" = {TICK / tick:.6g}' for joint, tick in sizes.items())
@@ -246,7 +250,7 @@ class _DataSet:
     def _strokes(self, calibration: dict[str, MotorCalibration]) -> dict[str, Stroke]:
         """The model's zero is the middle of each range, as LeRobot's 0° is, or `HOMED`."""
         homed, middle = {}, {}
-        for name in self.links:
+        for name in self.sources:
             motor, gripper = self._motor(calibration, name), name in self.grippers
             ticks = motor.to_ticks([0 if gripper else -100, 100], "0-100" if gripper else "±100")
             homed[name] = (ticks - HOMED) * TICK

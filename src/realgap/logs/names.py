@@ -22,17 +22,17 @@ QUANTITIES = _index(
         "voltage": "voltage volts vbat vbatt vbus battery",
     }
 )
-# A "command" was sent to the motor. A "wish" may have been, or may be a plan that was tracked.
+# A "command" was sent to the motor. A "desired" may have been, or may be a plan that was tracked.
 ROLES = _index(
     {
         "command": "command commands commanded cmd cmds con control controls ctrl action actions u "
         "input inputs ff feedforward feedfwd ffwd",
-        "wish": "desired des reference ref target targets goal setpoint setpoints sp set demand",
+        "desired": "desired des reference ref target targets goal setpoint setpoints sp set demand",
         "measured": "measured meas measurement measurements actual present feedback fb state "
         "states observation observations obs sensor sensors",
     }
 )
-SENT_ROLES = ("command", "wish")
+SENT_ROLES = ("command", "desired")
 FEEDFORWARD_WORDS = {"ff", "feedforward", "feedfwd", "ffwd"}
 FILLER = {"joint", "joints", "j", "motor", "motors", "servo", "axis", "data", "value", "values"}
 FILLER |= {"robot", "field", "angular", "of", "in"}
@@ -95,7 +95,7 @@ def time_rank(column: str) -> int:
     """How surely the column is the clock, from 4 down to 0."""
     name, unit = split_unit(column)
     words = tokens(name)
-    if "[" in name or {"from", "delta", "step", "dt", "loop"} & set(words):
+    if "[" in name or {"from", "delta", "step", "dt", "loop", *FEEDFORWARD_WORDS} & set(words):
         return 0
     if "".join(words) in _TIMES or words[-2:] == ["header", "stamp"]:
         return 4 if words == ["time"] else 3
@@ -106,7 +106,7 @@ def time_rank(column: str) -> int:
 
 def role_of(text: str) -> str:
     roles = {ROLES.get(word) for word in tokens(text)}
-    return next((role for role in ("wish", "command", "measured") if role in roles), "")
+    return next((role for role in ("desired", "command", "measured") if role in roles), "")
 
 
 def is_tool_pose(names: Iterable[str]) -> bool:
@@ -156,6 +156,8 @@ def meaning(column: str, known: Mapping[str, str]) -> Meaning:
     words = [token[0].casefold() for token in found]
     if {"feed", "forward"} <= set(words):
         words = ["ff" if word in ("feed", "forward") else word for word in words]
+    if len(words) == 2 and ROLES.get(words[1]) in SENT_ROLES:  # the MIT mode's p_des, v_des, t_ff
+        words[0] = {"p": "position", "v": "velocity", "t": "torque"}.get(words[0], words[0])
     if "d" in words[1:] and words[0] in QUANTITIES:  # q_d and tau_J_d are desired
         words[words.index("d")] = "desired"
     rest = [

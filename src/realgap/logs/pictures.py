@@ -18,7 +18,7 @@ SHORT = 0.25  # s by which a video may end before its log
 
 
 @dataclass(frozen=True)
-class Film:
+class VideoFile:
     """Where a log's pictures are."""
 
     path: Path
@@ -26,30 +26,30 @@ class Film:
     column: str = ""  # of a Parquet file that holds a picture in each row
 
 
-def film_of(log: Log, camera: str | None = None) -> Film:
+def find_video(log: Log, camera: str | None = None) -> VideoFile:
     """`camera` picks among a data set's, by its name or the end of that."""
     source = log.source or Path(log.name)
     if not (info := lerobot_info(source)):
         for path in filter(Path.is_file, map(source.with_suffix, BESIDE)):
-            return Film(path, -float(log.time[0]))
+            return VideoFile(path, -float(log.time[0]))
         raise InputError(
             f"{log.name} has no pictures, which `camera` under [task] in realgap.toml asks for. "
             f"Put its video beside it as {source.with_suffix('.mp4').name}, or give a LeRobot data "
             "set or the logs of `realgap deploy`."
         )
     try:
-        film = _in_data_set(info, source, log.episode, camera)
+        file = _in_data_set(info, source, log.episode, camera)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         raise InputError(
             f"{info.parent} does not say where the pictures of {log.name} are ({error!r}). Copy "
             "the whole data set again. LeRobot's versions 2 and 3 are read."
         ) from None
-    if not film.path.is_file():
-        raise InputError(f"{film.path}: no such file. Copy the data set with its videos.")
-    return film
+    if not file.path.is_file():
+        raise InputError(f"{file.path}: no such file. Copy the data set with its videos.")
+    return file
 
 
-def _in_data_set(info: Path, source: Path, episode: int | None, camera: str | None) -> Film:
+def _in_data_set(info: Path, source: Path, episode: int | None, camera: str | None) -> VideoFile:
     import pyarrow.parquet as pq
     from pydantic_core import from_json
 
@@ -67,7 +67,7 @@ def _in_data_set(info: Path, source: Path, episode: int | None, camera: str | No
     if any(value for name, value in details.items() if name.endswith("is_depth_map")):
         raise InputError(f"{info}: {key} holds depth, which is not read. Choose a colour --video.")
     if features[key]["dtype"] == "image":
-        return Film(source, column=key)
+        return VideoFile(source, column=key)
     fields: dict[str, Any] = {"episode_index": episode}
     if "{file_index" in about["video_path"]:  # Version 3 joins many episodes in one video.
         own = {f"videos/{key}/{n}": n for n in ("chunk_index", "file_index", "from_timestamp")}
@@ -77,11 +77,11 @@ def _in_data_set(info: Path, source: Path, episode: int | None, camera: str | No
     else:
         fields["episode_chunk"] = fields["episode_index"] // about["chunks_size"]
     path = info.parents[1] / about["video_path"].format(video_key=key, **fields)
-    return Film(path, float(fields.get("from_timestamp", 0)))
+    return VideoFile(path, float(fields.get("from_timestamp", 0)))
 
 
-class Projector:
-    """Reads films. `fitted` makes a policy's picture of a video's: uint8, with red first.
+class VideoReader:
+    """Reads videos. `fitted` makes a policy's picture of a video's: uint8, with red first.
 
     A video is decoded in order, since seeking can land on the wrong frame, and stays open for the
     next episode.
@@ -92,23 +92,23 @@ class Projector:
         self._video: Any = None
         self._path, self._next = Path(), 0
 
-    def read(self, film: Film, log: Log) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, file: VideoFile, log: Log) -> tuple[np.ndarray, np.ndarray]:
         """Times on the log's clock, and float16 pictures. Each stands until the next."""
-        if film.path.suffix == frames.SUFFIX:
-            return frames.read_frames(film.path)
-        found = _stills(film, log) if film.column else self._decoded(film, log)
+        if file.path.suffix == frames.SUFFIX:
+            return frames.read_frames(file.path)
+        found = _stills(file, log) if file.column else self._decoded(file, log)
         pairs = [(time, self.fitted(picture).astype(np.float16)) for time, picture in found]
         if not pairs or pairs[-1][0] < log.time[-1] - SHORT:
             reached = pairs[-1][0] - log.time[0] if pairs else 0
             raise InputError(
-                f"{film.path} has pictures for {reached:.1f} s of the {log.duration:.1f} s of "
+                f"{file.path} has pictures for {reached:.1f} s of the {log.duration:.1f} s of "
                 f"{log.name}. Copy it again. If it is whole, this OpenCV cannot decode it: upgrade "
                 "opencv-python-headless, or convert it to H.264."
             )
         times, pictures = zip(*pairs, strict=True)
         return np.array(times), np.array(pictures)
 
-    def _decoded(self, film: Film, log: Log) -> Iterator[tuple[float, np.ndarray]]:
+    def _decoded(self, file: VideoFile, log: Log) -> Iterator[tuple[float, np.ndarray]]:
         try:
             import cv2
         except ImportError:
@@ -116,33 +116,33 @@ class Projector:
 
         def frames_of(video: Any) -> tuple[float, int, int]:
             rate = max(video.get(cv2.CAP_PROP_FPS), 1e-3)
-            first, last = np.round((film.start + log.time[[0, -1]]) * rate)
+            first, last = np.round((file.start + log.time[[0, -1]]) * rate)
             return rate, int(first), int(last)
 
-        if film.path != self._path or frames_of(self._video)[1] < self._next:
-            self._video, self._path = cv2.VideoCapture(str(film.path.absolute())), film.path
+        if file.path != self._path or frames_of(self._video)[1] < self._next:
+            self._video, self._path = cv2.VideoCapture(str(file.path.absolute())), file.path
             self._next = 0
         rate, first, last = frames_of(self._video)
         while self._next <= last and self._video.grab():
             self._next += 1
             if self._next > first:
-                yield (self._next - 1) / rate - film.start, self._video.retrieve()[1][..., ::-1]
+                yield (self._next - 1) / rate - file.start, self._video.retrieve()[1][..., ::-1]
 
 
-def _stills(film: Film, log: Log) -> Iterator[tuple[float, np.ndarray]]:
+def _stills(file: VideoFile, log: Log) -> Iterator[tuple[float, np.ndarray]]:
     import pyarrow.parquet as pq
     from PIL import Image
 
-    chosen, columns = [("episode_index", "=", log.episode)], ["timestamp", film.column]
+    chosen, columns = [("episode_index", "=", log.episode)], ["timestamp", file.column]
     try:
-        for row in pq.read_table(film.path, columns=columns, filters=chosen).to_pylist():
+        for row in pq.read_table(file.path, columns=columns, filters=chosen).to_pylist():
             with Image.open(
-                io.BytesIO(row[film.column]["bytes"]), formats=["PNG", "JPEG"]
+                io.BytesIO(row[file.column]["bytes"]), formats=["PNG", "JPEG"]
             ) as image:
                 picture = np.asarray(image.convert("RGB"))
             yield row["timestamp"], picture
     except (OSError, ValueError, LookupError, TypeError, Image.DecompressionBombError) as error:
         raise InputError(
-            f"{film.path}, column {film.column!r}: a picture of {log.name} cannot be read "
+            f"{file.path}, column {file.column!r}: a picture of {log.name} cannot be read "
             f"({error}). Copy the data set again."
         ) from None

@@ -17,10 +17,10 @@ from realgap.logs.clock import check_time
 from realgap.logs.commands import lost_commands
 from realgap.logs.corrections import BODY_CHANNELS, JOINT_QUANTITIES, commanded, correct, names_of
 from realgap.logs.joints import FEEDS
-from realgap.logs.links import stated_links
 from realgap.logs.names import ROLES, SENT_ROLES, meaning, spellings
 from realgap.logs.runs import Run
 from realgap.logs.settings import LogSettings
+from realgap.logs.sources import stated_sources
 
 BLOCK_ROWS = 10_000
 
@@ -44,7 +44,7 @@ def is_tidy(run: Run, robot: Robot | None, settings: LogSettings) -> bool:
     others = [column for column in table.columns if column.lower() != "time"]
     if len(run.tables) > 1 or len(others) != len(table.columns) - 1:
         return False
-    if any(link.column in others for link in stated_links(table, settings)):
+    if any(source.column in others for source in stated_sources(table, settings)):
         return False
     channels = {channel_name(column, robot).casefold() for column in others} - {""}
     things = [channel.rpartition(".")[0] for channel in channels]

@@ -19,7 +19,7 @@ from realgap.learn.imitate.demonstrations import (
     with_pictures,
 )
 from realgap.learn.imitate.joint_space import joint_space
-from realgap.logs.pictures import Projector, film_of
+from realgap.logs.pictures import VideoReader, find_video
 from realgap.logs.runs import log_files
 from realgap.project.folder import Folder
 from realgap.project.hardware import setup_of
@@ -60,7 +60,7 @@ class DemonstrationLogs:
             raise InputError(f"{min(both)} is given both as a LOG and as simulated. Choose one.")
         given = load_logs(project, paths)
         self.count, self.logs = len(given), given + (load_logs(project, others) if others else [])
-        self.films = [film_of(log, video) for log in self.logs if self.image]
+        self.films = [find_video(log, video) for log in self.logs if self.image]
         self.files += dict.fromkeys([*other_files, *(film.path for film in self.films)])
         self.through_task = bool(self.world and not self.image)
         if self.world and self.through_task:
@@ -80,7 +80,7 @@ class DemonstrationLogs:
         if not self.world and servo_arm(robot):
             _check_start(project, demos[: self.count])
         if self.image:
-            projector = Projector(partial(fitted, setup=setup_of(project), shape=self.image))
+            projector = VideoReader(partial(fitted, setup=setup_of(project), shape=self.image))
             for k, (log, film) in enumerate(zip(self.logs, self.films, strict=True)):
                 project.progress("pictures", k / len(demos), log.name)
                 times, pictures = projector.read(film, log)

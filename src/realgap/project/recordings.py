@@ -12,8 +12,8 @@ from realgap.core.files import write_atomic
 from realgap.core.log import Log
 from realgap.logs import read_and_guess, write_log
 from realgap.logs.formats import readers, suffix
-from realgap.logs.links import toml_lines
 from realgap.logs.runs import log_files
+from realgap.logs.sources import toml_lines
 
 if TYPE_CHECKING:
     from realgap.project.folder import Folder

@@ -14,7 +14,7 @@ from realgap.core import rotation
 from realgap.core.log import VOLTAGE
 from realgap.core.robot import Robot
 from realgap.logs.formats.rows import Rows
-from realgap.logs.links import Link
+from realgap.logs.sources import Source
 from realgap.logs.table import Table
 from realgap.logs.units import Target
 
@@ -126,10 +126,10 @@ def prepare(table: Table) -> None:
             table.columns.pop("timestamp_sample", None)
 
 
-def autopilot_links(tables: Sequence[Table], robot: Robot | None) -> list[Link]:
-    """Ranked links into realgap's frames, which have y and z the other way."""
+def autopilot_sources(tables: Sequence[Table], robot: Robot | None) -> list[Source]:
+    """Ranked sources into realgap's frames, which have y and z the other way."""
     rotors = [a.name for a in robot.actuators if a.mode == "rotor"] if robot else []
-    links = []
+    sources = []
     for table in tables:
         outputs: dict[int, list[str]] = {}
         for column, k, axis in _fields(table):
@@ -143,8 +143,8 @@ def autopilot_links(tables: Sequence[Table], robot: Robot | None) -> list[Link]:
                 axis = axes[int(axis) - ("Q" in _FIELDS[k][1]) :][:1]
             axis = axis.translate(str.maketrans("NED", "xyz")).lower()
             name = f"{channel}_{axis}".rstrip("_")
-            links.append(
-                Link(table, column, Target(name, "", -1 if axis in ("y", "z") else 1), rank)
+            sources.append(
+                Source(table, column, Target(name, "", -1 if axis in ("y", "z") else 1), rank)
             )
         for k, columns in outputs.items():
             columns.sort(key=lambda column: int(re.findall(r"\d+", column)[-1]))
@@ -153,5 +153,5 @@ def autopilot_links(tables: Sequence[Table], robot: Robot | None) -> list[Link]:
                 zip(columns, names, strict=False) if len(columns) >= len(names) else ()
             ):
                 unit = "1000..2000" * bool(np.nanmax(table.columns[column]) > 850)
-                links.append(Link(table, column, Target(f"{name}.command", unit), k / 100))
-    return links
+                sources.append(Source(table, column, Target(f"{name}.command", unit), k / 100))
+    return sources

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from realgap.core.errors import InputError
 from realgap.core.log import Log
 from realgap.logs import LogSettings, read_and_guess
-from realgap.logs.links import toml_lines
+from realgap.logs.sources import toml_lines
 from realgap.project.recordings import Say, load_logs, show_notes, write_logs
 from realgap.project.settings import read_settings
 

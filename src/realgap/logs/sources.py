@@ -1,4 +1,4 @@
-"""Links from columns to channels, and the lines of `[logs.columns]` that state them."""
+"""The column that is each channel's source, and the lines of `[logs.columns]` that state it."""
 
 import json
 import re
@@ -15,15 +15,17 @@ from realgap.logs.units import Target, conversion
 
 
 @dataclass(eq=False)
-class Link:
+class Source:
     table: Table
     column: str
     target: Target
-    rank: float = 0.0  # of rivals for one channel, the lowest wins; a stated link's is negative
+    rank: float = 0.0  # of rivals for one channel, the lowest wins; a stated source's is negative
     numbered: bool = False  # whether only its place among numbered columns gave it its channel
     reordered: bool = False  # whether those are in another order than the model's
     certain: bool = False  # whether this run's values rule out any other reading
-    doubt: str | InputError = ""  # a note on what was assumed, or the refusal, if no run decides
+    ambiguity: str | InputError = (
+        ""  # a note on what was assumed, or the refusal, if no run decides
+    )
 
     @property
     def stated(self) -> bool:
@@ -64,7 +66,7 @@ def keys_of(table: Table, column: str) -> list[str]:
     return ["/".join([*places[k:], column]) for k in range(len(places) + 1)]
 
 
-def stated_links(table: Table, settings: LogSettings) -> Iterator[Link]:
+def stated_sources(table: Table, settings: LogSettings) -> Iterator[Source]:
     """A line for a whole vector stands for its elements: "*.position", or "imu.quat_xyzw"."""
     lines = {key.casefold().lstrip("/"): text for key, text in settings.columns.items()}
     for column in [*table.columns, *table.constants] if lines else ():
@@ -78,21 +80,23 @@ def stated_links(table: Table, settings: LogSettings) -> Iterator[Link]:
         if (axes := re.fullmatch(r"(.+_)([wxyz]{2,4})", target.channel)) and element.isdecimal():
             axis = axes[2][int(element) : int(element) + 1]
             target = replace(target, channel=axes[1] + axis if axis else "")
-        yield Link(table, column, target, -len(found[-1].split("/")))
+        yield Source(table, column, target, -len(found[-1].split("/")))
 
 
-def winners(links: Sequence[Link], shared: bool) -> list[Link]:
-    """The best link for each channel. It is an error if two are as good, and differ."""
-    best: dict[str, Link] = {}
-    for link in sorted(links, key=lambda link: link.rank):
-        first = best.setdefault(link.target.channel, link)
-        if first is link or first.rank < link.rank:
+def winners(sources: Sequence[Source], shared: bool) -> list[Source]:
+    """The best source for each channel. It is an error if two are as good, and differ."""
+    best: dict[str, Source] = {}
+    for source in sorted(sources, key=lambda source: source.rank):
+        first = best.setdefault(source.target.channel, source)
+        if first is source or first.rank < source.rank:
             continue
-        if not np.array_equal(first.raw, link.raw, equal_nan=True):
-            one, other = first.key(shared), link.key(shared)
-            problem = f"{one!r} and {other!r} could each be {link.target.channel}"
-            raise ask(link.table, problem, {one: str(first.target), other: ""}, " (or the reverse)")
-    return [link for link in links if best[link.target.channel] is link]
+        if not np.array_equal(first.raw, source.raw, equal_nan=True):
+            one, other = first.key(shared), source.key(shared)
+            problem = f"{one!r} and {other!r} could each be {source.target.channel}"
+            raise ask(
+                source.table, problem, {one: str(first.target), other: ""}, " (or the reverse)"
+            )
+    return [source for source in sources if best[source.target.channel] is source]
 
 
 def toml_lines(lines: dict[str, str]) -> str:
