@@ -3,13 +3,13 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from realgap.schema import Table
 
 
-class Spread(BaseModel):
+class Spread(Table):
     """How a quantity differs from one episode to the next. Give one distribution."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     uniform: tuple[float, float] | None = Field(
         default=None, description="The lowest and the highest."
