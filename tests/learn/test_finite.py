@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from finetune.test_finetune import MODEL, OWN, QUICK
 from robots import ROD
 from toys import edit, pole_project, pole_world, servo
 
@@ -174,3 +175,19 @@ def test_one_nan_from_a_users_term_ends_train_and_leaves_nothing_to_export(tmp_p
     code, _, error = cli("train", project.path, "--steps", 20_000)
     assert code == 2 and "once_nan" in error
     assert cli("export", project.path)[0] == 2 and not (project.path / "export").exists()
+
+
+def test_a_candidate_that_is_not_finite_never_reaches_the_robot(tmp_path, monkeypatch):
+    (tmp_path / "arm.xml").write_text(MODEL)
+    project = realgap.init(tmp_path / "arm.xml", tmp_path / "p", task="reach", say=str)
+    (project.path / "realgap.toml").write_text(QUICK)
+    (project.path / "own.py").write_text(OWN)
+
+    def route(correction, *_):
+        yield "spoiled", replace(correction, trim=correction.trim + np.nan).policy()
+
+    monkeypatch.setattr("realgap.finetune.routes.residual_route", route)
+    options = {"controller": "own.py:aim", "driver": "own.py:Arm", "rehearse": False}
+    summary = project.finetune(seconds=100, **options)
+    assert "not finite" in summary.stopped and not project.record("train")
+    assert {episode["policy"] for episode in summary.episodes} == {"base"}
