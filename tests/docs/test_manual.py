@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import realgap
-from docs import reference
+from docs import reference, terms
 from realgap.cli.app import app
 from realgap.cli.shared import ORDER
 
@@ -57,6 +57,12 @@ def test_every_command_is_listed():
 def test_the_reference_of_settings_is_up_to_date():
     advice = "Run `python tests/docs/reference.py`."
     assert reference.PAGE.read_text("utf-8") == reference.page(), advice
+
+
+def test_the_library_of_terms_is_up_to_date_and_whole():
+    assert terms.PAGE.read_text("utf-8") == terms.page(), "Run `python tests/docs/terms.py`."
+    for module in (importlib.import_module(f"realgap.env.{name}") for name in terms.MODULES):
+        assert [name for name, thing in terms.public(module) if not terms.words(thing)] == []
 
 
 @pytest.mark.parametrize("name", LISTED)

@@ -299,7 +299,7 @@ def test_fingers_that_could_crush_are_held_back():
         'kp="800"', 'kp="9000" kv="80"'
     )
     world = world_of(make_task(from_text(strong), TaskSettings(name="lift")))
-    success, env = lifted(world, 8)
+    success, env = lifted(world, 24)
     squeeze = touches(env.sim)[success, :2]
     assert success.mean() > 0.6  # A box that the script takes by its corners can pop out.
     assert np.median(squeeze) == pytest.approx(arm.FIRMEST, rel=0.15)  # It could give over 90 N.

@@ -1,12 +1,13 @@
 """Make a task from terms."""
 
+import fnmatch
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from realgap.core.errors import InputError
+from realgap.core.errors import InputError, unknown
 from realgap.core.interface import Interface
 from realgap.core.vision import Shape
 from realgap.env import change, mistakes, sight
@@ -51,6 +52,10 @@ def compose(
     for name, pair in rewards.items():
         if not (isinstance(pair, Sequence) and len(pair) == 2 and callable(pair[1])):
             raise InputError(f"The reward {name!r} must be a pair: its weight, and its function.")
+    for pattern in [*varied, *(assumed or {})]:
+        usual = pattern in ASSUMED or pattern in VARIED or pattern in IMU  # for any robot
+        if not usual and not fnmatch.filter(places := scene.rig.catalog.places, pattern):
+            raise unknown("parameter", pattern, places)
     goals, space = command.names if command else (), actions or action_spaces.joint_targets()
 
     def wired(world: World | None = None, image: Shape | None = None) -> ControlStep:

@@ -22,7 +22,10 @@ ORDER = ("*.position", "*.velocity", "imu.quat_?", "base.*", "imu.*", "*")
 
 
 class ControlStep:
-    """What observation and action terms are given. It offers only what the robot measures."""
+    """What observation and action terms are given. It offers only what the robot measures.
+
+    `goal` and `action` are signals, and `scene` and `robot` say what it is wired for.
+    """
 
     def __init__(
         self,
@@ -57,9 +60,11 @@ class ControlStep:
         return Signal(self, self.wires.read(channels))
 
     def measures(self, channels: Sequence[str]) -> bool:
+        """Whether the robot has all of these."""
         return set(channels) <= set(self.wires.channels)
 
     def constant(self, numbers: ArrayLike) -> "Signal":
+        """Fixed numbers."""
         return Signal(self, self.wires.constant(np.ravel(numbers).tolist()))
 
     def clock(self, frequency: float) -> "Signal":
@@ -71,6 +76,7 @@ class ControlStep:
         return Signal(self, self.wires.recall(size))
 
     def keep(self, recalled: "Signal", value: "Signal") -> None:
+        """What that `recall` is to give in the next step."""
         self.wires.keep(recalled.name, value.name)
 
     def uses(self, source: "Signal", results: Sequence["Signal"]) -> bool:
@@ -170,6 +176,7 @@ class Signal:
         return (self[left] * other[right]) @ table[left, right]
 
     def clip(self, low: ArrayLike, high: ArrayLike) -> "Signal":
+        """Within these bounds. `tanh()`, `sin()` and `cos()` work likewise, on each number."""
         return self.apply("clip", low=low, high=high)
 
     def tanh(self) -> "Signal":

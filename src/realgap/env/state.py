@@ -49,34 +49,42 @@ class State:
 
     @property
     def rig(self) -> Rig:
+        """The compiled model: `model` is MuJoCo's, and `robot` lists joints and actuators."""
         return self.sim.rig
 
     @property
     def count(self) -> int:
+        """Of episodes."""
         return len(self.step)
 
     @property
     def period(self) -> float:
+        """Of control, in s."""
         return self.rig.robot.period
 
     @property
     def time(self) -> Array:
+        """Since the episode began, in s."""
         return self.step * self.period
 
     @property
     def qpos(self) -> Array:
+        """MuJoCo's. A floating base comes first: its position, then its quaternion."""
         return self.array("qpos")
 
     @property
     def qvel(self) -> Array:
+        """MuJoCo's. A floating base comes first: its velocity in the world, then its own spin."""
         return self.array("qvel")
 
     @property
     def joint_positions(self) -> Array:
+        """Of each encoder's shaft, in the robot's order."""
         return self._read("joint_positions", lambda: self.sim.position)
 
     @property
     def joint_velocities(self) -> Array:
+        """In the same order."""
         return self.qvel[:, self.rig.dofs]
 
     @property
