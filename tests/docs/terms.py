@@ -16,7 +16,13 @@ itself. One with arguments makes a term, or is called inside one.
 """
 CLASSES = (env.Scene, env.State, env.ControlStep, env.Signal, env.Tool)
 KINDS = "observations actions commands events rewards terminations quantities symmetry"
-MODULES = [*(f"mdp.{kind}" for kind in KINDS.split()), "mdp.randomization", "hints", "anatomy", "arm"]
+MODULES = [
+    *(f"mdp.{kind}" for kind in KINDS.split()),
+    "mdp.randomization",
+    "hints",
+    "anatomy",
+    "arm",
+]
 INTERNAL = {"finish", "uses", "name", "of", "unchanging", "named"}
 
 
@@ -25,8 +31,8 @@ def words(thing):
 
 
 def row(name, thing):
-    given = list(inspect.signature(thing).parameters) if callable(thing) else []
-    given = [each for each in given if each != "self"]
+    listed = inspect.signature(thing).parameters.values() if callable(thing) else []
+    given = ["*" * (p.kind == p.VAR_POSITIONAL) + p.name for p in listed if p.name != "self"]
     itself = given in ([], ["state"], ["step"], ["scene", "interface"])
     call = "" if itself else f"({', '.join(given)})"
     return f"| `{name}{call}` | {words(thing)} |\n"

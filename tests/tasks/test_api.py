@@ -16,7 +16,7 @@ import realgap
 from realgap.demo import EXAMPLES
 from realgap.env import Change, ControlStep, InputError, Scene, State, TaskSettings, compose, concat
 from realgap.env.environment import Environment, World
-from realgap.env.mdp import commands, events, observations, quantities, rewards, terminations
+from realgap.env.mdp import commands, events, observations, quantities, rewards
 from realgap.env.rollout import rollout
 from realgap.export.onnx_step import onnx_step
 from realgap.tasks.catalog import BUILT_IN, make_task
@@ -121,9 +121,10 @@ def test_intervals_come_as_often_as_asked_and_blame_no_action():
         return Change(notes={"times": state.notes.get("times", np.zeros(state.count)) + 1})
 
     task = plain(Scene(example("swing-up")), intervals=[events.every(0.2, count, training=0.1)])
+    idle = np.zeros((200, 1), np.float32)
     for episode, expected in ((None, 5), (10, 10)):
         env = Environment(World.assumed(task), 200, 0, episode)
-        marks = [env.state.jolted.sum() for _ in rollout(env, lambda _: env.state.action, 50)]
+        marks = [env.state.jolted.sum() for _ in rollout(env, lambda _: idle, 50)]
         assert sum(marks) == env.state.notes["times"].sum() == pytest.approx(200 * expected, 0.1)
 
 

@@ -90,7 +90,8 @@ class Environment:
         actions = np.zeros((2, count, len(interface.commands)), np.float32)
         goal = np.zeros((count, len(interface.goals)))
         clocks = np.zeros(count, int), np.zeros(count)
-        self.state = State(self.sim, rng, episode is not None, *clocks, goal, *actions, bound=bound)
+        self.state = State(self.sim, rng, episode is not None, *clocks, goal, *actions)
+        self.state.bound = bound
         self.memory = np.zeros((count, interface.memory_size), np.float32)
         self.parameters = np.zeros((count, len(names)))
         self.deadline = np.full(count, self.length)

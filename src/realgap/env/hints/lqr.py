@@ -53,7 +53,7 @@ def starts_in_funnel(scene: Scene, pose: np.ndarray, fastest: float) -> Event:
             return Change()
         xp, rng, usual = state.xp, state.rng, (state.joint_positions, state.joint_velocities)
         kind, turn = rng.random((state.count, 1)), np.clip([low, high], -np.pi, np.pi)
-        anywhere = rng.uniform(*turn, usual[0].shape), 100 * usual[1]
+        anywhere = rng.uniform(turn[0], turn[1], usual[0].shape), 100 * usual[1]
         near = xp.asarray(approaches())[rng.integers(len(approaches()), size=state.count)]
         position, velocity = (
             xp.where(kind < 0.5, near[:, k], xp.where(kind < 0.65, anywhere[k], usual[k]))
