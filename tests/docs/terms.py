@@ -16,13 +16,8 @@ itself. One with arguments makes a term, or is called inside one.
 """
 CLASSES = (env.Scene, env.State, env.ControlStep, env.Signal, env.Tool)
 KINDS = "observations actions commands events rewards terminations quantities symmetry"
-MODULES = [
-    *(f"mdp.{kind}" for kind in KINDS.split()),
-    "mdp.randomization",
-    "hints",
-    "anatomy",
-    "arm",
-]
+MDP = [f"mdp.{kind}" for kind in (*KINDS.split(), "randomization")]
+MODULES = [*MDP, "hints", "anatomy", "arm"]
 INTERNAL = {"finish", "uses", "name", "of", "unchanging", "named"}
 
 

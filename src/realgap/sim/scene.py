@@ -82,10 +82,8 @@ class Scene:
         if self.objects:
             if len(kinds) > 1 or np.ndim(size) or height or length:
                 raise InputError(f"Only the first object's form can vary. Give {name!r} one size.")
-            width, heavy, grip = (float(np.mean(value)) for value in (size, mass, friction))
-            edit: Edit = partial(
-                objects.add_loose, name, kinds[0], width, heavy, grip, place, meets
-            )
+            width, kg, mu = (float(np.mean(value)) for value in (size, mass, friction))
+            edit: Edit = partial(objects.add_loose, name, kinds[0], width, kg, mu, place, meets)
             varied = tracker | {f"body/{escape(name)}/mass": weight}
         else:
             edit = partial(objects.add_object, ADDED + name, place, meets)
