@@ -17,6 +17,7 @@ from toys import edit
 import realgap
 from realgap.core import files
 from realgap.core.errors import command
+from realgap.export.cost import Cost
 
 STORED = Path(__file__).parent / "stored"
 TEXT = (".toml", ".xml", ".json", ".c", ".h", ".csv", ".py")
@@ -117,17 +118,15 @@ def test_a_change_under_deploy_makes_the_export_stale(here, first_release):
     assert states(project.path) == {"current"}
 
 
-@pytest.mark.parametrize(
-    "name", ["policy.onnx", "policy.json", "policy.c", "policy.h", "robot.xml"]
-)
-def test_a_damaged_export_is_made_anew(here, name):
-    project, file = realgap.Project("p"), Path("p/export", name)
-    whole = file.read_bytes()
-    for copy in filter(Path.exists, (file, Path("p/fit", name))):
-        copy.write_bytes(whole[: len(whole) // 2])
-    assert project.status()["export"] == f"stale: export/{name} changed"
-    project.export()
-    assert file.read_bytes() == whole and states() == {"current"}
+def test_a_damaged_export_is_made_anew(here):
+    project, whole = realgap.Project("p"), {}
+    for name in ("policy.onnx", "policy.json", "policy.c", "policy.h", "robot.xml"):
+        whole[name] = Path("p/export", name).read_bytes()
+        for copy in filter(Path.exists, (Path("p/export", name), Path("p/fit", name))):
+            copy.write_bytes(whole[name][: len(whole[name]) // 2])
+        assert f"export/{name}" in project.status()["export"]
+    out = project.export()
+    assert {name: (out / name).read_bytes() for name in whole} == whole and states() == {"current"}
 
 
 @pytest.mark.parametrize("setting", ["robots = 65536\nhorizon = 4096", "actor = [999999, 999999]"])
@@ -150,11 +149,12 @@ STAGE_FILES = {
 def test_an_edited_file_works_or_is_named(tmp_path, monkeypatch, name):
     for plot in ("motion", "learning", "margins", "engines"):  # Drawing takes most of the time.
         monkeypatch.setattr(f"realgap.report.plots.{plot}", lambda *_: "")
+    monkeypatch.setattr("realgap.export.cost.measure", lambda *_: Cost(0.02, {}))  # And this.
     project = realgap.Project(shutil.copytree(STORED / "format_2", tmp_path / "p"), say=str)
     content = json.loads((file := project.path / name).read_text())
     for edited in ({}, dict.fromkeys(content, "x"), dict.fromkeys(content)):
         file.write_text(json.dumps(edited | {"format_version": 1}))
-        for stage in (project.status, project.report):
+        for stage in (project.status, project.report, project.export):
             try:
                 stage()
             except realgap.InputError as error:
