@@ -224,6 +224,19 @@ def test_a_flight_below_its_origin_is_not_turned_over(write):
     assert_reads([write("pd_down.csv", columns)], drone(), truth)
 
 
+def test_a_run_on_the_ground_takes_the_frames_of_a_flight(write):
+    flown = edit(np.negative, *DOWN)(flight())
+    still = {"x": 1, "y": 2, "z": -0.05, "qw": 1, "qx": 0, "qy": 0, "qz": 0}
+    paths = [
+        write("a.csv", {"t": flown.time} | {c: 0 * flown.time + v for c, v in still.items()}),
+        write(
+            "b.csv",
+            {"t": flown.time} | {SHORT[c]: v for c, v in only(flown, "base").channels.items()},
+        ),
+    ]
+    assert read_logs(paths, drone())[0].table(BASE_POSITION)[0].tolist() == [1, -2, 0.05]
+
+
 def test_an_autopilot_s_fields_without_their_messages(write):
     truth, tables = autopilot_tables("px4", range(4))
     names = ("vehicle_local_position_0", "vehicle_attitude_0", "actuator_motors_0")

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from realgap.logs import read_logs
-from realgap.logs.pictures import film_of
+from realgap.logs.pictures import find_video
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -94,7 +94,7 @@ def test_the_installed_opencv_reads_av1_as_lerobot_writes_it(tmp_path):
     from imitate.test_pictures import data_set, projector
 
     data_set(tmp_path, "v2.1")
-    film = film_of(log := read_logs([tmp_path])[0], "wrist")
+    film = find_video(log := read_logs([tmp_path])[0], "wrist")
     plain = film.path.rename(tmp_path / "plain.mp4")
     encode = ["-i", plain, "-c:v", "libaom-av1", "-cpu-used", "8", film.path]
     subprocess.run([get_ffmpeg_exe(), *encode], check=True, capture_output=True)

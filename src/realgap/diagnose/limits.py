@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from realgap.core.errors import command
 from realgap.core.robot import Robot
 from realgap.diagnose.balance import Dynamics
 from realgap.diagnose.finding import Finding
@@ -47,8 +48,8 @@ def check_limits(robot: Robot, motions: Sequence[Motion]) -> Iterator[Finding]:
                 f"{motions[int(beyond[:, j].argmax())].name}."
             )
             fix = (
-                f"Check the joint's zero. Else widen its range in the model, or remove the range "
-                f"with `realgap init --continuous {name}`."
+                "Check the joint's zero. Else widen its range in the model, or remove the range "
+                f"with {command('init', '--continuous', name)}."
             )
             severity = "fault" if beyond[:, j].max() > ABSORBED else "note"
             yield Finding("limit", severity, name, message, fix)

@@ -303,11 +303,12 @@ def _frames(mapping: "Mapping") -> None:
     lines = {source.key(mapping.shared): str(target) for source, target in turned.items()}
     for source, target in turned.items():
         if found.certain:
-            source.target, source.certain = target, True
+            source.target = target
         else:
             problem = f"z may be down, as in north-east-down: {found.reason}"
             source.ambiguity = ask(source.table, problem, lines, ' (without "* -1" if z is up)')
-            source.certain = False
+    for source in sources:
+        source.certain = found.certain
     if turned and found.certain:
         mapping.notes.append(
             f"z is down, as {found.reason}. So y and z of {', '.join(names)} change sign."

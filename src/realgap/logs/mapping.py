@@ -116,9 +116,10 @@ def map_runs(runs: Sequence[Run], robot: Robot | None, settings: LogSettings) ->
 
     certain = {key(k): str(k.target) for mapping in mappings for k in mapping.sources if k.certain}
     for n, mapping in enumerate(mappings):
-        doubtful = [
-            source for source in mapping.sources if source.ambiguity and key(source) in certain
-        ]
+        known = [s for s in mapping.sources if not s.certain and key(s) in certain]
+        body = [source for source in known if source.thing in ("base", "imu") and not source.stated]
+        doubtful = [source for source in known if source.ambiguity]
+        doubtful += body * any(str(source.target) != certain[key(source)] for source in body)
         if doubtful:
             lines = settings.columns | {source.key(): certain[key(source)] for source in doubtful}
             mappings[n] = _guess(runs[n], robot, settings.model_copy(update={"columns": lines}))

@@ -182,63 +182,35 @@ class ZDown:
 
 
 def find_z_down(log: Log, robot: Robot | None, mount: np.ndarray, named: bool = False) -> ZDown:
-    """`mount` has the IMU's axes in the base. `named` says that the columns' names state z down."""
+    """`mount` has the IMU's axes in the base. `named` says that the pose's names state z down."""
     signals = Signals(log)
-    place, gyro, accel = (signals.get(*group) for group in (BASE_POSITION, GYRO, ACCEL))
+    gyro, accel = signals.get(*GYRO), signals.get(*ACCEL)
     base, imu = signals.quat(BASE_QUAT), signals.quat(IMU_QUAT)
-    rotors = [a.name for a in robot.actuators if a.mode == "rotor"] if robot else []
-    rotors = rotors if robot else [c[:-8] for c in log.channels if c.startswith("rotor")]
-    throttles = signals.get(*(f"{name}.command" for name in rotors))
     attitude = imu if base is None else base
-    height = np.nan if place is None else np.nanmedian(place[:, 2])
-    felt = np.nan if accel is None else np.nanmedian((accel @ mount.T)[:, 2]) / 9.81
+    lift = np.nan if accel is None else np.nanmedian((accel @ mount.T)[:, 2]) / 9.81
+    pose = (True, True, "the columns' names say so", True) if named else None
+    position_down, attitude_down, reason, certain = pose or _pose_z(signals, robot, attitude, lift)
 
-    # What each kind of evidence says of the position and of the attitude, the surest first.
-    votes = [(True, True, "the columns' names say so")] * named
-    if rotors and attitude is not None and uprightness(attitude) > 0.7:
-        x, y = signals.leaning(attitude)
-        if abs(x + y) > 0.5 or abs(x - y) > 0.85:
-            down = (x + y < 0,) * 2 if abs(x + y) > 0.5 else (y < 0, x < 0)
-            votes.append((*down, "the flight accelerates away from the side that it leans to"))
-    if place is not None and throttles is not None:
-        total = signals.smooth(throttles.sum(axis=1, keepdims=True))
-        if abs(climb := agreement(signals.smooth(place[:, 2:], 2), total)[0]) > 0.5:
-            votes.append((climb < 0, climb < 0, "more throttle makes z fall"))
-    # An inverted quaternion leans the wrong way too, and no flight stays under its own start.
-    votes = [vote for vote in votes if named or not (vote[0] and height > 0.1)]
-    under = height < (-0.2 if not robot or robot.actuators else -0.02)
-    if felt < -0.5 and under:
-        votes.append((True, True, "gravity and the height are both negative"))
-    position_down, attitude_down, reason = votes[0] if votes else (False, False, "")
-    certain = bool(votes)
-    if under and not votes and not felt > 0.5:
-        position_down = attitude_down = True
-        reason = f"the base stays near z = {height:.2g}, below the floor"
-
-    def suits_gyro(quat: np.ndarray, flip: np.ndarray, turn: np.ndarray) -> float:
-        """How much better the gyro agrees with the quaternion as it is, than flipped."""
+    def gyro_agreement(quat: np.ndarray, frame: np.ndarray) -> float:
+        """Of y and z: negative if the gyro has z the other way than the quaternion."""
         if gyro is None:
             return 0.0
-        parts = agreement(signals.smooth(gyro @ turn.T), signals.turning(quat) * flip, False)
-        return float(parts[1:].sum())
+        return agreement(signals.smooth(gyro @ frame.T), signals.turning(quat), False)[1:].sum()
 
     imu_down = sensors_down = attitude_down
     if imu is not None and accel is not None:
         inverted = np.nanmedian(rotation.rotate(imu, accel)[:, 2]) < 0
-        consistent = suits_gyro(imu, np.ones(3), np.eye(3)) > -0.05
-        imu_down = sensors_down = inverted and consistent and felt < -0.5
+        consistent = gyro_agreement(imu, np.eye(3)) > -0.05
+        imu_down = sensors_down = inverted and consistent and lift < -0.5
     elif accel is not None and attitude is not None:
-        sensors_down = attitude_down and felt < 0
+        sensors_down = attitude_down and lift < 0
     elif attitude_down and base is not None:
-        sensors_down = suits_gyro(base, FLIP, mount) < 0.05
-    elif attitude is None and felt < -0.5 and robot and robot.floating:
+        sensors_down = gyro_agreement(base, mount) > -0.05
+    elif attitude is None and lift < -0.5 and robot and robot.floating:
         sensors_down = True
-    if base is not None and imu is not None and not votes and imu_down:
-        same = np.abs(np.sum(base * imu, axis=1)).mean() > 0.99
-        position_down, attitude_down = position_down or same, attitude_down or same
-    if ((sensors_down or imu_down) and not (position_down or attitude_down)) or (
-        imu_down and not votes and accel is not None
-    ):
+    if sensors_down and accel is not None and not (certain and attitude_down):
+        if not certain and base is not None and imu is not None:  # one estimate, logged twice?
+            position_down = attitude_down = np.abs(np.sum(base * imu, axis=1)).mean() > 0.99
         reason, certain = "the accelerometer feels gravity along -z", attitude is not None
     groups = zip(
         (BASE_POSITION, BASE_QUAT, IMU_QUAT, GYRO, ACCEL),
@@ -247,3 +219,35 @@ def find_z_down(log: Log, robot: Robot | None, mount: np.ndarray, named: bool = 
     )
     channels = tuple(c for group, down in groups if down for c in group[-2:] if log.has(c))
     return ZDown(channels, reason, certain)
+
+
+def _pose_z(
+    signals: Signals, robot: Robot | None, attitude: np.ndarray | None, lift: float
+) -> tuple[bool, bool, str, bool]:
+    """Whether the position has z down, whether the attitude has, why, and whether that is certain.
+
+    `lift` is what the accelerometer feels along the base's z axis, in g.
+    """
+    place = signals.get(*BASE_POSITION)
+    height = np.nan if place is None else np.nanmedian(place[:, 2])
+    rotors = [c for c in signals.log.channels if c.startswith("rotor") and c.endswith("command")]
+    if robot:
+        rotors = [f"{a.name}.command" for a in robot.actuators if a.mode == "rotor"]
+    # An inverted quaternion leans the wrong way too, and few flights stay under their origin.
+    if rotors and attitude is not None and uprightness(attitude) > 0.7:
+        x, y = signals.leaning(attitude)
+        if abs(x + y) > 0.5 or abs(x - y) > 0.85:
+            position, turn = (x + y < 0,) * 2 if abs(x + y) > 0.5 else (y < 0, x < 0)
+            reason = "the flight accelerates away from the side that it leans to"
+            return position, turn, reason, not (position and height > 0.1)
+    if place is not None and (throttles := signals.get(*rotors)) is not None:
+        thrust = signals.smooth(throttles.sum(axis=1, keepdims=True))
+        climb = agreement(signals.smooth(place[:, 2:], 2), thrust)[0]
+        if climb > 0.5 or (climb < -0.5 and height < 0.1):
+            return climb < 0, climb < 0, "more throttle makes z fall", True
+    # A robot that starts at its origin may crouch under it; a lone body lies on the floor.
+    under = height < (-0.2 if not robot or robot.actuators else -0.02)
+    if under and lift < -0.5:
+        return True, True, "gravity and the height are both negative", True
+    under &= not lift > 0.5
+    return under, under, f"the base stays near z = {height:.2g}, below the floor", False
