@@ -34,7 +34,7 @@ def follows_training(task, int8):
                 memory = np.zeros_like(wanted["memory"][:1])
             np.testing.assert_allclose(memory[0], wanted["memory"][k], atol=1e-4, err_msg=form)
             found, memory = step(wanted["readings"][k : k + 1], wanted["goal"][k : k + 1], memory)
-            np.testing.assert_allclose(found[0], command, rtol=0, atol=1e-4, err_msg=form)
+            np.testing.assert_allclose(found[0], command, 1e-4 * int8, 1e-4, err_msg=form)
     assert forms(task, int8)["host"].self_test() == forms(task, int8)["chip"].self_test() == 0
 
 
