@@ -57,7 +57,8 @@ def compare(source, folder, seed=0, **options):
             mujoco.mj_step(model, data)
         ours.append(plant.read()[0])
         theirs.append(_read(model, data, plant.channels, project.robot, order))
-    assert not data.warning.number.any()
+    if data.warning.number.any():
+        return {"plain MuJoCo diverged": np.inf}
     ours, theirs = np.array(ours), np.array(theirs)
     errors = {}
     for k, channel in enumerate(plant.channels):

@@ -1,12 +1,16 @@
 """Loops, transmissions, force limits and URDF's extensions, against logs of plain MuJoCo."""
 
+from dataclasses import replace
+
+import mujoco
 import numpy as np
 import pytest
-from model.samples import joint, link, load, urdf
+from model.samples import joint, link, load, run, urdf
 from model.test_contacts import CASES, made
 from robots import from_text
 
 from realgap.core.errors import InputError
+from realgap.export.mjcf import write_robot
 from realgap.sim.loops import Linkage
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
@@ -169,3 +173,28 @@ def test_a_model_too_stiff_for_the_usual_step_gets_a_shorter_one(tmp_path):
     for _ in range(50):
         plant.apply([0])
     assert plant.read()[0, 0] == pytest.approx(0.01, abs=0.01) and "too stiff" in said
+
+
+@pytest.mark.parametrize(
+    ("model", "changes", "command"),
+    [
+        ("force-limits/asymmetric.xml", {"motor/shoulder/max_effort": 9}, [-1.5]),
+        ("force-limits/gravcomp.xml", {"motor/shoulder/max_effort": 2.5}, [0]),
+        (
+            "motor-side/model.xml",
+            {"motor/motor_a/gain": 0.1, "tendon/belt_b/damping": 1},
+            [1, -0.5],
+        ),
+    ],
+)
+def test_the_exported_model_moves_as_the_fitted_one(tmp_path, model, changes, command):
+    rig = Rig(from_text((CASES / model).read_text()))
+    best = replace(rig.catalog.parameters(list(changes)), mean=np.array([*changes.values()], float))
+    assert write_robot(rig.robot, best, best, rig.timestep, tmp_path, False) == []
+    sim = Simulator(rig, best.names, 1, rig.channels)
+    sim.set_parameters(best.mean[None])
+    sim.reset()
+    for _ in range(50):
+        sim.apply(np.array([command]))
+    exported = run(mujoco.MjModel.from_xml_path(str(tmp_path / "robot.xml")), 1, sim._command[0])
+    assert exported.qpos == pytest.approx(sim.qpos[0], abs=0.003)

@@ -48,6 +48,12 @@ def _point_inertia(point: np.ndarray) -> np.ndarray:
     return square * np.eye(3) - point[..., :, None] * point[..., None, :]
 
 
+def less(body: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """What is left of a body without a part of it, made valid."""
+    left = body - part
+    return made_valid(np.concatenate([np.maximum(left[..., :1], 1e-9), left[..., 1:]], axis=-1))
+
+
 def made_valid(body: np.ndarray) -> np.ndarray:
     """The body with any negative second moment raised to just above zero."""
     mass, centre, inertia = unpack(body)

@@ -9,7 +9,7 @@ _NEXT, _LAST = np.array([1, 2, 0]), np.array([2, 0, 1])
 
 def multiply(a: Array, b: Array) -> Array:
     w = a[..., :1] * b[..., :1] - (a[..., 1:] * b[..., 1:]).sum(axis=-1, keepdims=True)
-    xyz = a[..., :1] * b[..., 1:] + b[..., :1] * a[..., 1:] + _cross(a[..., 1:], b[..., 1:])
+    xyz = a[..., :1] * b[..., 1:] + b[..., :1] * a[..., 1:] + cross(a[..., 1:], b[..., 1:])
     return library(w).concatenate([w, xyz], axis=-1)
 
 
@@ -19,8 +19,8 @@ def inverse(quat: Array) -> Array:
 
 def rotate(quat: Array, vector: Array) -> Array:
     """A vector given in the rotated frame, in the outer frame."""
-    twice = 2 * _cross(quat[..., 1:], vector)
-    return vector + quat[..., :1] * twice + _cross(quat[..., 1:], twice)
+    twice = 2 * cross(quat[..., 1:], vector)
+    return vector + quat[..., :1] * twice + cross(quat[..., 1:], twice)
 
 
 def unrotate(quat: Array, vector: Array) -> Array:
@@ -49,6 +49,6 @@ def yaw(quat: Array) -> Array:
     return library(quat).arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
 
 
-def _cross(a: Array, b: Array) -> Array:
+def cross(a: Array, b: Array) -> Array:
     # Several times quicker than np.cross on small batches.
     return a[..., _NEXT] * b[..., _LAST] - a[..., _LAST] * b[..., _NEXT]

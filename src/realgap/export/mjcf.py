@@ -10,7 +10,8 @@ from realgap.core import inertia
 from realgap.core.files import write_atomic, write_json
 from realgap.core.parameters import Parameters
 from realgap.core.robot import Robot
-from realgap.sim.rig import Rig, inertial_fields
+from realgap.sim.drive import affine_natives
+from realgap.sim.rig import Rig, inertial_fields, stays_apart
 
 FORMAT_VERSION = 1
 
@@ -34,16 +35,22 @@ def write_robot(
         return left.pop(name, rig.catalog.value(name))
 
     original = spec.compile()
-    for name in rig.catalog.members["body"]:
+    for name, apart in zip(rig.catalog.members["body"], rig.apart, strict=True):
         values = np.array([take(f"body/{name}/{quantity}") for quantity in inertia.QUANTITIES])
-        for part in np.flatnonzero(original.body_weldid == original.body(name).id):
-            body = spec.body(
-                original.body(part).name
-            )  # The link's values include its welded parts.
+        link = original.body(name).id
+        for part in np.flatnonzero(original.body_weldid == link):
+            if stays_apart(original, part):
+                continue
+            body = spec.body(original.body(part).name)  # The link's values include this part.
             body.explicitinertial, body.mass, body.inertia = True, 0, np.zeros(3)
             body.fullinertia, body.ipos = np.full(6, np.nan), np.zeros(3)
-        for field, value in inertial_fields(*inertia.unpack(inertia.made_valid(values))).items():
+        for field, value in inertial_fields(*inertia.unpack(inertia.less(values, apart))).items():
             setattr(spec.body(name), field.removeprefix("body_"), value)
+    for tendon, name in zip(spec.tendons, rig.catalog.members["tendon"], strict=True):
+        tendon.frictionloss = take(f"tendon/{name}/friction")
+        tendon.damping[0], tendon.armature = (
+            take(f"tendon/{name}/{q}") for q in ("damping", "armature")
+        )
     for joint in robot.joints:
         hinge, stem = spec.joint(joint.name), f"joint/{joint.name}"
         hinge.armature, hinge.frictionloss = take(f"{stem}/armature"), take(f"{stem}/friction")
@@ -51,18 +58,21 @@ def write_robot(
         hinge.range = hinge.range + take(f"{stem}/overtravel") * np.array([-1, 1])
         hinge.solref_friction = rig.model.dof_solref[rig.model.joint(joint.name).dofadr[0]]
         hinge.solimp_friction = rig.model.dof_solimp[rig.model.joint(joint.name).dofadr[0]]
+    affine = affine_natives(rig) | rig.mode("torque", "position", "velocity")
     for k, actuator in enumerate(robot.actuators):
         motor, stem = spec.actuator(actuator.name), f"motor/{actuator.name}"
         gain, kd_scale = take(f"{stem}/gain"), take(f"{stem}/kd_scale")
-        motor.gainprm[0] *= gain * (kd_scale if actuator.mode == "velocity" else 1)
+        constant, spring, damper = original.actuator_biasprm[k, :3] * original.actuator_biastype[k]
+        motor.gainprm[0] *= gain * (kd_scale if damper and not spring and affine[k] else 1)
         motor.gear[5] *= take(f"{stem}/yaw_scale")
-        if k < len(robot.joints):
-            motor.biasprm[1:3] *= [gain, kd_scale]
-            zero = take(f"sensor/{actuator.name}.position/zero")
-            left[f"sensor/{actuator.name}.position/zero"] = zero  # Readings still need it.
-            motor.biasprm[0] = motor.gainprm[0] * take(f"{stem}/offset") + motor.biasprm[1] * zero
+        if affine[k]:
+            zero = left.get(f"sensor/{actuator.name}.position/zero", 0)  # Readings still need it.
+            motor.gainprm[0] *= take(f"{stem}/command_scale") if actuator.mode == "native" else 1
+            offset = motor.gainprm[0] * take(f"{stem}/offset") + gain * (constant + spring * zero)
+            motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+            motor.biasprm[:3] = offset, gain * spring, kd_scale * damper
         if math.isfinite(most := take(f"{stem}/max_effort")):
-            motor.forcelimited, motor.forcerange = True, [-most, most]
+            _limit(spec, motor, most, rig.catalog.value(f"{stem}/max_effort"))
         if np.isfinite(actuator.limits).all():
             motor.ctrllimited, motor.ctrlrange = True, actuator.limits
         motor.delay = take(f"{stem}/delay") + timestep / 2
@@ -87,3 +97,14 @@ def write_robot(
     }
     write_json(folder / "ranges.json", content, FORMAT_VERSION)
     return lost
+
+
+def _limit(spec: mujoco.MjSpec, motor: mujoco.MjsActuator, most: float, stated: float) -> None:
+    """Ranges that the model spells out keep their shape, such as a one-sided one."""
+    joint = spec.joint(motor.name)
+    if math.isinf(stated) or not motor.forcerange.any():
+        motor.forcelimited, motor.forcerange = True, [-most, most]
+    else:
+        motor.forcerange = motor.forcerange * most / stated
+    if joint and math.isfinite(stated):
+        joint.actfrcrange = joint.actfrcrange * most / stated

@@ -1,5 +1,7 @@
 """In words, where a rig departs from what plain MuJoCo does with the model."""
 
+from itertools import compress
+
 import mujoco
 import numpy as np
 
@@ -35,72 +37,72 @@ def of_physics(rig: Rig, stated: bool) -> list[str]:
     return said
 
 
-def of_task(whole: Rig, task: str, rig: Rig) -> list[str]:
-    """What a task changes in the mechanics, apart from what collides."""
-    said, (stated, own) = [], (each.model for each in (whole, rig))
+def of_contacts(whole: Rig) -> list[str]:
+    """`whole` has all of the file's contacts."""
+    around, pairs, said = contacts.Surroundings.of(whole.spec), _pairs(whole.model), []
+    if pairs and not whole.robot.surroundings:
+        said.append(
+            "Logs are taken to be recorded in free space: in fitting and prediction, the robot's "
+            "parts pass through each other."
+        )
+    if names := _bodies(whole, {*around.fixtures, *around.loose} - _met(pairs, around)):
+        said.append(f"As the model has it, the robot does not collide with: {names}.")
+    return said
+
+
+def of_task(whole: Rig, task: str, rig: Rig, quick: Rig | None) -> list[str]:
+    """`rig` is the task's, and `quick` the one that it trains with."""
+    around, stated, own = contacts.Surroundings.of(whole.spec), whole.model, rig.model
+    others, before, after = set(around.names), _pairs(stated), _pairs(own)
+    things, inner = others.difference(around.floors), {p for p in before if not p & others}
+    heavier = own.dof_armature[rig.dofs] != stated.dof_armature[whole.dofs]
+    changes = {
+        "the robot meets a flat floor at z = 0, with the task's own friction and softness, in "
+        "place of": listing(list(around.floors)) if rig.spec.geom(FLOOR) else "",
+        "these links' own shapes touch nothing": _bodies(
+            whole, _solid(stated) - _solid(own) - others
+        ),
+        "the robot does not collide with": _bodies(
+            whole, things & _met(before, around) - _met(after, around)
+        ),
+        "these stay in the scene, though a built-in policy does not sense them": _bodies(
+            whole, things
+        ),
+        "joints with no armature get a little": listing(
+            [j.name for j in compress(rig.robot.joints, heavier)]
+        ),
+    }
+    said = [f"In {task}, {change}: {names}." for change, names in changes.items() if names]
+    if inner and not inner & after:
+        said.append(f"In {task}, the robot's parts pass through each other.")
     if (own.opt.cone, own.opt.impratio) != (stated.opt.cone, stated.opt.impratio):
         cone = mujoco.mjtCone(own.opt.cone).name.removeprefix("mjCONE_").lower()
         said.append(
             f"In {task}, contacts are harder: the cone is {cone}, and impratio is "
             f"{own.opt.impratio:g}."
         )
-    changed = own.dof_armature[rig.dofs] != stated.dof_armature[whole.dofs]
-    if names := [joint.name for joint, new in zip(rig.robot.joints, changed, strict=True) if new]:
-        said.append(f"In {task}, joints with no armature get a little: {listing(names)}.")
-    return said
-
-
-def of_contacts(
-    whole: Rig, task: str = "", rig: Rig | None = None, quick: Rig | None = None
-) -> list[str]:
-    """`whole` has the file's contacts, `rig` a task's, and `quick` those that it trains with."""
-    around, stated = contacts.Surroundings.of(whole.spec), _pairs(whole.model)
-    others, said = set(around.names), []
-    own = {pair for pair in stated if not pair & others}
-    if own and not whole.robot.surroundings:
-        said.append(
-            "Logs are taken to be recorded in free space: in fitting and prediction, the robot's "
-            "parts pass through each other."
-        )
-    unmet = others.difference(*(pair for pair in stated if not pair <= others))
-    if names := _bodies(
-        whole, unmet.intersection(whole.robot.surroundings).difference(around.floors)
-    ):
-        said.append(f"As the model has it, the robot does not collide with: {names}.")
-    if not rig:
-        return said
-    kept = _pairs(rig.model)
-    if rig.spec.geom(FLOOR) and around.floors:
-        said.append(
-            f"In {task}, the robot meets a flat floor at z = 0, with the task's own friction and "
-            f"softness, in place of: {listing(list(around.floors))}."
-        )
-    if own and not own & kept:
-        said.append(f"In {task}, the robot's parts pass through each other.")
-    solid = [
-        {m.geom(g).name for g in np.flatnonzero(contacts.solid(m))}
-        for m in (whole.model, rig.model)
-    ]
-    if kept and (names := _bodies(whole, solid[0] - solid[1] - others)):
-        said.append(f"In {task}, these links' own shapes touch nothing: {names}.")
-    met = others.difference(around.floors, unmet)
-    if names := _bodies(whole, met.difference(*(pair for pair in kept if not pair <= others))):
-        said.append(f"In {task}, the robot does not collide with: {names}.")
-    if names := _bodies(whole, {*around.fixtures, *around.loose}):
-        said.append(
-            f"These stay in the scene of {task}, but its policy does not sense them: {names}."
-        )
     if quick:
-        simple, full = (set().union(*pairs) - others for pairs in (_pairs(quick.model), kept))
-        if any(not name.startswith("realgap/") for name in full - simple):
-            names = listing(sorted(name for name in simple if not name.startswith("realgap/")))
-            said.append(f"For speed, only these geoms of the robot collide in training: {names}.")
-        if quick.model.opt.solver != rig.model.opt.solver or quick.timestep != rig.timestep:
+        full = _solid(stated) & _solid(own) - others
+        if full - (simple := full & _solid(quick.model)):
+            said.append(
+                f"For speed, training collides only the robot's: {listing(sorted(simple))}."
+            )
+        if quick.model.opt.solver != own.opt.solver or quick.timestep != rig.timestep:
             said.append(
                 "Training uses a rougher solver or time step, which moved the robot as the full "
                 "model does in a short trial. Validation uses the full one."
             )
     return said
+
+
+def _met(pairs: set[frozenset[str]], around: contacts.Surroundings) -> set[str]:
+    """Those of the surroundings that can touch something that is not one of them."""
+    others = set(around.names)
+    return others & set().union(*(pair for pair in pairs if not pair <= others))
+
+
+def _solid(model: mujoco.MjModel) -> set[str]:
+    return {model.geom(geom).name for geom in np.flatnonzero(contacts.solid(model))}
 
 
 def _pairs(model: mujoco.MjModel) -> set[frozenset[str]]:

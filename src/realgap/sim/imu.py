@@ -4,9 +4,11 @@ import mujoco
 import numpy as np
 
 from realgap.core import rotation
+from realgap.core.arrays import Array, library
 from realgap.sim.rig import Rig
 
 Joint = mujoco.mjtJoint
+Motion = tuple[Array, Array, Array]  # a quaternion, a spin in its own frame and a world velocity
 IDENTITY = np.array([1.0, 0, 0, 0])
 
 
@@ -24,44 +26,48 @@ def to_base(rig: Rig, quat: np.ndarray, gyro: np.ndarray) -> tuple[np.ndarray, n
     return rotation.multiply(quat, rotation.inverse(turn)), rotation.rotate(turn, gyro)
 
 
-def site_motion(
-    model: mujoco.MjModel, site: int, qpos: np.ndarray, qvel: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For rows of states: its quaternion, its spin in its own frame, and its world velocity.
+def site_motion(model: mujoco.MjModel, site: int, qpos: Array, qvel: Array) -> Motion:
+    """For rows of states, in NumPy or under `jax.jit`: it branches only on the model.
 
     MuJoCo's own sensors are a substep old after a step, and cost a pass over the whole robot.
     """
     bodies = [model.site_bodyid[site]]
     while parent := model.body_parentid[bodies[-1]]:
         bodies.append(parent)
-    quat, (spin, velocity) = np.tile(IDENTITY, (len(qpos), 1)), np.zeros((2, len(qpos), 3))
-
-    def move(offset: np.ndarray, turn: np.ndarray = IDENTITY) -> None:
-        """To a frame that is fixed in the present one."""
-        nonlocal quat, spin, velocity
-        if offset.any():
-            velocity = velocity + rotation.rotate(quat, np.cross(spin, offset))
-        if turn[..., 1:].any():
-            quat, spin = rotation.multiply(quat, turn), rotation.unrotate(turn, spin)
-
+    xp = library(qpos, qvel)
+    still = xp.zeros((len(qpos), 3))
+    motion = xp.tile(IDENTITY, (len(qpos), 1)), still, still
     for body in reversed(bodies):
         joints = range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body])
         if not joints or model.jnt_type[joints[0]] != Joint.mjJNT_FREE:
-            move(model.body_pos[body], model.body_quat[body])
+            motion = _fixed(motion, model.body_pos[body], model.body_quat[body])
         for joint in joints:
             q, v = qpos[:, model.jnt_qposadr[joint] :], qvel[:, model.jnt_dofadr[joint] :]
-            axis, travel = model.jnt_axis[joint], q[:, :1] - model.qpos0[model.jnt_qposadr[joint]]
-            match Joint(model.jnt_type[joint]):
-                case Joint.mjJNT_FREE:
-                    quat, spin, velocity = q[:, 3:7], v[:, 3:6], v[:, :3]
-                case Joint.mjJNT_SLIDE:
-                    move(travel * axis)
-                    velocity = velocity + rotation.rotate(quat, v[:, :1] * axis)
-                case kind:
-                    hinge = kind == Joint.mjJNT_HINGE
-                    turn = rotation.from_vector(travel * axis) if hinge else q[:, :4]
-                    move(model.jnt_pos[joint], turn)
-                    spin = spin + (v[:, :1] * axis if hinge else v[:, :3])
-                    move(-model.jnt_pos[joint])
-    move(model.site_pos[site], model.site_quat[site])
+            motion = _across(model, joint, motion, q, v)
+    return _fixed(motion, model.site_pos[site], model.site_quat[site])
+
+
+def _across(model: mujoco.MjModel, joint: int, motion: Motion, q: Array, v: Array) -> Motion:
+    """The motion past a joint, whose own columns begin `q` and `v`."""
+    kind, axis, anchor = model.jnt_type[joint], model.jnt_axis[joint], model.jnt_pos[joint]
+    if kind == Joint.mjJNT_FREE:
+        return q[:, 3:7], v[:, 3:6], v[:, :3]
+    travel, speed = (q[:, :1] - model.qpos0[model.jnt_qposadr[joint]]) * axis, v[:, :1] * axis
+    quat, spin, velocity = _fixed(motion, anchor, IDENTITY)
+    if kind == Joint.mjJNT_SLIDE:
+        velocity = velocity + rotation.rotate(quat, rotation.cross(spin, travel) + speed)
+    else:
+        ball = kind == Joint.mjJNT_BALL
+        turn, speed = (q[:, :4], v[:, :3]) if ball else (rotation.from_vector(travel), speed)
+        quat, spin = rotation.multiply(quat, turn), rotation.unrotate(turn, spin) + speed
+    return _fixed((quat, spin, velocity), -anchor, IDENTITY)
+
+
+def _fixed(motion: Motion, offset: np.ndarray, turn: np.ndarray) -> Motion:
+    """That of a frame with this constant pose in the moving one."""
+    quat, spin, velocity = motion
+    if offset.any():
+        velocity = velocity + rotation.rotate(quat, rotation.cross(spin, offset))
+    if turn[1:].any():
+        quat, spin = rotation.multiply(quat, turn), rotation.unrotate(turn, spin)
     return quat, spin, velocity

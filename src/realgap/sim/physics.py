@@ -68,10 +68,7 @@ class Physics:
         each = ids[:, None]
         if values.has(*INERTIAL, *SHIFT, "base/payload"):
             body = np.stack([values[kind][ids] for kind in INERTIAL], axis=-1)
-            if rig.apart.any():
-                body -= rig.apart
-                body[..., 0] = np.maximum(body[..., 0], 1e-9)
-                body = inertia.made_valid(body)
+            body = inertia.less(body, rig.apart) if rig.apart.any() else body
             mass, centre, tensor = inertia.unpack(body)
             centre += np.stack([values[kind][ids] for kind in SHIFT], axis=-1)
             mass[:, rig.carrier] += values["base/payload"][ids, 0]

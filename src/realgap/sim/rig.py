@@ -223,8 +223,7 @@ class Rig:
     def _lump(self) -> tuple[np.ndarray, np.ndarray]:
         """Move the inertia of welded parts into the body that carries them.
 
-        Returns each body's in all, (bodies, 10), and that of the parts which had to keep theirs:
-        fluid forces and gravity compensation depend on each part's own.
+        Returns each body's in all, (bodies, 10), and that of its parts which stay apart.
         """
         model, data = self.model, mujoco.MjData(self.model)
         mujoco.mj_kinematics(model, data)
@@ -237,20 +236,22 @@ class Rig:
                 centre = frame.T @ (data.xipos[part] - data.xpos[body])
                 tensor = axes @ np.diag(model.body_inertia[part]) @ axes.T
                 lumps[row] += (own := inertia.pack(model.body_mass[part], centre, tensor))
-                if part != body and (
-                    fluid or model.body_gravcomp[part] != model.body_gravcomp[body]
-                ):
+                if stays_apart(model, part):
                     apart[row] += own
                 elif part != body:
                     model.body_mass[part], model.body_inertia[part] = 0, 0
         lumps[:, 0] = np.maximum(lumps[:, 0], apart[:, 0] + 1e-9)
-        # In a fluid nothing moved, and a body's axes of inertia are those of its drag.
-        for field, value in (
-            inertial_fields(*inertia.unpack(lumps - apart)).items() if not fluid else ()
-        ):
-            getattr(model, field)[self.bodies] = value
+        if not fluid:  # There nothing moved, and a body's axes of inertia are those of its drag.
+            for field, value in inertial_fields(*inertia.unpack(lumps - apart)).items():
+                getattr(model, field)[self.bodies] = value
         mujoco.mj_setConst(model, data)
         return lumps, apart
+
+
+def stays_apart(model: mujoco.MjModel, part: int) -> bool:
+    """Whether a welded part keeps its own inertia, on which drag or its own `gravcomp` depends."""
+    link, fluid = model.body_weldid[part], model.opt.density or model.opt.viscosity
+    return bool(part != link and (fluid or model.body_gravcomp[part] != model.body_gravcomp[link]))
 
 
 def inertial_fields(

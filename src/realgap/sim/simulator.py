@@ -19,6 +19,7 @@ from realgap.sim.loops import close_loops
 from realgap.sim.mechanism import holding_controls
 from realgap.sim.physics import Physics
 from realgap.sim.rig import ODOMETRY, Rig
+from realgap.sim.sensor_models import accelerometer, wheel_odometry
 from realgap.sim.sensors import Sensors
 
 TILT = tuple(f"imu/tilt_{axis}" for axis in "xyz")
@@ -113,7 +114,8 @@ class Simulator(Physics):
             speed = site_motion(self.rig.model, self.rig.imu, self.qpos, self.qvel)[2].copy()
             self._felt, self._imu_speed = (speed - self._imu_speed) / self.rig.robot.period, speed
         if self._counts_travel:
-            self._follow_base(before)
+            errors = (self.values[f"odometry/{q}"][:, 0] for q in ("scale", "turn_drift"))
+            self._odometry = wheel_odometry(self._odometry, before, self.qpos[:, :7], *errors)
         self.sensors.update(self._truth(slice(None)), self.rng)
         self._scan(self.everyone)
         if self.stage:
@@ -150,16 +152,6 @@ class Simulator(Physics):
             pose = np.column_stack([qpos[:, :2], rotation.yaw(qpos[:, 3:])])
             self._ranges[ids] = lidar.scan(pose, self.obstacles[ids], self.values, ids, self.rng)
 
-    def _follow_base(self, before: np.ndarray) -> None:
-        # Encoders count all of a step's travel, which a sample of the speed would not give.
-        turn = rotation.between(before[:, 3:], self.qpos[:, 3:7])[:, 2]
-        moved = rotation.unrotate(before[:, 3:], self.qpos[:, :3] - before[:, :3])
-        forward = moved[:, 0] * np.cos(turn / 2) + moved[:, 1] * np.sin(turn / 2)
-        forward *= self.values["odometry/scale"][:, 0]
-        turn += self.values["odometry/turn_drift"][:, 0] * abs(forward)
-        heading = self._odometry[:, 2] + turn / 2
-        self._odometry += np.stack([forward * np.cos(heading), forward * np.sin(heading), turn], 1)
-
     def _truth(self, ids: np.ndarray | slice) -> np.ndarray:
         rig, values, qpos, mount = self.rig, self.values, self.qpos[ids], self._mount[ids]
         parts = [self.position[ids], self.velocity[ids]]
@@ -173,8 +165,8 @@ class Simulator(Physics):
             quat, spin, _ = site_motion(rig.model, rig.imu, qpos, self.qvel[ids])
             if values.has(*TILT):
                 spin, quat = rotation.unrotate(mount, spin), rotation.multiply(quat, mount)
-            felt = self._felt[ids] - values["world/gravity"][ids] * rig.down
-            parts += [spin, rotation.unrotate(quat, felt) if self._feels else felt, quat]
+            felt, gravity = self._felt[ids], values["world/gravity"][ids] * rig.down
+            parts += [spin, accelerometer(quat, felt, gravity) if self._feels else felt, quat]
         if rig.robot.floating:
             quat = rotation.multiply(qpos[:, 3:7], mount) if values.has(*TILT) else qpos[:, 3:7]
             parts += [qpos[:, :3], quat, self._odometry[ids]]
