@@ -14,13 +14,13 @@ from realgap.tasks.catalog import BUILT_IN
 
 # Steps of training, the length of a test in s, the reward term to judge, and its least gain.
 LESSONS = {
-    "swing-up": (40_000, 3.0, "height", 0.0),
-    "reach": (16_000, 1.5, "approach", 0.0),
-    "walk": (16_000, 2.0, "velocity", 0.0),
-    "fly": (40_000, 2.0, "approach", 0.0),
-    "navigate": (10_000, 4.0, "progress", 0.0),
-    "lift": (10_000, 2.0, "approach", 0.0),
-    "insert": (10_000, 2.0, "approach", 0.0),
+    "swing-up": (40_000, 3.0, "height", 0.05),
+    "reach": (10_000, 1.5, "approach", 0.1),
+    "walk": (16_000, 2.0, "velocity", 0.03),
+    "fly": (40_000, 2.0, "approach", 0.03),
+    "navigate": (10_000, 4.0, "progress", 0.05),
+    "lift": (10_000, 2.0, "approach", 0.02),
+    "insert": (20_000, 2.0, "approach", 0.01),
 }
 
 
