@@ -94,6 +94,7 @@ def test_a_project_takes_commands_and_gives_readings_in_si_units(tmp_path):
     realgap.init(tmp_path / "rod.xml", tmp_path / "p", task="swing-up")
     plain = {"motor/*/delay": {"value": 0}, "joint/*/damping": {"value": 1.0}}
     plain |= {"body/*/mass": {"value": 1.5}, "motor/*/gain": {"value": 1}}
+    plain |= {"joint/*/friction": {"value": 0}}
     env = gym.make("realgap/Project-v0", project=tmp_path / "p", raw=True, vary=plain)
     assert env.unwrapped.interface.readings[0] == "pivot.position"
     assert env.action_space == gym.spaces.Box(-3, 3, (1,))
