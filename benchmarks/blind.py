@@ -1,5 +1,8 @@
 """Which way of crossing the gap works? Policies meet hidden robots, simulated outside MuJoCo.
 
+Four ways use no logs: "nominal" does not randomise the robot, "drawing" has the default ranges,
+"wide" has those below, and "automatic" adapts the default ones.
+
 The product sees only a drawing and logs. Every way has the same limit on steps, and the same rule
 for stopping early. It is hours of computing: finished jobs are kept in benchmarks/work/blind.
 """
@@ -17,13 +20,13 @@ from common import CONTINUOUS, DATA, PENDULUM, WORK, show
 from swing_up import machine as pendulum
 
 import realgap
+from realgap.core import inertia
 from realgap.demo.hidden_pendulum import record, sines, swing_up_successes
 from realgap.env.environment import World
 from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.jobs import Job, run_jobs
 from realgap.learn.settings import TrainSettings
 from realgap.logs import write_log
-from realgap.project.fit import stored_fit
 from realgap.project.world import world
 from realgap.sim.population import Population
 from realgap.sim.variation import Spread, between, scaled, shifted
@@ -37,10 +40,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 # Pendulums 1 to 3 served to develop the training settings. Baselines use the first four of these.
 ROBOTS = {"pendulum": [0, 4, 5, 6, 7, 8, 9, 10], "quadruped": [0, 1, 2]}
-UNFITTED = ("drawing", "wide", "automatic")  # One policy of these serves every robot.
+UNFITTED = ("nominal", "drawing", "wide", "automatic")  # One policy of these serves every robot.
 WAYS = {
     "pendulum": (*UNFITTED, "point", "fit", "adversary"),
-    "quadruped": ("drawing", "wide", "fit"),
+    "quadruped": ("nominal", "wide", "fit"),
 }
 TRAINING = {"automatic": {"automatic": True}, "adversary": {"adversary": 0.02}}
 WIDE = {  # what someone might write who distrusts the drawing
@@ -52,9 +55,27 @@ WIDE = {  # what someone might write who distrusts the drawing
     "motor/*/delay": between(0, 0.035, shared=True),
     "sensor/*.position/zero": shifted(0.03),
 }
+# The pendulum is drawn with no armature, which takes the default range, and with a token damping.
+WIDE_PENDULUM = WIDE | {"joint/*/damping": between(0, 0.03)}
 STEPS = {"pendulum": 4_500_000, "quadruped": 1_000_000}  # the most, for every way
 EPISODES = {"pendulum": 100, "quadruped": 60}  # on each hidden robot
 TRIALS = {"pendulum": 500, "quadruped": 200}  # for each verdict
+
+
+class Reshaped(Population):
+    """Each link's centre of mass and its inertia about it vary too, apart from its mass.
+
+    The pendulum's drawing gives its links more inertia than a rod of their length could have, so
+    the range runs from nearly a point mass to twice what is drawn.
+    """
+
+    def sample(self, rng: np.random.Generator, count: int, *widths_and_edge: Any) -> np.ndarray:
+        rows = super().sample(rng, count, *widths_and_edge)
+        mass, centre, tensor = inertia.unpack(rows[:, self.stated.bodies])
+        centre = centre * rng.uniform(0.8, 1.2, mass.shape)[..., None]
+        tensor = tensor * np.exp(rng.uniform(*np.log([0.05, 2]), mass.shape))[..., None, None]
+        rows[:, self.stated.bodies] = inertia.pack(mass, centre, tensor)
+        return rows
 
 
 def fit(kind: str, number: int) -> dict[str, Any]:
@@ -79,7 +100,7 @@ def attempt(kind: str, way: str, numbers: Sequence[int], seed: int) -> dict[str,
     source = projects[numbers[0]]
     if way in UNFITTED:
         source = realgap.init(DRAWINGS[kind], "drawing", **OPTIONS[kind])
-    arena, started = _training_world(source, way), time.process_time()
+    arena, started = _training_world(source, kind, way), time.process_time()
     settings = TrainSettings(
         **arena.task.learning | TRAINING.get(way, {}) | {"seed": seed, "steps": STEPS[kind]}
     )
@@ -99,21 +120,20 @@ def attempt(kind: str, way: str, numbers: Sequence[int], seed: int) -> dict[str,
     return result | ({"without logs": verdict(world(source))} if way in UNFITTED else {})
 
 
-def _training_world(project: realgap.Project, way: str) -> World:
+def _training_world(project: realgap.Project, kind: str, way: str) -> World:
     arena = world(project)
     task, catalog = arena.task, arena.task.rig.catalog
     # Pushes and the floor belong to the task, so every way trains with them.
     scene = {name: s for name, s in task.varied.items() if name.startswith(("base/", "floor/"))}
-    if way == "drawing":
+    if way == "nominal":
         return replace(arena, population=Population(catalog, varied=scene))
     if way == "wide":
-        return replace(
-            arena, population=Population(catalog, assumed=task.assumed | WIDE, varied=scene)
-        )
-    if way == "point":
-        best = stored_fit(project).parameters
-        certain = replace(best, covariance=0 * best.covariance)
-        return replace(arena, population=Population(catalog, certain, varied=scene))
+        robots, wide = (Reshaped, WIDE_PENDULUM) if kind == "pendulum" else (Population, WIDE)
+        return replace(arena, population=robots(catalog, assumed=task.assumed | wide, varied=scene))
+    if way == "point":  # Only the fit's uncertainty goes. What varies from day to day stays.
+        fitted = arena.population.fitted
+        certain = replace(fitted, covariance=0 * fitted.covariance)
+        return replace(arena, population=Population(catalog, certain, task.assumed, task.varied))
     return arena
 
 
