@@ -3,12 +3,13 @@
     python benchmarks/seeds.py tests/docs/test_tutorial.py
 
 Another processor or library version changes learning as another seed would. This runs the given
-tests with every NumPy generator reseeded, and prints each assertion whose values changed.
+tests with every NumPy generator reseeded, and prints each inequality whose values changed.
 """
 
 import argparse
 import contextlib
 import io
+import re
 import sys
 import time
 from collections import defaultdict
@@ -21,14 +22,15 @@ import pytest
 
 
 class Observer:
-    """A pytest plugin that keeps what each assertion compared, and each failure."""
+    """A pytest plugin that keeps what each inequality compared, and each failure."""
 
     def __init__(self) -> None:
         self.compared: dict[str, list[str]] = defaultdict(list)
         self.failures: list[str] = []
 
     def pytest_assertion_pass(self, item: pytest.Item, lineno: int, orig: str, expl: str) -> None:
-        self.compared[f"{item.name}:{lineno}: {orig}"].append(expl.splitlines()[0][:160])
+        if re.search(" [<>]=? |approx", orig):
+            self.compared[f"{item.name}:{lineno}: {orig}"].append(expl.splitlines()[0][:160])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:
