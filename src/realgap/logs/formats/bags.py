@@ -57,7 +57,8 @@ _DAMAGE: tuple[type[Exception], ...] = (
     struct.error,
 )
 _DAMAGE += (McapError, SerdeError, sqlite3.DatabaseError, zstandard.ZstdError)
-_UNDECODABLE = (*_DAMAGE, AssertionError, AttributeError, IndexError, TypeError)
+_UNDECODABLE = _DAMAGE
+_UNDECODABLE += (AssertionError, AttributeError, IndexError, TypeError)
 
 
 @dataclass(frozen=True, eq=False)
