@@ -26,6 +26,8 @@ import numpy as np
 class Servo:
     channels, commands, lockstep = ("j.position",), ("j.command",), True
 
+    kp, info, modes = 6, "its own", 0  # These names are not the runtime's.
+
     def __init__(self, setup): self.x, self.v, self.reads, self.rows = {start}, 0.0, 0, []
     def reset(self): pass
     def close(self): np.save("truth.npy", np.reshape(self.rows, (-1, 2)))
@@ -178,7 +180,8 @@ def test_a_served_so101_holds_at_low_effort_or_is_refused(so101, tmp_path, serve
     server.kill()
     assert server.stdout.read() == ""  # It was never started.
     soft = ["--set", "motor/*/gain=0.018", "--set", "motor/*/kd_scale=0.1"]
-    assert cli(*record, serve(so101.path, "--stand", "--lockstep", *soft)[1])[0] == 0
+    status, said = cli(*record, serve(so101.path, "--stand", "--lockstep", *soft)[1])
+    assert status == 0 and "elbow_flex has kp 18, and the simulator 998" in said
     assert furthest(logged(so101.path / "runs/record-001.csv", so101.path)) < 0.07
 
 

@@ -94,7 +94,7 @@ class Firmware:
 
     def _about(self) -> list[str]:
         modes = [f"{actuator.name}.command:{actuator.mode}" for actuator in self.setup.driven]
-        camera, gains = self.robot.sim.rig.camera, self.robot.kp
+        camera, gains = self.robot.sim.rig.camera, self.robot.info.kp
         return [
             f"version={protocol.VERSION} period={self.setup.period} lockstep={self.lockstep:d}",
             f"readings={protocol.join_names(self.robot.channels)}",

@@ -8,6 +8,7 @@ import numpy as np
 from realgap.core.errors import InputError, unknown
 from realgap.core.program import Op
 from realgap.env import State, Task
+from realgap.runtime.info import DriverInfo
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
@@ -43,12 +44,12 @@ class EmulatedRobot:
         self.sim.set_parameters(np.array([list(values.values())]))
         self.channels, self.commands = self.sim.channels, self.sim.commands
         self.period, self.goal = rig.robot.period, np.zeros(0)
-        self.kp = {
+        gains = {
             actuator.name: actuator.kp * values.get(f"motor/{actuator.name}/gain", 1)
             for actuator in rig.robot.driven
             if actuator.mode == "position"
         }
-        self.effort_limits: Mapping[str, float] = {}
+        self.info = DriverInfo(kp=gains)
         self.image = self.sim.image if rig.camera else None
         self.reset()
         if self.image:

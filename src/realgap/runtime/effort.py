@@ -7,9 +7,11 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.plant import Plant
 from realgap.runtime.gravity import gravity_torques
+from realgap.runtime.info import info_of
 from realgap.runtime.setup import WHERE, Setup, look_up
 
 RESOLUTION = {"rad": 0.003, "m": 1e-4}  # that rounding and noise take off a window: two counts
+OTHER_GAIN = 1.5  # the factor by which a real kp may differ from the simulated one unremarked
 RESERVE = 1.2  # times its load, which a servo must be able to give
 
 
@@ -24,10 +26,11 @@ class Effort:
         self.reduced = 0 < setup.effort < 1
         names = [joint.name for joint in setup.joints]
         self.joints = [names.index(servo.name) for servo in self.servos]
-        declared, own = getattr(plant, "kp", {}), getattr(plant, "effort_limits", {})
+        self.info = info = info_of(plant)
+        own = info.effort_limits
         self.assumed, rows = [], []  # the servos whose kp is only the model's
         for servo, k in zip(self.servos, self.joints, strict=True):
-            real = declared.get(servo.name) or look_up(setup.servo_kp, servo.name, 0)
+            real = info.kp.get(servo.name) or look_up(setup.servo_kp, servo.name, 0)
             kp, most = real or servo.kp, setup.servo_max_effort.get(servo.name, servo.max_effort)
             if servo.name in own or not self.reduced:
                 rows.append((math.inf, 0.0, own.get(servo.name, 1) * most))
@@ -84,4 +87,10 @@ class Effort:
             "fit. A servo that is softer than that may sink, so be ready to support the robot."
         )
         sags = f"The robot can sink in other poses than its start. In the worst, {anywhere}"
-        return [unmeasured] * bool(self.assumed) + [sags] * bool(anywhere)
+        found = [unmeasured] * bool(self.assumed) + [sags] * bool(anywhere)
+        for servo in self.servos:
+            real = self.info.kp.get(servo.name)
+            simulated = look_up(self.setup.servo_kp, servo.name, servo.kp)
+            if real and not real / OTHER_GAIN < simulated < real * OTHER_GAIN:
+                found.append(f"{servo.name} has kp {real:.3g}, and the simulator {simulated:.3g}.")
+        return found

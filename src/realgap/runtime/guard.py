@@ -10,6 +10,7 @@ from realgap.core.log import BASE_QUAT, IMU_QUAT
 from realgap.core.plant import Plant
 from realgap.core.robot import UNLIMITED
 from realgap.runtime.effort import Effort
+from realgap.runtime.info import info_of
 from realgap.runtime.limits import command_limits, reading_limits
 from realgap.runtime.positions import PositionFilter
 from realgap.runtime.setup import Setup, matching
@@ -38,7 +39,7 @@ class Guard:
         speeds = [c.replace(".position", ".velocity") for c in channels if c.endswith(".position")]
         for pattern in setup.limits:
             matching(pattern, list(dict.fromkeys([*channels, *speeds, *setup.commands])), "limits")
-        self.overtravel = getattr(plant, "overtravel", {})
+        self.overtravel = info_of(plant).overtravel
         limits = reading_limits(setup, channels, self.overtravel)
         self.low, self.high = np.array([limits.get(c, UNLIMITED) for c in channels]).T
         self.quat = next((self._columns(q) for q in (IMU_QUAT, BASE_QUAT) if q[0] in channels), [])

@@ -18,6 +18,7 @@ from realgap.runtime.clock import Clock, Overdue, VirtualClock, WallClock
 from realgap.runtime.console import Console
 from realgap.runtime.controller import Controller, from_policy
 from realgap.runtime.guard import Fault, Guard
+from realgap.runtime.info import info_of
 from realgap.runtime.logbook import Logbook
 from realgap.runtime.setup import Setup
 from realgap.runtime.start import approach, check_driver, start_pose
@@ -112,7 +113,7 @@ class _Loop:
         off = [a.name for a in setup.actuators if a.passive or not setup.effort]
         self.columns = ["time", *plant.channels, *setup.commands]
         self.columns += [*(f"goal.{name}" for name in controller.goals), "run.phase"]
-        constants = {f"{name}.enabled": 0.0 for name in off} | getattr(plant, "constants", {})
+        constants = {f"{name}.enabled": 0.0 for name in off} | dict(info_of(plant).constants)
         self.columns += constants
         self.constants = np.array(list(constants.values()), float)
         self.goal = np.full(len(controller.goals), np.nan)
@@ -128,7 +129,7 @@ class _Loop:
 
     def drive(self, steps: float, goal_at: Callable[[float], np.ndarray]) -> None:
         setup, feed, readings = self.setup, self.feed, self._settle()
-        if power_on := getattr(self.plant, "power_on", None):
+        if power_on := info_of(self.plant).power_on:
             approach(setup, self.guard)  # A start that would be refused is never powered.
             power_on()
             self.guard = Guard(setup, self.plant, self.controller.readings)

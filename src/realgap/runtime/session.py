@@ -12,6 +12,7 @@ from realgap.core.plant import Plant
 from realgap.runtime.console import Console, finite_numbers
 from realgap.runtime.controller import Controller
 from realgap.runtime.effort import Effort
+from realgap.runtime.info import info_of
 from realgap.runtime.limits import command_limits
 from realgap.runtime.loop import Episode, Goal, run_episode
 from realgap.runtime.schedule import Schedule, read_schedule
@@ -32,7 +33,7 @@ def drive(
     """Wait for the start, run, and say how it ended, on the screen and in `folder`/journal."""
 
     def before() -> None:
-        for note in (*getattr(plant, "notes", ()), *Effort(setup, plant).warnings()):
+        for note in (*info_of(plant).notes, *Effort(setup, plant).warnings()):
             console.say(note)
         if setup.effort:
             stops = " or ".join(dict.fromkeys(setup.stops()))

@@ -9,6 +9,7 @@ from realgap.core.errors import InputError
 from realgap.core.plant import Plant
 from realgap.runtime.controller import Controller
 from realgap.runtime.guard import Fault, Guard
+from realgap.runtime.info import info_of
 from realgap.runtime.setup import Setup
 
 
@@ -66,7 +67,7 @@ def check_driver(plant: Plant, setup: Setup, controller: Controller) -> None:
     limp = [f"{a.name}.command" for a in setup.actuators if a.passive and a.mode == "torque"]
     if extra := [name for name in plant.commands if name not in (*setup.commands, *limp)]:
         raise InputError(f"The robot takes {_some(extra)}, which nothing here commands.")
-    modes = getattr(plant, "modes", {})
+    modes = info_of(plant).modes
     for actuator in setup.actuators:
         if (mode := modes.get(actuator.name, actuator.mode)) != actuator.mode:
             raise InputError(

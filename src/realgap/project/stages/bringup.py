@@ -14,6 +14,7 @@ from realgap.project.folder import Folder
 from realgap.project.hardware import connect, robot_setup
 from realgap.runtime.bringup import TRAVEL, exercise, first_readings, wrong_zeros
 from realgap.runtime.console import Console
+from realgap.runtime.info import info_of
 from realgap.runtime.setup import Setup
 
 
@@ -25,9 +26,8 @@ def bring_up(project: Folder, console: Console | None = None, **options: Any) ->
         raise InputError("The check has to move the joints. Give it an effort above 0.")
     setup.stops()  # Refuse an undeclared one before anything is powered.
     twin = emulated_robot(project, None, stand=True)
-    twin.effort_limits = getattr(
-        plant, "effort_limits", {}
-    )  # The moves are too small to need them.
+    # Where the robot needs no window about its servos' positions, neither must its twin.
+    twin.info = replace(twin.info, effort_limits=info_of(plant).effort_limits)
     _refuse_if_it_falls(twin, setup)
     simulated, rehearsal = exercise(twin, replace(setup, limits={}, frozen_time=None))
     if rehearsal.fault:

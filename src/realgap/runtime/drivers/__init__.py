@@ -18,7 +18,7 @@ FORMS = ", ".join(f"{name}:{address}" for name, address in BUILT_IN.items()) + "
 
 
 class Driver(Protocol):
-    """What an entry point names. docs/drivers.md lists what else the plant may offer."""
+    """What an entry point names. The plant may also have a `DriverInfo` as its `info`."""
 
     def __call__(self, setup: Setup, address: str, /) -> Plant:
         """Power nothing. `address` is what follows the first colon."""

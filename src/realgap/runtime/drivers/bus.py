@@ -17,6 +17,7 @@ from realgap.runtime.drivers import calibration
 from realgap.runtime.drivers.ports import BITS, too_slow, tune_serial
 from realgap.runtime.drivers.servo import Register, Servo
 from realgap.runtime.guard import Fault
+from realgap.runtime.info import DriverInfo
 from realgap.runtime.setup import WHERE, Setup, look_up
 
 SLACK = 64  # counts by which a servo may be past its own limits when its torque is turned on
@@ -59,21 +60,19 @@ class Bus(ABC):
         finally:
             self.port.closePort()
         self.driven = [servo for servo in self.servos if not servo.actuator.passive]
-        self.commands, self.notes = setup.commands, list(dict.fromkeys(self.notes))
+        self.commands = setup.commands
         blank = bytes(self.STATE.size)
         named = (f"{s.actuator.name}.{q}" for s in self.servos for q in self.readings(s, blank))
         self.channels = (*(name for name in named if not name.endswith(".voltage")), VOLTAGE)
-        self.effort_limits = {s.actuator.name: s.allowed / self.FULL_OUTPUT for s in self.driven}
-        self.constants = {
-            f"{servo.actuator.name}.{quantity}": value
-            for servo in self.driven
-            if servo.gains.get("p")
-            for quantity, value in {
-                "kp": servo.actuator.kp,
-                "kd": servo.actuator.kd,
-                **{f"servo_{term}": gain for term, gain in servo.gains.items()},
-            }.items()
-        }
+        self.info = DriverInfo(
+            effort_limits={s.actuator.name: s.allowed / self.FULL_OUTPUT for s in self.driven},
+            overtravel=self.overtravel,
+            constants={
+                name: x for servo in self.driven for name, x in servo.logged_gains().items()
+            },
+            notes=list(dict.fromkeys(self.notes)),
+            power_on=self.power_on,
+        )
 
     @abstractmethod
     def describe(self, id: int, actuator: Actuator) -> Servo:

@@ -9,6 +9,7 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.runtime import protocol
 from realgap.runtime.guard import Fault
+from realgap.runtime.info import DriverInfo
 from realgap.runtime.setup import Setup
 
 GREETING = 5.0  # s: a board may restart when its port is opened
@@ -47,8 +48,10 @@ class Link(ABC):
         self.lockstep = self.about.get("lockstep") == "1"
         self.patience = LOCKSTEP_WAIT if self.lockstep else GREETING
         names = [name.removesuffix(".command") for name in self.commands]
-        self.modes = {name: mode for name, (_, _, mode) in zip(names, modes, strict=True)}
-        self.kp = dict(zip(names, gains, strict=False))
+        self.info = DriverInfo(
+            modes={name: mode for name, (_, _, mode) in zip(names, modes, strict=True)},
+            kp=dict(zip(names, gains, strict=False)),
+        )
 
     @abstractmethod
     def connect(self) -> None:

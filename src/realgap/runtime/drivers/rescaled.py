@@ -1,11 +1,12 @@
 """A robot's readings and commands in the model's terms."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.plant import Plant
+from realgap.runtime.info import info_of
 from realgap.runtime.setup import WHERE, Setup, look_up, matching
 
 
@@ -14,6 +15,8 @@ class Rescaled:
 
     def __init__(self, plant: Plant, setup: Setup) -> None:
         self.plant, self.channels, self.commands = plant, plant.channels, plant.commands
+        self.period, self.lockstep = getattr(plant, "period", 0), getattr(plant, "lockstep", False)
+        self.image = getattr(plant, "image", None)
         modes = {actuator.name: actuator.mode for actuator in setup.actuators}
         for pattern, scale in setup.scales.items():
             matching(pattern, [*modes, *self.channels, *self.commands], "scales")
@@ -35,12 +38,9 @@ class Rescaled:
         self._sent = np.array([line(channel) for channel in self.commands]).T
 
         scale = dict(zip(self.commands, self._sent[0], strict=True))
-        own = getattr(plant, "kp", {}).items()
-        self.kp = {joint: kp / scale.get(f"{joint}.command", 1) ** 2 for joint, kp in own}
-
-    def __getattr__(self, name: str) -> Any:
-        """Whatever else the driver offers."""
-        return getattr(self.plant, name)
+        info = info_of(plant)
+        kp = {name: own / scale.get(f"{name}.command", 1) ** 2 for name, own in info.kp.items()}
+        self.info = replace(info, kp=kp)
 
     def reset(self) -> None:
         self.plant.reset()

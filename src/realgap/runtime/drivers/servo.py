@@ -49,6 +49,12 @@ class Servo:
     def by_position(self) -> bool:
         return self.actuator.mode == "position" and not self.actuator.passive
 
+    def logged_gains(self) -> dict[str, float]:
+        """The registers, and the model's gains, whose scale to the real ones is fitted."""
+        own: dict[str, float] = {"kp": self.actuator.kp, "kd": self.actuator.kd}
+        own |= {f"servo_{term}": gain for term, gain in self.gains.items()}
+        return {f"{self.actuator.name}.{q}": x for q, x in own.items() if self.gains.get("p")}
+
     def counts(self, command: float) -> int:
         exact = self.zero + command / self.tick if self.by_position else command / self.step
         return min(max(round(exact), self.low), self.high)
