@@ -196,7 +196,7 @@ class Robot(Console):
             self.expect(error <= 0.04 + slack, "the first target jumps")
         # Without a true reading, only the joint's own travel may add to the effort.
         travel = self.spread(0, servo.since())
-        excused = 0 if servo.since() == read - 3 or read < 3 else travel
+        excused = 0 if servo.sound[-4:] == list(range(max(read - 3, 0), read + 1)) else travel
         if share < 1 and abs(target) < REACH:
             self.expect(error <= window + excused + slack, "the servo is over its effort")
         if self.ended is None or (self.ended == read and self.event == "apply fails"):

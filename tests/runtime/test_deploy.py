@@ -9,7 +9,9 @@ import time
 import tomllib
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+import mujoco
 import numpy as np
 import pytest
 from robots import ROD
@@ -19,6 +21,7 @@ from runtime.toy import SETUP, Toy
 import realgap
 from realgap.core.drives import drives
 from realgap.core.interface import Wiring
+from realgap.core.log import IMU_QUAT
 from realgap.core.policy import Policy
 from realgap.core.program import network
 from realgap.demo import EXAMPLES, ROBOTS
@@ -26,7 +29,7 @@ from realgap.logs import read_logs
 from realgap.logs.settings import LogSettings
 from realgap.project.emulation import emulated_robot
 from realgap.project.hardware import setup_of, write_setup
-from realgap.runtime import Setup, drivers, open_driver, run_episode
+from realgap.runtime import Controller, Setup, drivers, open_driver, run_episode
 from realgap.runtime.schedule import read_schedule
 from realgap.runtime.session import goal_of
 
@@ -347,3 +350,20 @@ def test_a_policy_of_the_first_release_runs_out_of_its_project_if_its_limits_agr
         run_episode(
             open_driver(setup), replace(setup, actuators=(servo,)), Policy.load("copy.json")
         )
+
+
+@pytest.mark.parametrize(("lean", "kind"), [(0.9, None), (1.1, "tilt")])
+def test_tilt_is_the_bases_however_the_imu_is_mounted(tmp_path, lean, kind):
+    (tmp_path / "m.xml").write_text(
+        '<mujoco><worldbody><body pos="0 0 1"><freejoint/><geom size=".1"/>'
+        '<site name="imu" euler="120 30 0"/><body><joint name="j"/><geom size=".01"/></body></body>'
+        '</worldbody><actuator><motor joint="j" ctrlrange="-1 1"/></actuator></mujoco>'
+    )
+    project = realgap.init(tmp_path / "m.xml", tmp_path / "p")
+    setup = Setup.load(write_setup(project, tmp_path))
+    model, quat = mujoco.MjModel.from_xml_path(str(tmp_path / "m.xml")), np.zeros(4)
+    mujoco.mju_mulQuat(quat, [np.cos(lean / 2), 0, np.sin(lean / 2), 0], model.site_quat[0])
+    plant = SimpleNamespace(channels=IMU_QUAT, commands=setup.commands, lockstep=True)
+    plant.read, plant.reset, plant.close = lambda: quat[None], int, int
+    episode = run_episode(plant, replace(setup, effort=0), Controller(lambda *_: [0]), 0.1)
+    assert (episode.fault and episode.fault.kind) == kind

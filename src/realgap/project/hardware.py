@@ -61,8 +61,8 @@ def robot_setup(project: Folder, **options: Any) -> Setup:
     chosen["servo_gains"] = stated | {name: own for name, own in registers.items() if own}
     most = {a: fitted.get(f"motor/{a.name}/max_effort", math.inf) for a in servos}
     chosen["servo_max_effort"] = {a.name: x for a, x in most.items() if x < a.max_effort}
-    bodies = statics.bodies() if servos else ()
-    return Setup(robot.period, robot.joints, robot.actuators, bodies=bodies, **chosen)
+    chosen |= {"bodies": statics.bodies() if servos else (), "imu_up": statics.imu_up()}
+    return Setup(robot.period, robot.joints, robot.actuators, **chosen)
 
 
 def connect(

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 import mujoco
 import numpy as np
 
+from realgap.core import rotation
 from realgap.core.robot import Robot
 from realgap.runtime.gravity import Body
+from realgap.sim.imu import mount
 from realgap.sim.rig import Rig
 
 SLOWEST_MOTOR = 0.03  # s of delay that the default gains of a stop allow for
@@ -65,6 +67,12 @@ class Statics:
         forces = np.linalg.lstsq(upward[:6], data.qfrc_bias[:6], rcond=1e-3)[0]
         torques = np.abs(data.qfrc_bias - upward @ forces)[self.rig.dofs].round(6).tolist()
         return {joint.name: x for joint, x in zip(self.robot.joints, torques, strict=True)}
+
+    def imu_up(self) -> tuple[float, ...]:
+        up = np.array([0.0, 0.0, 1.0])
+        if self.rig.imu >= 0:
+            up = rotation.unrotate(mount(self.rig), up).round(6)
+        return tuple(up.tolist())
 
     def stop_gains(self) -> dict[str, dict[str, float]]:
         """For torque motors: gains that the loop's delay cannot make unstable."""

@@ -43,6 +43,7 @@ class Guard:
         limits = reading_limits(setup, channels, self.overtravel)
         self.low, self.high = np.array([limits.get(c, UNLIMITED) for c in channels]).T
         self.quat = next((self._columns(q) for q in (IMU_QUAT, BASE_QUAT) if q[0] in channels), [])
+        self.up = setup.imu_up if IMU_QUAT[0] in channels else (0, 0, 1)
         self.max_tilt = setup.max_tilt or (2.0 if setup.mode("rotor").any() else 1.0)
         self.watched = np.array([c in needed or c in limits for c in channels])
         self.watched[self.quat] = True
@@ -124,12 +125,13 @@ class Guard:
         """The limiter that every command passes.
 
         At reduced effort a servo's target stays in the window about its estimated position, and
-        also in that about its newest reading, unless the two do not meet.
+        also in that about its newest reading, unless that is so far off that it would force a push.
         """
         if self.effort.reduced:
             window, joints = self.effort.window, self.effort.joints
             newest, estimate = self.positions.newest[joints], self.positions.estimate[joints]
-            newest = np.where(np.abs(newest - estimate) <= 2 * window, newest, estimate)
+            near = self.positions.margin[joints].clip(window, 2 * window)
+            newest = np.where(np.abs(newest - estimate) <= near, newest, estimate)
             low, high = np.maximum(newest, estimate) - window, np.minimum(newest, estimate) + window
             command = command.copy()
             command[self.servo] = command[self.servo].clip(low, high)
@@ -154,10 +156,11 @@ class Guard:
     def _check_tilt(self, quat: np.ndarray) -> None:
         if not len(quat) or np.isnan(quat).any():
             return
-        w, x, y, z = quat
-        if not 0.8 < math.hypot(w, x, y, z) < 1.2:
+        if not 0.8 < (length := math.hypot(*quat)) < 1.2:
             raise Fault("tilt", f"The orientation {quat.round(3)} is no unit quaternion.")
-        if (tilt := 2 * math.atan2(math.hypot(x, y), math.hypot(w, z))) > self.max_tilt:
+        w, x, y, z = quat / length
+        vertical = 2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)
+        if (tilt := math.acos(np.clip(np.dot(vertical, self.up), -1, 1))) > self.max_tilt:
             raise Fault("tilt", f"The robot leans by {tilt:.3g} rad, past {self.max_tilt:g}.")
 
     def _refuse(self, wrong: np.ndarray, kind: str, what: str) -> None:

@@ -9,12 +9,12 @@ from realgap.runtime.setup import Setup
 
 
 class PositionFilter:
-    """A median line through each joint's last samples. Arrays have one column a joint.
+    """A robust line through each joint's last samples. Arrays have one column a joint.
 
     The slope is the median of the last three differences, of which one false sample spoils two,
-    in opposite directions. The estimate is the median of the last three samples, each carried
-    forward at that slope, and lies between them. Unlike a plain median, it does not lag a joint
-    at a steady speed.
+    in opposite directions. The last three samples are carried forward at that slope, and the
+    estimate is the newer of the two that agree best, kept between the samples. Unlike a plain
+    median, it does not lag a joint at a steady speed.
     """
 
     def __init__(self, setup: Setup, channels: Sequence[str]) -> None:
@@ -52,7 +52,9 @@ class PositionFilter:
         x[3, usable], t[3, usable] = sample[usable], now
         if self.started:
             slope = median(*((x[1:] - x[:3]) / np.maximum(t[1:] - t[:3], self.period / 2)))
-            line = median(*(x[1:] + slope * (t[3] - t[1:])))
+            old, last, new = x[1:] + slope * (t[3] - t[1:])
+            outvoted = np.minimum(np.abs(new - last), np.abs(new - old)) > np.abs(last - old)
+            line = np.where(outvoted, last, new)
             self.estimate = median(x[1:].min(axis=0), line, x[1:].max(axis=0))
 
     def unsettled(self) -> np.ndarray:

@@ -19,7 +19,8 @@ FORMAT_VERSION = 3
 # The fields that each format added. The oldest format that holds what is used is the one written.
 ADDED = {
     2: "camera camera_field camera_timeout view ready grip",
-    3: "calibration servo_gains servo_kp holding_torque motors servo_max_effort bodies stance",
+    3: "calibration servo_gains servo_kp holding_torque motors servo_max_effort bodies stance"
+    " imu_up",
 }
 STOPS = ("hold", "damp", "off")
 WHERE = "under [deploy] in realgap.toml"
@@ -69,6 +70,7 @@ class Setup:
     servo_max_effort: Mapping[str, float] = field(default_factory=dict)  # as fitted
     bodies: tuple[Body, ...] = ()
     stance: Mapping[str, float] = field(default_factory=dict)  # N m that servos need to stand
+    imu_up: tuple[float, ...] = (0.0, 0.0, 1.0)  # the base's z axis, in the IMU's frame
 
     def __post_init__(self) -> None:
         times = ("period", "stop_time", "ramp", "approach_speed", "dropped_reads", "max_late")
@@ -151,6 +153,7 @@ class Setup:
             limits = _numbers(content["limits"], *content["limits"])
             content |= {"joints": tuple(joints), "actuators": tuple(drives), "limits": limits}
             content["bodies"] = tuple(Body(**body) for body in content.get("bodies", ()))
+            content["imu_up"] = tuple(map(float, content.get("imu_up", Setup.imu_up)))
             motors = content.get("motors", {}).items()
             content["motors"] = {
                 name: motor_calibration(m, f"{path}, {name}") for name, m in motors
