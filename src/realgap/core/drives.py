@@ -28,7 +28,7 @@ def _drive(actuator: Actuator, unit: str) -> dict[str, Any]:
     return {
         "mode": actuator.mode,
         "unit": units.get(actuator.mode, "1"),
-        "limits": actuator.limits,
+        "limits": list(actuator.limits),
         "kp": actuator.kp,
         "kd": actuator.kd,
         "max_effort": actuator.max_effort if math.isfinite(actuator.max_effort) else None,

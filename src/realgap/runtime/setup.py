@@ -22,6 +22,11 @@ ADDED = {
     3: "calibration servo_gains servo_kp holding_torque motors servo_max_effort bodies stance"
     " imu_up",
 }
+# What is stored of each joint and actuator. The rest concerns only the simulator.
+STORED = {
+    "joints": ("name", "unit", "home", "range", "max_speed"),
+    "actuators": ("name", "mode", "limits", "max_effort", "kp", "kd", "passive"),
+}
 STOPS = ("hold", "damp", "off")
 WHERE = "under [deploy] in realgap.toml"
 
@@ -138,6 +143,8 @@ class Setup:
 
     def save(self, path: Path) -> None:
         content, version = _spelled(asdict(self)), FORMAT_VERSION
+        for part, keys in STORED.items():
+            content[part] = [{key: one[key] for key in keys} for one in content[part]]
         plain = _spelled(asdict(Setup(self.period, self.joints, self.actuators)))
         while version > 1 and all(content[key] == plain[key] for key in ADDED[version].split()):
             content = {k: v for k, v in content.items() if k not in ADDED[version].split()}
