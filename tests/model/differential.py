@@ -11,8 +11,10 @@ import mujoco
 import numpy as np
 
 import realgap
+from realgap.core import rotation
 
 RATE, STEPS = 500, 150
+TILT = 1e-4, 2e-4, 3e-4  # rad
 TOLERANCE = 0.005  # Where the two agree in kind, they differ by under 1e-6 as a rule.
 Sensor, Obj = mujoco.mjtSensor, mujoco.mjtObj
 IMU = {"gyro": Sensor.mjSENS_GYRO, "accel": Sensor.mjSENS_ACCELEROMETER}
@@ -27,8 +29,9 @@ def compare(source, folder, seed=0, **options):
     project = realgap.init(source, folder, say=lines.append, **options)
     said, plant = "\n".join(lines), project.plant(rate=RATE, nominal=True)
     rig = plant._sim.rig
-    if project.robot.floating:  # At home it just touches, where rounding decides on a contact.
-        rig.home[2] += 1e-5
+    if project.robot.floating:  # Level and just touching, rounding would choose the contacts.
+        rig.home[2] += 1e-4
+        rig.home[3:7] = rotation.multiply(rig.home[3:7], rotation.from_vector(np.array(TILT)))
         plant.reset()
     model = _plain(Path(source), project, said, rig.timestep)
     data = mujoco.MjData(model)

@@ -254,7 +254,7 @@ def test_a_mechanism_moves_alike(parts):
 
 def test_a_tie_that_a_task_undoes_lets_go():
     def release(sim):
-        sim.apply(np.zeros((1, 0)))
+        sim.apply(np.zeros((1, len(sim.commands))))
         assert abs(sim.qpos[0, 0]) < 1e-3
         sim.batch.eq_active[:] = 0
 
