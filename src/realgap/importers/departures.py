@@ -8,6 +8,7 @@ import numpy as np
 from realgap.importers.notes import listing
 from realgap.sim import contacts
 from realgap.sim.ground import FLOOR
+from realgap.sim.objects import FLUSH
 from realgap.sim.rig import Rig
 
 
@@ -54,11 +55,16 @@ def of_task(whole: Rig, task: str, rig: Rig, quick: Rig | None) -> list[str]:
     """`rig` is the task's, and `quick` the one that it trains with."""
     around, stated, own = contacts.Surroundings.of(whole.spec), whole.model, rig.model
     others, before, after = set(around.names), _pairs(stated), _pairs(own)
-    things, inner = others.difference(around.floors), {p for p in before if not p & others}
+    flush = [n for n, top in around.fixtures.items() if top <= FLUSH and not rig.robot.floating]
+    replaced = {*around.floors, *flush} if rig.spec.geom(FLOOR) else set()
+    things, inner = (
+        others.difference(around.floors, replaced),
+        {p for p in before if not p & others},
+    )
     heavier = own.dof_armature[rig.dofs] != stated.dof_armature[whole.dofs]
     changes = {
         "the robot meets a flat floor at z = 0, with the task's own friction and softness, in "
-        "place of": listing(list(around.floors)) if rig.spec.geom(FLOOR) else "",
+        "place of": _bodies(whole, replaced),
         "these links' own shapes touch nothing": _bodies(
             whole, _solid(stated) - _solid(own) - others
         ),

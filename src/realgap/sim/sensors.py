@@ -1,14 +1,14 @@
-"""What lies between a true value and a reading."""
+"""The state of a batch of sensors. Their equations are in `sensor_models.py`."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from realgap.sim import sensor_models as models
 from realgap.sim.catalog import LONGEST_DELAY, Values
 from realgap.sim.delay import Delay
 
-WARM_UP_TIME = 60.0  # s, a time constant
 QUANTITIES = ("zero", "step", "noise", "tails", "drift", "drift_time", "warm_up")
 QUANTITIES += ("delay", "jitter", "period", "dropout")  # type: ignore[assignment]
 
@@ -34,7 +34,7 @@ class Sensors:
         self.delay.set(self.own["delay"][ids] / self.period, ids)
         self.delay.fill(truth, ids)
         self.drift[ids] = self.own["drift"][ids] * rng.standard_normal(truth.shape)
-        self.running[ids] = rng.exponential(WARM_UP_TIME, (len(ids), 1))
+        self.running[ids] = rng.exponential(models.WARM_UP_TIME, (len(ids), 1))
         self.age[ids] = 0
         self.readings[ids] = self._corrupt(truth, rng, ids)
 
@@ -45,17 +45,15 @@ class Sensors:
             self.delay.set((own["delay"] + own["jitter"] * rng.random(truth.shape)) / self.period)
         if has("delay") or has("jitter"):
             truth = self.delay(truth)
-        if has("drift"):  # first-order Gauss-Markov, as an IMU's bias instability is modelled
-            kept = np.exp(-self.period / own["drift_time"])
-            fresh = own["drift"] * np.sqrt(1 - kept**2) * rng.standard_normal(truth.shape)
-            self.drift = kept * self.drift + fresh
+        if has("drift"):
+            process = own["drift"], own["drift_time"], self.period
+            self.drift = models.gauss_markov(self.drift, *process, rng.standard_normal(truth.shape))
         readings = self._corrupt(truth, rng, slice(None))
         if has("period") or has("dropout"):
-            self.age += self.period
-            due = self.age > own["period"] - 1e-9
-            self.age = np.where(due, np.minimum(self.age - own["period"], self.period), self.age)
-            arrived = due & (rng.random(truth.shape) >= own["dropout"])
-            readings = np.where(arrived, readings, self.readings)
+            lost = rng.random(truth.shape) < own["dropout"]
+            readings, self.age = models.sample_and_hold(
+                self.readings, readings, self.age, own["period"], lost, self.period
+            )
         self.readings = readings
 
     def _corrupt(
@@ -64,16 +62,15 @@ class Sensors:
         own, has = self.own, self._has
         readings = truth + own["zero"][ids] + self.drift[ids]
         if has("warm_up"):
-            readings += own["warm_up"][ids] * -np.expm1(-self.running[ids] / WARM_UP_TIME)
+            readings += models.warm_up(own["warm_up"][ids], self.running[ids])
         if has("noise"):
             noise = own["noise"][ids] * rng.standard_normal(truth.shape, np.float32)
-            if has("tails"):  # Student's t, scaled to keep the standard deviation
+            if has("tails"):
                 freedom = 1 / np.maximum(own["tails"][ids], 1e-6)
-                noise *= np.sqrt((freedom - 2) / rng.chisquare(freedom))
+                noise *= models.heavy_tails(freedom, rng.chisquare(freedom))
             readings += noise
         if has("step"):
-            step = np.maximum(own["step"][ids], 1e-12)
-            readings = np.round(readings / step) * step
+            readings = models.quantise(readings, own["step"][ids])
         return readings
 
     def _has(self, quantity: str) -> bool:
