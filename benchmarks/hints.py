@@ -1,0 +1,72 @@
+"""How long each task takes to learn with its hint, and without. All robots are simulated."""
+
+import argparse
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from common import DATA, kept, show
+
+from realgap.demo import EXAMPLES
+from realgap.env import TaskSettings
+from realgap.env.environment import World
+from realgap.env.rollout import run_trials
+from realgap.importers import open_model
+from realgap.learn import ppo
+from realgap.learn.settings import TrainSettings
+from realgap.learn.train import train
+from realgap.tasks.catalog import make_task, robot_defaults
+
+ENOUGH, TRIALS = 0.8, 64  # the share of so many test episodes that must succeed
+GROWTH = 1.4  # of the steps, from one test to the next
+CASES: dict[str, tuple[str, Any, dict[str, Any]]] = {
+    "walk": ("stepping_pattern", DATA / "robots/go1/go1.xml", {"kp": 35, "kd": 0.5}),
+    "swing-up": (
+        "lqr_funnel",
+        EXAMPLES / "pendulum.urdf",
+        {"control": "torque", "passive": ["elbow"]},
+    ),
+    "lift": ("approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
+}
+
+
+class Learned(Exception):
+    """Ends a training run."""
+
+
+def measure(name: str, hinted: bool, seed: int) -> list[Any]:
+    hint, file, options = CASES[name]
+    robot = open_model(file, **robot_defaults(name) | options)
+    world = World.assumed(make_task(robot, TaskSettings(name=name, **{hint: hinted}))).tailored()
+    settings = TrainSettings(**{**world.task.learning, "seed": seed, "stop_at": 2})
+    due, started, row = 0.05 * settings.steps, time.process_time(), []
+
+    def watch(steps: int, learner: ppo.Learner) -> None:
+        nonlocal due, started, row
+        last = steps + settings.robots * settings.horizon > settings.steps
+        if steps >= due or last:
+            paused = time.process_time()
+            success = run_trials(world, ppo.actor(learner), TRIALS, [seed, steps]).success.mean()
+            row = [name, hinted, seed, f"{success:.0%}", steps / 1e6, round(paused - started)]
+            due, started = GROWTH * steps, started + time.process_time() - paused
+            if success >= ENOUGH or last:
+                raise Learned
+
+    with suppress(Learned):
+        train(world, settings, watch=watch)
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    given = parser.parse_args()
+    runs = [(name, on, seed) for seed in given.seeds for name in given.only for on in (True, False)]
+    rows = [kept("hints/{}_{}_{}".format(*run), partial(measure, *run)) for run in runs]
+    show(["task", "hint", "seed", "success", "M steps", "CPU s"], rows)
+
+
+if __name__ == "__main__":
+    main()
