@@ -11,6 +11,7 @@ from realgap.core.log import ACCEL, BASE_POSITION, GYRO, Log
 from realgap.core.robot import Robot
 
 MOST_SAMPLES = 50_000  # of each log; more would not change a median
+EXACT = 2e-5  # rad or m: a position with less noise and a finer step is taken to have none
 
 
 def sensor_values(robot: Robot, logs: Sequence[Log]) -> dict[str, float]:
@@ -30,7 +31,13 @@ def sensor_values(robot: Robot, logs: Sequence[Log]) -> dict[str, float]:
     for joint in robot.joints:
         stem = f"sensor/{joint.name}.velocity"
         pairs = [_against_position(log, joint.name) for log in logs]
-        if pairs := [pair for pair in pairs if pair.size]:
+        votes = [_is_differenced(log, joint.name) for log in logs]
+        # An exact position from a simulator's every step would pass the same test.
+        rough = max(values.get(f"sensor/{joint.name}.position/{q}", 0) for q in ("step", "noise"))
+        if votes.count(True) > votes.count(False) and rough > EXACT:
+            # Its lateness and its noise then follow from the position's, at any control rate.
+            values |= {f"{stem}/differenced": 1.0, f"{stem}/delay": 0.0, f"{stem}/noise": 0.0}
+        elif pairs := [pair for pair in pairs if pair.size]:
             surplus, acceleration, rough = np.concatenate(pairs, axis=1)
             lateness = -surplus @ acceleration / (acceleration @ acceleration + 1e-9)
             values[f"{stem}/delay"] = float(np.clip(lateness, 0, 0.1))
@@ -57,6 +64,20 @@ def at_servo_gains(robot: Robot, log: Log, gains: Mapping[str, Mapping[str, int]
             channels[f"{name}.kp"] = actuator.kp * log.channels[f"{name}.servo_p"] / reference
             channels.pop(f"{name}.kd", None)
     return replace(log, channels=channels)
+
+
+def _is_differenced(log: Log, joint: str) -> bool | None:
+    """Whether each velocity is the change of position since the row before. None if unknown."""
+    table = log.table([f"{joint}.position", f"{joint}.velocity"])
+    rows = np.flatnonzero(np.isfinite(table).all(axis=1))[:MOST_SAMPLES]
+    periods, change = np.diff(log.time[rows]), np.diff(table[rows, 0])
+    velocity, moving = table[rows[1:], 1], change != 0
+    if moving.sum() < 20:
+        return None
+    # A loop divides by its last period, by the one in which the reading is used, or by a constant.
+    divisors = periods, np.roll(periods, -1), np.median(periods)
+    miss = min(_spread((velocity - change / np.maximum(dt, 1e-9))[moving]) for dt in divisors)
+    return miss < 0.05 * _spread(np.diff(table[rows, 1])[moving])
 
 
 def _against_position(log: Log, joint: str) -> np.ndarray:

@@ -116,6 +116,7 @@ KINDS = {
     "sensor/delay": Kind("s", "age of a reading", high=LONGEST_DELAY),
     "sensor/jitter": Kind("s", "largest further age, drawn each step", high=0.05),
     "sensor/period": Kind("s", "time between fresh readings"),
+    "sensor/differenced": Kind("1", "1 if a velocity is the position's change in a period", high=1),
     "sensor/dropout": Kind("1", "chance that a reading repeats the last", high=1),
     **{f"imu/tilt_{a}": _signed("rad", "misalignment of the IMU") for a in "xyz"},
     "lidar/divergence": Kind("rad", "full width of a beam"),

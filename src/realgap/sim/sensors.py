@@ -1,7 +1,7 @@
 """The state of a batch of sensors. Their equations are in `sensor_models.py`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,16 +10,25 @@ from realgap.sim.catalog import LONGEST_DELAY, Values
 from realgap.sim.delay import Delay
 
 QUANTITIES = ("zero", "step", "noise", "tails", "drift", "drift_time", "warm_up")
-QUANTITIES += ("delay", "jitter", "period", "dropout")  # type: ignore[assignment]
+QUANTITIES += ("delay", "jitter", "period", "dropout", "differenced")  # type: ignore[assignment]
 
 
 class Sensors:
     """Corrupts (simulations, channels) of true values, once a control period.
 
-    `members` gives, for each channel, the sensor whose parameters it takes.
+    `members` gives, for each channel, the sensor whose parameters it takes. `positions` gives,
+    by the column of a velocity, that of the position from which it may be differenced.
     """
 
-    def __init__(self, values: Values, members: Sequence[int], count: int, period: float) -> None:
+    def __init__(
+        self,
+        values: Values,
+        members: Sequence[int],
+        count: int,
+        period: float,
+        positions: Mapping[int, int] = {},
+    ) -> None:
+        self.velocities, self.positions = list(positions), list(positions.values())
         self.values, self.members, self.period = values, np.array(members, int), period
         shape = (count, len(members))
         self.own = {quantity: np.zeros(shape) for quantity in QUANTITIES}
@@ -54,6 +63,10 @@ class Sensors:
             readings, self.age = models.sample_and_hold(
                 self.readings, readings, self.age, own["period"], lost, self.period
             )
+        if self.velocities:
+            own_columns = slice(None), self.velocities
+            slope = (readings - self.readings)[:, self.positions] / self.period
+            readings[own_columns] += own["differenced"][own_columns] * (slope - truth[own_columns])
         self.readings = readings
 
     def _corrupt(

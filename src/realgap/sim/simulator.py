@@ -53,7 +53,14 @@ class Simulator(Physics):
         for channel in set(channels).difference(rig.channels):
             raise unknown("channel", channel, rig.channels)
         self._columns = [rig.channels.index(channel) for channel in channels]
-        self.sensors = Sensors(self.values, self._columns, count, robot.period)
+        self._read, positions = slice(len(channels)), {}
+        for column, channel in enumerate(channels):
+            if channel.endswith(".velocity") and self.values.has("sensor/differenced"):
+                position = rig.channels.index(channel.removesuffix("velocity") + "position")
+                if position not in self._columns:  # It is sensed, though nobody reads it.
+                    self._columns.append(position)
+                positions[column] = self._columns.index(position)
+        self.sensors = Sensors(self.values, self._columns, count, robot.period, positions)
         self.driven = np.array([not actuator.passive for actuator in robot.actuators], bool)
         self.drive.enabled[:] = self.driven
         self.drive.tune()
@@ -122,7 +129,7 @@ class Simulator(Physics):
             self.stage.update()
 
     def read(self) -> np.ndarray:
-        return np.hstack([self.sensors.readings, self._ranges], dtype=np.float32)
+        return np.hstack([self.sensors.readings[:, self._read], self._ranges], dtype=np.float32)
 
     def image(self, ids: np.ndarray | None = None) -> np.ndarray:
         """What these robots' cameras show now: float32 (robots, size, size, channels).
