@@ -45,19 +45,22 @@ class Fit:
     band_floor: np.ndarray  # (samples, freedoms)
     at_bound: tuple[str, ...]
     inseparable: tuple[dict[str, float], ...]  # each a change that the logs would not show
+    # Only the robots that predict the logs about as well as the best. Format 1 lacks it.
+    unwidened: Parameters | None = None
+    logged: dict[str, list[float]] = field(default_factory=dict)  # see `identify.excitation`
     examples: dict[str, Any] = field(default_factory=dict)  # windows set aside, for the report
     warnings: tuple[str, ...] = ()  # reasons to distrust the logs or the model
     servo_gains: dict[str, dict[str, int]] = field(default_factory=dict)  # registers, by joint
 
     @property
     def plausible(self) -> Parameters:
-        """`training`, without motors that saturate at under half of their best value.
+        """The robots to train on."""
+        return _strong_enough(self.training)
 
-        Logs that never reach a limit leave it a wide Gaussian, though a low one would have shown.
-        """
-        wide = self.training
-        limit = [name.endswith("/max_effort") for name in wide.names]
-        return replace(wide, low=np.where(limit, np.maximum(wide.low, wide.mean / 2), wide.low))
+    @property
+    def likely(self) -> Parameters:
+        """The robots to validate on."""
+        return _strong_enough(self.unwidened or self.training)
 
     def __str__(self) -> str:
         model, fit, black_box = (1000 * self.errors[k] for k in ("model", "fit", "black_box"))
@@ -82,6 +85,7 @@ class Fit:
     def save(self, path: Path) -> None:
         content = vars(self) | {
             **{name: getattr(self, name).to_dict() for name in _DISTRIBUTIONS},
+            "unwidened": self.unwidened and self.unwidened.to_dict(),
             "residual": [step.to_dict() for step in self.residual],
             "trials": [vars(trial) for trial in self.trials],
         }
@@ -92,6 +96,12 @@ class Fit:
         content = read_json(Path(path), FORMAT_VERSION)
         with intact(path):
             content |= {name: Parameters.from_dict(content[name]) for name in _DISTRIBUTIONS}
+            if content.get("unwidened"):
+                content["unwidened"] = Parameters.from_dict(content["unwidened"])
+            content["logged"] = {
+                name: [float(low), float(high)]
+                for name, (low, high) in content.get("logged", {}).items()
+            }
             old = "warnings" not in content  # format 1
             content = {"warnings": ()} | content
             for name in ("channels", "at_bound", "inseparable", "warnings"):
@@ -107,6 +117,16 @@ class Fit:
             if old:
                 content |= {name: _migrated(content[name]) for name in _DISTRIBUTIONS}
             return Fit(**content)
+
+
+def _strong_enough(robots: Parameters) -> Parameters:
+    """Without motors that saturate at under half of their best value.
+
+    Logs that never reach a limit leave it a wide Gaussian, though a low one would have shown.
+    """
+    limit = [name.endswith("/max_effort") for name in robots.names]
+    low = np.where(limit, np.maximum(robots.low, robots.mean / 2), robots.low)
+    return replace(robots, low=low)
 
 
 def _migrated(old: Parameters) -> Parameters:

@@ -11,7 +11,7 @@ from realgap.core.log import Log
 from realgap.core.parameters import Parameters
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
-from realgap.identify import residual, scale, uncertainty
+from realgap.identify import excitation, residual, scale, uncertainty
 from realgap.identify.black_box import black_box_error
 from realgap.identify.effects import EFFECTS, Priors
 from realgap.identify.fit import Fit
@@ -29,6 +29,10 @@ MOST_WINDOWS = 1000  # cut from the logs, however long they are
 # s. A flight's commands answer gusts that no log holds, and replayed for long they tumble the
 # simulation. A fit would escape that by making the rotors feeble, so it looks less far ahead.
 FLIGHT_HORIZON = 0.12
+# s. Likewise, a robot that a controller kept from falling does fall once its commands are replayed.
+# A fit would escape that with friction that the robot does not have.
+UNSTABLE_HORIZON = 0.2
+UNSTABLE_SHARE = 0.15  # of the windows, from which on the logs count as such
 
 
 @threadpool_limits.wrap(limits=1)  # The algebra is small, and its threads would fight MuJoCo's.
@@ -59,12 +63,16 @@ def identify(
     everything = windows.at_most(most * 3 // 2)
     if priors.rotor.any():
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
+    elif excitation.unstable(rig, everything).mean() > UNSTABLE_SHARE:
+        more = _split(windows, 2 * most)[0], windows.at_most(4 * most)
+        fitted, everything = (each.shortened(UNSTABLE_HORIZON) for each in more)
     belief = _after_change(start, priors.rigid_body()) if start else priors.rigid_body()
     scale_free = priors.scale_free and not scale.is_known(known)
     unscaled = on_stand and scale_free
     # An earlier fit's prior is held already.
     belief = scale.anchored(belief) if unscaled and not start else belief
-    selection = Selection(rig, belief, fitted, held_out, settings, known)
+    # Scoring costs one simulation a window, so it can have more, which steadies the choices.
+    selection = Selection(rig, belief, fitted, _split(windows, 3 * most)[1], settings, known)
     if start:
         selection.residual, selection.trials = start.residual, list(start.trials)
     progress("identify", 0.1, "rigid bodies")
@@ -91,7 +99,7 @@ def identify(
 
     progress("identify", 0.85, "all the data")
     solver = selection.refine(everything, rounds=3, enough=0.01)
-    final = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
+    final, narrow = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
 
     def errors_of_draws(widening: float) -> np.ndarray:
         # About the values that had not yet seen the data set aside, which keeps the test fair.
@@ -110,12 +118,16 @@ def identify(
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
     measured = without(measured, known)
     training = _training(final, solver.prior, widening) + measured
+    unwidened = _training(narrow, solver.prior, 1.0) + measured
     if unscaled:
-        parameters, training = map(scale.with_uncertainty, (parameters, training))
+        parameters, training, unwidened = map(
+            scale.with_uncertainty, (parameters, training, unwidened)
+        )
     if "battery/reference" in parameters.names and "battery/voltage" not in known.names:
         volts = rig.catalog.parameters(["battery/voltage"])
         mean, variance = np.nanmean(windows.voltage), np.nanvar(windows.voltage)
-        training += replace(volts, mean=np.array([mean]), covariance=np.array([[variance]]))
+        volts = replace(volts, mean=np.array([mean]), covariance=np.array([[variance]]))
+        training, unwidened = training + volts, unwidened + volts
     progress("identify", 1.0, f"{1000 * np.nanmean(np.abs(errors)):.1f} mrad")
     channels = dict.fromkeys([*rig.channels, *windows.layout.channels])
     return Fit(
@@ -136,6 +148,8 @@ def identify(
         trials=tuple(selection.trials),
         band_scale=band_scale,
         band_floor=band_floor,
+        unwidened=unwidened,
+        logged=excitation.ranges(rig, windows),
         at_bound=uncertainty.at_bound(parameters),
         inseparable=uncertainty.inseparable(parameters, prior),
         examples=_examples(logs, held_out, unfitted, errors),
@@ -190,6 +204,13 @@ def _choose_effects(
             rejected.pop(name, None)
             if not selection.attempt(name, EFFECTS[name](priors, selection.estimate.parameters)):
                 rejected[name] = selection.error
+    # One that nearly helped enough may do so beside the effects that were kept after it.
+    for trial in [trial for trial in selection.trials if trial.effect in rejected]:
+        near = trial.after < (1 - selection.settings.least_gain / 2) * trial.before
+        if near and selection.error < trial.before:
+            selection.attempt(
+                trial.effect, EFFECTS[trial.effect](priors, selection.estimate.parameters)
+            )
 
     if not priors.seen.any() or not {"cogging", "residual_network"}.intersection(wanted):
         return
@@ -246,10 +267,16 @@ def _physical(parameters: Parameters) -> Parameters:
 def _training(fit: Parameters, prior: Parameters, widening: float) -> Parameters:
     """What the logs left unknown, widened, and what was seen to differ between runs."""
     wide = _physical(uncertainty.widened(fit, prior, widening))
-    for k, name in enumerate(wide.names):
-        shifts = [fit[n] for n in fit.names if n.startswith("run/") and n.split("/", 2)[2] == name]
-        wide.covariance[k, k] += np.mean(np.square(shifts or [0]))
-    return wide
+    runs = sorted({name.split("/")[1] for name in fit.names if name.startswith("run/")})
+    shifts = np.zeros((len(runs), len(wide)))
+    for name in (name for name in fit.names if name.startswith("run/")):
+        _, run, shifted = name.split("/", 2)
+        shifts[runs.index(run), wide.index(shifted)] = fit[name]
+    # They move together, as the zeros of a chain that hung at rest do. Few runs show that poorly.
+    together = shifts.T @ shifts
+    apart = np.diag(np.diag(together)) / max(len(runs), 1)
+    between = (together + 2 * apart) / (len(runs) + 2)
+    return replace(wide, covariance=wide.covariance + between)
 
 
 def _examples(

@@ -83,7 +83,9 @@ def learn_forces(
     """Networks from "state" to "force", from lightly to fully trained. Each joint has its own."""
     import jax
     import jax.numpy as jnp
-    import optax
+
+    from realgap.learn.networks import forward
+    from realgap.learn.optimiser import Adam
 
     joints = len(torque)
     mixing = np.tile(np.eye(3), (joints, 1, 1))
@@ -100,24 +102,20 @@ def learn_forces(
 
     def loss(weights: tuple, errors: jax.Array, per_push: jax.Array) -> jax.Array:
         first, bias, last = weights
-        hidden = jnp.tanh(jnp.einsum("wtji,jih->wtjh", inputs, first) + bias)
-        force = jnp.sum(hidden * last, axis=-1) * LARGEST * torque
+        layers = [(first, bias), (last[..., None], jnp.zeros((joints, 1)))]
+        force = jax.vmap(forward, (0, 2), 2)(layers, inputs)[..., 0] * LARGEST * torque
         pushes = jnp.einsum("kt,wtj->wkj", response.share, force)
         left = errors + jnp.einsum("wekj,wkj->we", per_push, pushes)
         # The map holds only for small forces, and small ones extrapolate more safely.
         return jnp.mean(jnp.sqrt(left**2 + 0.04)) + 0.3 * jnp.sum(last**2) / joints
 
-    optimiser = optax.adam(0.003)
+    adam = Adam(clip=None)
 
     @jax.jit
-    def train(carry: tuple, errors: jax.Array, per_push: jax.Array) -> tuple:
-        def step(_: int, carry: tuple) -> tuple:
-            update, state = optimiser.update(jax.grad(loss)(carry[0], errors, per_push), carry[1])
-            return optax.apply_updates(carry[0], update), state
+    def train(state: tuple, *data: jax.Array) -> tuple:
+        return adam.descend(lambda w, _: (loss(w, *data), ()), 0.003, state, np.arange(60))[0]
 
-        return jax.lax.fori_loop(0, 60, step, carry)
-
-    carry = (jax.tree.map(jnp.float32, weights), optimiser.init(jax.tree.map(jnp.float32, weights)))
+    carry = adam.begin(jax.tree.map(jnp.float32, weights))
     networks = []
     for _ in range(4):
         carry = train(carry, response.errors, response.per_push)

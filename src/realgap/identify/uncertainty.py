@@ -18,12 +18,17 @@ WIDENINGS = (1.0, 1.6, 2.5, 4.0, 6.0)
 HIDDEN_BIAS = 0.85
 
 
-def posterior(solver: Solver, values: np.ndarray, alternatives: Sequence[np.ndarray]) -> Parameters:
+def posterior(
+    solver: Solver, values: np.ndarray, alternatives: Sequence[np.ndarray]
+) -> tuple[Parameters, Parameters]:
     """The best values with a covariance that does not trust the model.
 
     It is a sandwich estimate: the pull of each block of time, and of each log, on the parameters
     is one observation, so errors that run together count once. To that is added how far the
     values moved under the `alternatives`, models with a further effect that fit about as well.
+
+    The first also allows for a hidden bias, so that its intervals hold the true values. The second
+    does not: such a bias makes up for what the model lacks, and so brings the motion no doubt.
     """
     prior, windows, free = solver.prior, solver.windows, solver.free
     flat, weight, small = solver.linear(solver.errors(values[None])[0])
@@ -43,8 +48,8 @@ def posterior(solver: Solver, values: np.ndarray, alternatives: Sequence[np.ndar
     strengths, axes = eigh(information, solver.precision)  # axes: unit variance under the prior
     strengths = np.maximum(strengths, 0)
     evidence = float(weight @ (5 * small))
-    hidden = strengths * (1 + HIDDEN_BIAS**2 * evidence / max(np.sum(strengths > 1), 1))
-    meat = np.diag(1 + hidden) + axes.T @ scatter @ axes
+    hidden = strengths * HIDDEN_BIAS**2 * evidence / max(np.sum(strengths > 1), 1)
+    meat = np.diag(1 + strengths) + axes.T @ scatter @ axes
     whitened = meat / np.outer(1 + strengths, 1 + strengths)
     for alternative in alternatives:
         shift = (
@@ -52,9 +57,13 @@ def posterior(solver: Solver, values: np.ndarray, alternatives: Sequence[np.ndar
         )
         whitened += np.outer(shift, shift) / np.sqrt(len(alternatives))
     root = solver.std[:, None] * axes
-    covariance = np.zeros_like(prior.covariance)
-    covariance[np.ix_(free, free)] = root @ whitened @ root.T
-    return widened(replace(prior, mean=values, covariance=covariance), prior, 1.0)
+
+    def unwhitened(matrix: np.ndarray) -> Parameters:
+        covariance = np.zeros_like(prior.covariance)
+        covariance[np.ix_(free, free)] = root @ matrix @ root.T
+        return widened(replace(prior, mean=values, covariance=covariance), prior, 1.0)
+
+    return unwhitened(whitened + np.diag(hidden / (1 + strengths) ** 2)), unwhitened(whitened)
 
 
 def widened(fit: Parameters, prior: Parameters, factor: float) -> Parameters:
