@@ -11,7 +11,7 @@ from common import show
 import realgap
 from realgap.project.policy import usable_policy
 from realgap.project.stages.validate import stored_study
-from realgap.project.world import world
+from realgap.project.world import validation_world
 from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench
 
@@ -23,7 +23,7 @@ def main() -> None:
     arguments = parser.parse_args()
     project, count = realgap.Project(arguments.project), arguments.trials
     policy, study = usable_policy(project), stored_study(project)
-    bench = Bench(world(project).through(policy.interface), policy.network, 1)
+    bench = Bench(validation_world(project).through(policy.interface), policy.network, 1)
     axes, rows = Axes(bench), []
     for margin in study.margins:
         axis = next(axis for axis in axes.all if axis.pattern == margin["pattern"])

@@ -67,10 +67,41 @@ def test_an_axis_follows_what_a_fit_pins_down():
     bench = Bench(replace(world, population=Population(world.task.rig.catalog, fit)), (), 0)
     axes = Axes(bench, fit)
     axis = next(axis for axis in axes.all if axis.kind == "motor/delay")
-    assert axis.fitted == pytest.approx([-1.645 * 0.005, 1.645 * 0.005], rel=0.1)
-    assert axis.doubt == pytest.approx(1.645 * 0.0005, rel=0.1)
+    assert axis.fitted == pytest.approx([-1.645 * 0.0005, 1.645 * 0.0005], rel=0.15)
+    assert axis.coupled and np.ptp(axis.trained) < 0.004
     moved = axis.moved(axes.widened(bench.draw("test", 50)), np.full(50, 0.02))
     np.testing.assert_allclose(moved[:, :2].sum(axis=1), 0.08, atol=0.0005)
+
+
+def test_a_margin_rests_on_trials_and_advice_on_possible_values():
+    world = pole_world()
+    catalog = world.task.rig.catalog
+    stated = catalog.parameters(["motor/pivot/delay", "motor/pivot/lag", "joint/pivot/friction"])
+    fit = replace(stated, mean=np.array([0.002, 0.001, 0.01]), covariance=np.eye(3) * 0.003**2)
+    world = replace(world, population=Population(catalog, fit))
+    policy = servo(world)
+    rows = study(world, policy, ValidateSettings(trials=100), fit)[1].margins
+    bench = Bench(world, policy.network, 1)
+    axes, robots = Axes(bench, fit), []
+    for row in rows:
+        axis = next(axis for axis in axes.all if axis.pattern == row["pattern"])
+        ((_, rule),) = tomllib.loads(row["widen"]).items()
+        assert min(*rule["uniform"], *row["trained"], *row["swept"], *row["above"] or []) >= 0
+        for side in filter(row.get, ("below", "above")):
+            shown, places = row["shown"][side], np.full(20, row[side][0] - axis.centre)
+            assert shown["trials"] >= max(8, 2 * shown["successes"])
+            robots.append(axis.moved(axes.widened(bench.draw(side, 20)), places))
+    again = bench.setting(axes.names).run("again", np.vstack(robots)).success
+    assert len(robots) >= 3 and again.reshape(-1, 20).mean(axis=1).max() < 0.8
+
+
+def test_a_few_failures_at_the_far_end_show_no_margin():
+    evidence = Evidence(CURVES, (-1, 12))
+    evidence.add(np.linspace(-0.5, 0.5, 100), np.ones(100, bool))
+    evidence.add(np.full(3, 12.0), np.zeros(3, bool))
+    assert np.isfinite(evidence.edge(1, np.array([0.5]))) and evidence.proof(1) is None
+    evidence.add(np.full(10, 6.0), np.arange(10) < 2)
+    assert evidence.proof(1) == (6, 6, 2, 10)
 
 
 CURVES = Curves(0.95)

@@ -19,10 +19,14 @@ def validate(
         list[Path] | None,
         Argument(metavar="[LOG]...", help="Of the policy on the real robot, one episode each."),
     ] = None,
+    controller: Annotated[
+        str | None,
+        Option(metavar="FILE.py:NAME", help="One written in Python, in place of the policy."),
+    ] = None,
 ) -> None:
     """Test the policy on robots that it never trained on. Exits 1 if it fails the gate."""
     with opened(project) as it:
-        verdict = it.validate(logs or ())
+        verdict = it.validate(logs or (), controller)
         it.report()
     raise typer.Exit(int(not verdict.passed))
 

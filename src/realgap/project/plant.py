@@ -9,7 +9,7 @@ from realgap.core.errors import InputError
 from realgap.core.parameters import NOTHING
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
-from realgap.project.world import world
+from realgap.project.world import validation_world
 
 if TYPE_CHECKING:
     from realgap.sim.plant import SimulatedPlant
@@ -46,9 +46,9 @@ def plant(
     if nominal:
         population = Population(rig.catalog, fit.parameters if fit else NOTHING)
     elif settings.task.name:
-        population = world(project).population
+        population = validation_world(project).population
     else:
-        fitted = fit.plausible if fit else NOTHING
+        fitted = fit.likely if fit else NOTHING
         population = Population(rig.catalog, fitted, ASSUMED | IMU, VARIED, settings.vary)
     return SimulatedPlant(
         rig, population, int(count), int(seed), nominal, fit.residual if fit else ()

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from realgap.core.parameters import NOTHING
+from realgap.core.parameters import NOTHING, Parameters
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 
@@ -15,7 +15,7 @@ GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder")
 
 
 def world(project: Folder, **changes: Any) -> "World":
-    """The project's task, on robots drawn from its fit or else from assumed ranges.
+    """The project's task, on the robots to train on: from its fit, or else from assumed ranges.
 
     `changes` replace settings of [task].
     """
@@ -31,13 +31,23 @@ def world(project: Folder, **changes: Any) -> "World":
     return world_of(project, make_task(robot, options, timestep, project.path), fit)
 
 
+def validation_world(project: Folder) -> "World":
+    """The project's task on robots with every fitted effect, and no more doubt than the fit has."""
+    arena, fit = world(project), stored_fit(project)
+    return _on(project, arena.task, fit, fit.likely) if fit else arena
+
+
 def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
     """A task on robots drawn from a fit, which vary as the task and the project's [vary] say."""
-    from realgap.env.environment import World
-    from realgap.sim.population import Population
-
     fitted = fit.plausible if fit else NOTHING
     if task.feet:  # Backlash costs a third more time, and a gait learned without it copes with it.
         fitted = fitted.only([name for name in fitted.names if not name.endswith(GEARBOX)])
+    return _on(project, task, fit, fitted)
+
+
+def _on(project: Folder, task: "Task", fit: "Fit | None", fitted: Parameters) -> "World":
+    from realgap.env.environment import World
+    from realgap.sim.population import Population
+
     spreads = task.assumed, task.varied, project.settings.vary
     return World(task, Population(task.rig.catalog, fitted, *spreads), fit.residual if fit else ())

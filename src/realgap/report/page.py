@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from realgap.identify.fit import Fit
 from realgap.report import plots
 from realgap.validate.conditions import WIDER
+from realgap.validate.coverage import MUCH
 from realgap.validate.engines import available
 from realgap.validate.estimates import Estimate, difference
 from realgap.validate.flags import Gauge
@@ -35,6 +36,7 @@ def render(**results: Any) -> str:
         page["films"] = plots.films(verdict.film)
     if study := page["study"]:
         page |= {"gaps": _gaps(study, page["real"]), "wider": WIDER, "has_drake": available()}
+        page["much"] = MUCH
         page["gauges"] = [Gauge(**gauge) for gauge in study.gauges]
         page["failing"] = failing = [row for row in study.margins if row["room"] is not None]
         page["margins"] = Markup(plots.margins(failing[:PLOTTED]) if failing else "")

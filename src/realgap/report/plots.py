@@ -107,7 +107,7 @@ def margins(rows: Sequence[Mapping[str, Any]]) -> str:
         plot.set_yticks([0, 0.5, 1], ["0", "50%", "100%"])
         plot.locator_params(axis="x", nbins=5)
     keys = {"fitted, 90%": Patch(color=FITTED)} if any(row["fitted"] for row in rows) else {}
-    keys |= {"training range": Patch(color=TRAINED), "where half fail": Patch(color=FAILS)}
+    keys |= {"the gate's robots": Patch(color=TRAINED), "where half fail": Patch(color=FAILS)}
     trial = Line2D([], [], color=INK, marker="o", markersize=4, linewidth=1.2)
     figure.legend([*keys.values(), trial], [*keys, "success"], loc="upper center", ncols=4)
     return _svg(figure)

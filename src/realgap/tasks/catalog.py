@@ -44,7 +44,7 @@ class Recipe:
         self._parameters = list(inspect.signature(self.function).parameters)
         # The other form is (robot, settings, timestep), and its file offers nothing.
         self.takes_scene = self._parameters[:1] == ["scene"]
-        offered = _names(name, folder) if self.own else vars(module)
+        offered = own_names(name, folder) if self.own else vars(module)
         offered = offered if self.takes_scene else {}
         self.robot: Mapping[str, Any] = offered.get("ROBOT", {})
         self.guess = offered.get("guess", lambda robot: {})
@@ -117,7 +117,7 @@ def own_files(settings: TaskSettings) -> list[str]:
 
 
 def own_function(where: str, folder: Path) -> Callable:
-    found, (file, _, name) = _names(where, folder), where.rpartition(":")
+    found, (file, _, name) = own_names(where, folder), where.rpartition(":")
     if not callable(found.get(name)):
         functions = [key for key, value in found.items() if callable(value)]
         raise unknown("function", name, functions, str(folder / file))
@@ -131,7 +131,7 @@ def _scene(robot: "Robot | Scene", settings: TaskSettings, timestep: float | Non
     return replace(scene, channels=settings.channels, history=settings.history or 0)
 
 
-def _names(where: str, folder: Path) -> dict[str, Any]:
+def own_names(where: str, folder: Path) -> dict[str, Any]:
     file = folder / where.rpartition(":")[0]
     if not file.is_file():
         raise InputError(f'{file}: no such file. Write it as "file.py:function".')

@@ -74,7 +74,7 @@ ALWAYS = ("body/mass", "motor/gain", "motor/delay", "motor/lag", "base/payload")
 # These give the shape of an effect whose size has its own axis, or move with the mass.
 SHAPES = {"stribeck_speed", "cogging_cycles", "drift_time", "heat_time", "output_encoder"}
 SHAPES |= {"reference", *inertia.QUANTITIES[1:]}
-SHAPES |= {"shape"}  # An object's has no order.
+SHAPES |= {"shape", "differenced"}  # These have no order.
 GEOMETRY = ("shift", "tilt", "zoom", "distortion", "latency", "distractors", "occluders")
 
 
@@ -90,12 +90,17 @@ class Axis:
     weights: np.ndarray  # a robot's place is its row, less the typical one, times these
     centre: float  # the typical value; 1 if `relative`
     stated: float  # the model's or the fit's value, in the same terms
-    trained: tuple[float, float]  # 99% of the robots, as offsets
+    trained: tuple[float, float]  # the places of 99% of the robots
     fitted: tuple[float, float] | None  # the fit's 90% interval, likewise
-    doubt: float  # half of that interval once all other parameters are known
+    coupled: bool  # whether the robots' values spread wider, since others make up for them
     scale: float  # a plausible error: the usual one, or how far the robots' places reach
     ends: tuple[float, float]
     check: str
+
+    @property
+    def doubt(self) -> float:
+        """Half of the fit's interval, once all other parameters are known."""
+        return (self.fitted[1] - self.fitted[0]) / 2 if self.fitted else 0.0
 
     def place(self, robots: np.ndarray) -> np.ndarray:
         return (_finite(robots) - self.typical) @ self.weights
@@ -151,7 +156,8 @@ class Axes:
             np.put_along_axis(steps, whole, 1, axis=1)
         unit = typical if relative else np.ones(len(typical))
         steps, centre, base = steps * unit, typical[members].mean(), stated.mean[members].mean()
-        weights, reach = _along(self._offsets, steps, 0.99)
+        weights, trained = _along(self._offsets, steps, 0.99)
+        reach = (trained[1] - trained[0]) / 2
         usual = error.size if error and error.relative == relative else abs(centre) / 2
         if kind == "base/payload":
             masses = typical[stated.bodies[:, 0]]
@@ -165,11 +171,8 @@ class Axes:
         else:  # Less noise, wind or play does no harm.
             least = about.low - centre if error or about.low < 0 or about.plain else 0
             most = about.high - centre
-
-        def span(offsets: np.ndarray, level: float) -> tuple[float, float]:
-            own = offsets[:, members] / unit[members]
-            return _span(np.column_stack([own.mean(axis=1), own]), level)
-
+        own = self._offsets[:, members] / unit[members]
+        spread = np.ptp(_span(np.column_stack([own.mean(axis=1), own]), 0.99)) / 2
         fitted = np.isin(members, self._fitted).any()
         return Axis(
             pattern,
@@ -180,9 +183,9 @@ class Axes:
             weights,
             1.0 if relative else float(centre),
             float(base / centre if relative else base),
-            span(self._offsets, 0.99),
-            span(self._doubts, 0.9) if fitted else None,
-            _along(self._doubts, steps, 0.9)[1] if fitted else 0.0,
+            trained,
+            _along(self._doubts, steps, 0.9)[1] if fitted else None,
+            bool(fitted and spread > 1.5 * reach),
             scale,
             (float(max(least, -REACH * scale)), float(min(most, REACH * scale))),
             (error or Error(0)).check,
@@ -216,8 +219,10 @@ def _shows(kind: str, image: Shape | None) -> bool:
     return kind.endswith(GEOMETRY) or image[2] != blind_to_it
 
 
-def _along(offsets: np.ndarray, steps: np.ndarray, level: float) -> tuple[np.ndarray, float]:
-    """The weights that find a robot's place on an axis, and half the range of those places.
+def _along(
+    offsets: np.ndarray, steps: np.ndarray, level: float
+) -> tuple[np.ndarray, tuple[float, float]]:
+    """The weights that find a robot's place on an axis, and the range of those places.
 
     The weights are those of generalised least squares. A fit often pins a sum, such as delay plus
     lag, far better than its parts, and the place is what is left once all else is known.
@@ -228,7 +233,7 @@ def _along(offsets: np.ndarray, steps: np.ndarray, level: float) -> tuple[np.nda
     ways = np.vstack([steps.sum(axis=0), steps]) / size
     weights = np.linalg.solve(covariance, ways.T)
     weights /= np.sum(weights * ways.T, axis=0)
-    return weights[:, 0] / size, float(np.ptp(_span(scaled @ weights, level)) / 2)
+    return weights[:, 0] / size, _span((offsets / size) @ weights, level)
 
 
 def _span(places: np.ndarray, level: float) -> tuple[float, float]:

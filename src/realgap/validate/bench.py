@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from realgap.core.program import Op
 from realgap.env.environment import World
-from realgap.env.rollout import Trials, Watch, run_trials
+from realgap.env.rollout import Actor, Trials, Watch, run_trials
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
@@ -33,7 +32,7 @@ class Bench:
     """A `purpose` names a stream of random numbers. Runs that share one are paired."""
 
     world: World
-    network: Sequence[Op]
+    network: Actor
     seed: int
     simulator: type[Simulator] = Simulator
 
@@ -41,7 +40,7 @@ class Bench:
         return np.random.default_rng([*self._seed(purpose), 1])
 
     def draw(self, purpose: str, count: int) -> np.ndarray:
-        """Plausible robots: a row each, as training and the gate would draw them."""
+        """Plausible robots: a row each, as the gate would draw them."""
         return self.world.population.sample(self.rng(purpose), count)
 
     def run(self, purpose: str, robots: np.ndarray, watch: Watch | None = None) -> Trials:

@@ -145,15 +145,17 @@ def gaming(gate: Trials, idling: Callable[[], Trials]) -> Iterator[Flag]:
         yield Flag("gaming", message, fix)
 
 
-def thin(margins: Sequence[dict[str, Any]]) -> Iterator[Flag]:
+def thin(margins: Sequence[dict[str, Any]], trained: bool = True) -> Iterator[Flag]:
     for row in margins:
         if row["thin"]:
             unit = " times the typical value" if row["unit"] == "×" else f" {row['unit']}".rstrip()
             low, high = (0 if abs(value) < 1e-9 else value for value in row["trained"])
+            shown, alone = row["shown"][row["side"]], "With all else held, the" * row["coupled"]
             message = (
-                f"Half of the trials fail with `{row['pattern']}` ({row['meaning']}) "
-                f"{row['side']} {row[row['side']][0]:.2g}{unit}. The robots range from {low:.2g} "
-                f"to {high:.2g}, and an error of {row['error']:.2g} is plausible."
+                f"It fails with `{row['pattern']}` ({row['meaning']}) {row['side']} "
+                f"{row[row['side']][0]:.2g}{unit}: {shown['successes']} of {shown['trials']} "
+                f"trials there succeed. {alone or 'The'} robots range from {low:.2g} to "
+                f"{high:.2g}, and an error of {row['error']:.2g} is plausible."
             )
-            fix = f"{row['measure']}. Or train with this under [vary]: `{row['widen']}`"
-            yield Flag("margin", message, fix)
+            widen = f" Or train with this under [vary]: `{row['widen']}`" if trained else ""
+            yield Flag("margin", message, f"{row['measure']}.{widen}")

@@ -8,9 +8,10 @@ from realgap.env.rollout import Trials
 from realgap.sim.catalog import KINDS
 from realgap.validate.axes import Axes, Axis
 from realgap.validate.bench import Bench, Experiment
-from realgap.validate.edges import PLACES, Curves, Evidence
+from realgap.validate.edges import PLACES, SHOWN_BY, Curves, Evidence
 
 ROUNDS = 4  # batches, each placed by those before it
+CONFIRMING = (0.6, 0.9)  # then batches at these quantiles of each edge that no trials show yet
 THIN = 1.0  # plausible errors of room
 WIDEN = 1.5  # plausible errors that a suggested range reaches
 READINGS = {"base.position": "m", "object.position": "m", ".position": "rad"}
@@ -30,10 +31,13 @@ class Sweep:
             evidence.add(axis.place(tried) / axis.scale, gate.success)
 
     def run(self, bench: Bench, episodes: int) -> Experiment:
-        for number in range(ROUNDS):
-            plan = _plan(self.found, episodes // ROUNDS, first=not number)
+        for number in range(ROUNDS + len(CONFIRMING)):
+            if number < ROUNDS:
+                plan = _plan(self.found, episodes // ROUNDS, first=not number)
+            else:
+                plan = _confirm(self.found, episodes // ROUNDS, CONFIRMING[number - ROUNDS])
             if not (count := sum(map(len, plan))):
-                break
+                continue
             cuts = np.cumsum([len(places) for places in plan])[:-1]
             drawn = np.split(self.axes.widened(bench.draw(f"margins {number}", count)), cuts)
             each = zip(self.axes.all, drawn, plan, strict=True)
@@ -64,19 +68,44 @@ def _plan(found: list[Evidence], count: int, first: bool) -> list[np.ndarray]:
     ]
 
 
+def _confirm(found: list[Evidence], count: int, level: float) -> list[np.ndarray]:
+    """Trials at one place for each edge that is only inferred, the nearest edges first."""
+    wanted = []
+    for k, evidence in enumerate(found):
+        for side, way in enumerate((-1, 1)):
+            likely, aim = evidence.edge(side, np.array([0.5, level]))
+            reach, proof = evidence.reach[side], evidence.proof(side)
+            aim = float(np.clip(aim, -evidence.reach[1 - side], reach))
+            if reach > 0.1 and np.isfinite(likely) and (not proof or proof.place > aim + 1e-9):
+                wanted.append((likely, k, way * aim))
+    each, plan = SHOWN_BY + 2, [np.zeros(0)] * len(found)
+    for _, k, place in sorted(wanted)[: max(count // each, 6)]:
+        plan[k] = np.append(plan[k], np.full(each, place))
+    return plan
+
+
 def _margin(axis: Axis, evidence: Evidence) -> dict[str, Any]:
     def value(places: Any) -> Any:
-        return (axis.centre + np.asarray(places, float)).tolist()
+        lowest = 0 if axis.relative else KINDS[axis.kind].low
+        return np.maximum(axis.centre + np.asarray(places, float), lowest).tolist()
 
     row: dict[str, Any] = {"below": None, "above": None, "room": None, "thin": False}
+    row |= {"shown": {}, "suspected": False, "coupled": axis.coupled}
     for side, (key, way) in enumerate([("below", -1), ("above", 1)]):
         near, likely, far = evidence.edge(side, np.array([0.05, 0.5, 0.95]))
-        if evidence.reach[side] > 0.1 and np.isfinite(likely):
-            ends = sorted([way * near, way * min(far, evidence.reach[side])])
-            row[key] = value(axis.scale * np.array([way * likely, *ends]))
-            if row["room"] is None or likely < row["room"]:
-                row |= {"room": float(likely), "side": key}
-                row["thin"] = bool(likely < THIN and far < WIDEN)
+        if evidence.reach[side] <= 0.1 or not np.isfinite(likely):
+            continue
+        if not (proof := evidence.proof(side)):
+            row["suspected"] = True
+            continue
+        span = np.array([min(near, proof.place), max(far, proof.place)])
+        ends = np.sort(np.clip(way * axis.scale * span, *axis.ends))
+        row[key] = value(np.clip([way * axis.scale * proof.place, *ends], *axis.ends))
+        start = value(np.clip(way * axis.scale * proof.start, *axis.ends))
+        row["shown"][key] = {"from": start, "successes": proof.successes, "trials": proof.trials}
+        if row["room"] is None or proof.place < row["room"]:
+            row |= {"room": proof.place, "side": key}
+            row["thin"] = bool(likely < THIN and max(far, proof.place) < WIDEN)
     counts = evidence.wins + evidence.losses
     points = np.column_stack([value(axis.scale * PLACES), evidence.curve(), evidence.wins, counts])
     return row | {
@@ -90,7 +119,7 @@ def _margin(axis: Axis, evidence: Evidence) -> dict[str, Any]:
         "swept": value(axis.ends),
         "points": points.tolist(),  # each: a value, the fitted success there, successes, trials
         "measure": _measure(axis),
-        "widen": _widen(axis),
+        "widen": _widen(axis, row.get("side", "above")),
     }
 
 
@@ -109,7 +138,7 @@ def _measure(axis: Axis) -> str:
     return f"The logs pin it down, but it may differ on the day: {axis.check}"
 
 
-def _widen(axis: Axis) -> str:
+def _widen(axis: Axis, side: str) -> str:
     """A line for [vary], which is relative to the model's or the fit's value."""
     places = np.clip([-WIDEN * axis.scale, WIDEN * axis.scale], *axis.ends) + axis.centre
     if not axis.relative and not axis.ends[0]:
@@ -119,6 +148,11 @@ def _widen(axis: Axis) -> str:
     else:
         alone = not axis.stated or (len(axis.columns) == 1 and not axis.fitted)
         how, (low, high) = ("set", places) if alone else ("add", places - axis.stated)
-    low, high = (0 if abs(end) < 0.01 * axis.scale else end for end in (low, high))
+    if how == "add" and low < 0 <= KINDS[axis.kind].low:  # Taking away could pass zero.
+        fewer = "scale", (places[0] / axis.stated, max(places[1] / axis.stated, 1))
+        how, (low, high) = fewer if side == "below" else ("add", (0, max(high, 0)))
+    low, high = (
+        0 if abs(end) < 0.01 * (axis.scale if how != "scale" else 1) else end for end in (low, high)
+    )
     shared = ", shared = true" if axis.kind.endswith(("delay", "lag")) else ""
     return f'"{axis.pattern}" = {{ uniform = [{low:.3g}, {high:.3g}], how = "{how}"{shared} }}'

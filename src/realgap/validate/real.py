@@ -16,6 +16,7 @@ from realgap.core.policy import Policy
 from realgap.core.vision import Shape
 from realgap.env.environment import World
 from realgap.env.replay import repeated, replay, states
+from realgap.validate.controller import Candidate
 from realgap.validate.estimates import Estimate, estimate
 from realgap.validate.motion import SPEED, Motion
 from realgap.validate.study import measures
@@ -78,7 +79,7 @@ class Runs:
         return (np.array([images[at[k]] for images, at in films]) for k in range(len(ticks)))
 
 
-def score(world: World, policy: Policy, logs: Sequence[Log]) -> Real:
+def score(world: World, policy: Candidate, logs: Sequence[Log]) -> Real:
     world = world.through(policy.interface)
     runs, robot, interface = Runs(logs, world), world.task.rig.robot, policy.interface
     joints = [f"{joint.name}.position" for joint in robot.joints]
@@ -91,7 +92,7 @@ def score(world: World, policy: Policy, logs: Sequence[Log]) -> Real:
         motion.add(commands[step], position[step + 1], step < runs.lengths)
     actions = np.zeros(commands.shape, np.float32)
     images = runs.images(interface.image) if interface.image else itertools.repeat(None)
-    if images and not runs.lacks([*interface.readings, *goals]):
+    if isinstance(policy, Policy) and images and not runs.lacks([*interface.readings, *goals]):
         given = runs.table(interface.readings), runs.table(goals, True), images
         actions, again = repeated(policy, *given)
         apart = np.mean(np.abs(again - commands) / motion.full, axis=2)

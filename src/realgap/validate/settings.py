@@ -1,10 +1,14 @@
 """The `[validate]` table of realgap.toml."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import BaseModel, ConfigDict, Field
 
-from realgap.core.policy import Policy
+if TYPE_CHECKING:
+    from realgap.validate.controller import Candidate
 
 WITH_CAMERA = 200  # trials by default, since each step needs a picture
+BATCHES = 4
 
 
 class ValidateSettings(BaseModel):
@@ -23,6 +27,13 @@ class ValidateSettings(BaseModel):
         description="Episodes, each on a robot never trained on. Unless set, a policy with a "
         f"camera gets {WITH_CAMERA}.",
     )
+    batches: int | None = Field(
+        default=None,
+        ge=1,
+        le=100,
+        description="While the gate lies inside the interval, `trials` more are run, up to this "
+        f"many batches in all. Without it, {BATCHES}, or 1 if `trials` is set.",
+    )
     seed: int = Field(default=0, ge=0, description="Of those robots and episodes.")
     gate_only: bool = Field(
         default=False,
@@ -32,11 +43,14 @@ class ValidateSettings(BaseModel):
         default=1.0,
         gt=0,
         le=100,
-        description="Scales the further episodes, about twice `trials`. More narrows intervals.",
+        description="Scales the further episodes, about 2.5 × `trials`. More narrows intervals.",
     )
     drake: bool = Field(default=True, description="Repeat trials in Drake, if it is installed.")
 
-    def suiting(self, *policies: Policy) -> "ValidateSettings":
+    def suiting(self, *policies: "Candidate") -> "ValidateSettings":
+        """With the numbers of trials and batches settled."""
+        if "trials" in self.model_fields_set:
+            return self.model_copy(update={"batches": self.batches or 1})
         seeing = any(policy.interface.image for policy in policies)
-        fewer = seeing and "trials" not in self.model_fields_set
-        return self.model_copy(update={"trials": WITH_CAMERA}) if fewer else self
+        trials = WITH_CAMERA if seeing else self.trials
+        return self.model_copy(update={"trials": trials, "batches": self.batches or BATCHES})

@@ -1,8 +1,8 @@
 """Everything beyond the gate: where a policy breaks, what it does to its robot, and its gaps."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,20 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from realgap.core.files import intact, read_json, write_json
+from realgap.core.files import write_json
 from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.policy import Policy
 from realgap.core.program import op
 from realgap.core.progress import Progress, silent
-from realgap.env.environment import World
+from realgap.env.environment import Environment, World
 from realgap.env.rollout import Trials
-from realgap.validate import conditions, flags
+from realgap.schema import load
+from realgap.validate import conditions, coverage, flags
 from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench
+from realgap.validate.controller import Candidate
 from realgap.validate.estimates import Estimate, estimate
+from realgap.validate.forecast import ROBOTS, forecast
 from realgap.validate.margins import Sweep
 from realgap.validate.motion import Motion, Wear, collides
 from realgap.validate.settings import ValidateSettings
@@ -29,8 +32,9 @@ from realgap.validate.worst import search
 
 FORMAT_VERSION = 1
 FEWEST = 5  # successes at the gate, below which there is no margin to find
-MARGINS, SEARCH, CONDITION = 0.8, 0.32, 0.1  # episodes for each trial of the gate
+MARGINS, SEARCH, CONDITION, FORECAST = 0.8, 0.32, 0.1, 0.36  # episodes for each trial of the gate
 WITH_CONTACTS = 0.7  # of those, since each episode then costs five times as much
+RETUNE = "If that matters on your robot, change the controller, and validate it again."
 SUCCESS, REWARD = "success", "reward a step"
 
 
@@ -49,9 +53,12 @@ class Study:
     harder: dict[str, dict[str, Estimate]]
     physics: list[dict[str, Any]]
     trials: int  # for each of those conditions
+    coverage: list[dict[str, Any]] = field(default_factory=list)  # empty where no log says
 
     def __str__(self) -> str:
         lines = [f"Flag ({f['kind']}): {f['message']}\n    Fix: {f['fix']}" for f in self.flags]
+        if self.coverage:
+            lines.append(coverage.summary(self.coverage))
         if tight := [row for row in self.margins[:3] if row["room"] is not None]:
             rooms = ", ".join(f"{row['pattern']} {row['room']:.1f}" for row in tight)
             lines.append(f"Least room, in plausible errors: {rooms}.")
@@ -68,24 +75,23 @@ class Study:
 
     @staticmethod
     def load(path: Path) -> "Study":
-        content = read_json(path, FORMAT_VERSION)
-        with intact(path):
-            for found in (content["typical"], content["unseen"]):
-                found |= {name: Estimate(*values) for name, values in found.items()}
-            return Study(**content)
+        return load(Study, path, FORMAT_VERSION)
 
 
 @threadpool_limits.wrap(limits=1)  # The matrices are small, and their threads would fight MuJoCo's.
 def study(
     world: World,
-    policy: Policy,
+    policy: Candidate,
     settings: ValidateSettings,
     fit: Parameters = NOTHING,
     progress: Progress = silent,
+    wide: Parameters | None = None,
+    logged: Mapping[str, Sequence[float]] = {},
 ) -> tuple[Verdict, Study, np.ndarray]:
     """The gate's verdict, the study, and plausible robots outside the gate's that failed.
 
-    `fit` is what the logs showed, before it was widened for training.
+    `fit` is what the logs showed, and `wide` the same once it covers the errors on data set aside.
+    `logged` holds the ranges of the logs.
     """
     task, robot = world.task, world.task.rig.robot
     bench = Bench(world.through(policy.interface), policy.network, settings.seed)
@@ -94,17 +100,26 @@ def study(
     count, batches = max(least, round(CONDITION * size)), itertools.count()
 
     def step(status: str) -> None:
-        progress("validate", min(next(batches) / (9 + len(task.harder)), 0.99), status)
+        progress("validate", min(next(batches) / (11 + len(task.harder)), 0.99), status)
 
     step(f"{settings.trials} trials")
-    gate = gate_trials(world, policy, settings, wear := Wear(robot))
+    wear, covered = Wear(robot), coverage.Coverage(robot, logged)
+
+    def watch(env: Environment, running: np.ndarray) -> None:
+        wear(env, running)
+        if logged:
+            covered(env, running)
+
+    gate = gate_trials(world, policy, settings, watch)
     axes = Axes(bench, fit)
-    experiments = [conditions.wider(bench, axes, count)]
+    each, wide = max(3, round(FORECAST * size / ROBOTS)), wide or world.population.fitted
+    experiments = [conditions.wider(bench, axes, count), forecast(bench, wide, each, axes.widened)]
     if gate.success.sum() >= FEWEST:
         sweep = Sweep(axes, gate)
         experiments.append(sweep.run(bench, round(MARGINS * size)))
         experiments.append(search(bench, sweep, gate, round(SEARCH * size)))
-    wider, *searched = bench.setting(axes.names).together(experiments, partial(step, "margins"))
+    swept = bench.setting(axes.names)
+    wider, (low, high), *searched = swept.together(experiments, partial(step, "margins"))
     rows, (worst, failed) = searched or ([], (None, gate.parameters[:0]))
     step("other physics")
     usual = bench.run("usual", bench.draw("usual", count))
@@ -117,8 +132,11 @@ def study(
         step(name)
         harder[name] = _measured(conditions.harder(bench, name, count))
     gauges = flags.gauges(wear, task)
-    raised = [*flags.gaming(gate, lambda: _idle(bench, count)), *flags.thin(rows)]
-    raised += [*(flag for _, flag in physics if flag), *flags.harm(gauges)]
+    trained, ranges = isinstance(policy, Policy), covered.rows(gate.success) if logged else []
+    raised = [*flags.gaming(gate, lambda: _idle(bench, count))] if trained else []
+    raised += [*coverage.uncovered(ranges), *flags.thin(rows, trained)]
+    for flag in (*(flag for _, flag in physics if flag), *flags.harm(gauges)):
+        raised.append(flag if trained else replace(flag, fix=RETUNE))
     found = Study(
         [vars(flag) for flag in raised],
         [vars(gauge) for gauge in gauges],
@@ -130,9 +148,12 @@ def study(
         harder,
         [row for row, _ in physics],
         count,
+        ranges,
     )
     failed = np.vstack([failed, usual.parameters[~usual.success]])
-    return judge(bench.world, gate, settings), found, failed
+    verdict = judge(bench.world, gate, settings)
+    expected = min(low, verdict.interval[0]), max(high, verdict.interval[1])
+    return replace(verdict, expected=expected), found, failed
 
 
 def measures(

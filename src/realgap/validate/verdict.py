@@ -1,22 +1,25 @@
 """Does a policy pass, on robots that it never trained on?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
 from scipy.stats import binomtest
 
-from realgap.core.files import intact, read_json, write_json
-from realgap.core.policy import Policy
+from realgap.core.files import write_json
 from realgap.env.environment import World
 from realgap.env.rollout import Trials, Watch, run_trials
+from realgap.schema import load
 from realgap.sim.catalog import VISUAL, Values
 from realgap.sim.objects import SIZES, extents
+from realgap.validate.controller import Candidate
 from realgap.validate.settings import ValidateSettings
 
 FORMAT_VERSION = 1
 VALIDATION = 2  # a stream of random numbers that training never uses
+WIDE = 0.2  # a forecast that reaches this far under the gate leaves the matter open
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Verdict:
     # The parameters that most separate failures from successes, and by how many deviations.
     suspects: dict[str, float]
     film: dict  # "period", and "points": (episodes, frames, lines, 2 ends, 3) in m
+    # A 90% interval for the real robot's success rate, with doubt about the model. The study's.
+    expected: tuple[float, float] | None = None
+    controller: str = ""  # the name of one written in Python, which stood in for the policy
 
     @property
     def rate(self) -> float:
@@ -40,10 +46,23 @@ class Verdict:
 
     def __str__(self) -> str:
         low, high = self.interval
+        close = "" if self.passed or high < self.gate else " That is too close to tell."
         return (
             f"{'Passed' if self.passed else 'Failed'}: {self.successes} of {self.trials} trials "
             f"succeed ({self.rate:.1%}; 95% interval {low:.1%} to {high:.1%}), "
-            f"against a gate of {self.gate:.0%}."
+            f"against a gate of {self.gate:.0%}.{close}"
+        )
+
+    @property
+    def outlook(self) -> str:
+        """`expected` in words."""
+        if not self.expected:
+            return ""
+        low, high = self.expected
+        doubt = " What is known of the robot does not settle it." * (low < self.gate - WIDE < high)
+        return (
+            f"On the real robot, expect {low:.0%} to {high:.0%} (a 90% interval, with doubt about "
+            f"the model).{doubt}"
         )
 
     def save(self, path: Path) -> None:
@@ -51,31 +70,35 @@ class Verdict:
 
     @staticmethod
     def load(path: Path) -> "Verdict":
-        content = read_json(Path(path), FORMAT_VERSION)
-        with intact(path):
-            content["interval"] = tuple(content["interval"])
-            return Verdict(**content)
+        return load(Verdict, path, FORMAT_VERSION)
 
 
-def validate(world: World, policy: Policy, settings: ValidateSettings) -> Verdict:
+def validate(world: World, policy: Candidate, settings: ValidateSettings) -> Verdict:
     """The gate alone."""
     return judge(world.through(policy.interface), gate_trials(world, policy, settings), settings)
 
 
 def gate_trials(
-    world: World, policy: Policy, settings: ValidateSettings, watch: Watch | None = None
+    world: World, policy: Candidate, settings: ValidateSettings, watch: Watch | None = None
 ) -> Trials:
+    """Batches of trials, until the interval is clear of the gate. `watch` sees the first."""
     world, seed = world.through(policy.interface), [settings.seed, VALIDATION]
-    return run_trials(world, policy.network, settings.trials, seed, watch=watch)
+    trials = run_trials(world, policy.network, settings.trials, seed, watch=watch)
+    for batch in range(1, settings.suiting(policy).batches or 1):
+        low, high = success_interval(int(trials.success.sum()), len(trials.success))
+        if not low < settings.gate < high:
+            break
+        trials = _joined(trials, run_trials(world, policy.network, settings.trials, [*seed, batch]))
+    return trials
 
 
 def judge(world: World, trials: Trials, settings: ValidateSettings) -> Verdict:
-    successes = int(trials.success.sum())
-    low, high = success_interval(successes, settings.trials)
+    successes, count = int(trials.success.sum()), len(trials.success)
+    low, high = success_interval(successes, count)
     return Verdict(
         passed=low >= settings.gate,
         successes=successes,
-        trials=settings.trials,
+        trials=count,
         interval=(low, high),
         gate=settings.gate,
         criterion=world.task.criterion,
@@ -93,6 +116,16 @@ def judge(world: World, trials: Trials, settings: ValidateSettings) -> Verdict:
 def success_interval(successes: int, trials: int) -> tuple[float, float]:
     low, high = binomtest(successes, trials).proportion_ci(0.95, "wilson")
     return float(low), float(high)
+
+
+def _joined(first: Trials, second: Trials) -> Trials:
+    def join(a: Any, b: Any) -> Any:
+        if isinstance(a, dict):
+            return {name: join(a[name], b[name]) for name in a}
+        return np.concatenate([a, b]) if np.ndim(a) else a + b
+
+    parts = {name: part for name, part in vars(first).items() if name != "film"}
+    return replace(first, **join(parts, vars(second)))
 
 
 def _suspects(world: World, trials: Trials) -> dict[str, float]:

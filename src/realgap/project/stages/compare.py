@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from realgap.core.errors import InputError
 from realgap.project.folder import Folder
 from realgap.project.policy import Place, policy_at
-from realgap.project.world import world
+from realgap.project.world import validation_world
 
 if TYPE_CHECKING:
     from realgap.validate.compare import Comparison
@@ -22,7 +22,7 @@ def compare(
     from realgap.validate.compare import compare as paired
 
     simulation, (a, b) = (
-        world(project.reload()),
+        validation_world(project.reload()),
         (other, second) if second else (project.path, other),
     )
     policies = policy_at(project, simulation, a), policy_at(project, simulation, b)

@@ -48,7 +48,8 @@ def _own_policy(project: Folder) -> Policy:
     from realgap.validate.verdict import Verdict
 
     policy = usable_policy(project)
-    if not project.record("validation") or project.stale("validation"):
+    record = project.record("validation")
+    if not record or record.settings.get("controller") or project.stale("validation"):
         project.say("This policy has not been validated as it is now.")
     elif not Verdict.load(project.result("validation", "verdict.json")).passed:
         project.say("This policy failed its validation.")

@@ -1,9 +1,10 @@
 """The stage that judges a policy."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from realgap.core.errors import InputError
+from realgap.core.errors import InputError, unknown
 from realgap.core.files import write_json
 from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
@@ -12,10 +13,11 @@ from realgap.project.folder import Folder
 from realgap.project.paths import Paths, as_paths
 from realgap.project.policy import usable_policy
 from realgap.project.stages.train import FAILURES_VERSION
-from realgap.project.world import world
+from realgap.project.world import validation_world, world, world_of
 from realgap.validate.settings import ValidateSettings
 
 if TYPE_CHECKING:
+    from realgap.validate.controller import Candidate, Source
     from realgap.validate.real import Real
     from realgap.validate.study import Study
     from realgap.validate.verdict import Verdict
@@ -25,24 +27,34 @@ ENGINES_VERSION = 1
 IN_DRAKE, FEWEST_IN_DRAKE = {False: 0.02, True: 0.012}, 6
 
 
-def validate(project: Folder, logs: Paths = ()) -> "Verdict":
+def validate(
+    project: Folder, logs: Paths = (), controller: "Source | str | None" = None
+) -> "Verdict":
     """Test the policy on robots that it never trained on, against the project's gate.
 
-    Given logs of it on the real robot, set the real gap beside the predicted one.
+    Given logs of it on the real robot, set the real gap beside the predicted one. A `controller`
+    takes the policy's place: a `Controller`, a function that makes one, or "FILE.py:NAME".
     """
     from realgap.project.recordings import load_logs
     from realgap.validate.real import score
     from realgap.validate.verdict import Verdict
 
-    policy = usable_policy(project.reload())
+    project.reload()
+    name, policy = ("", usable_policy(project)) if controller is None else _own(project, controller)
     settings = project.settings.validation.suiting(policy)
     paths, folder = as_paths(logs), project.path / "validation"
-    real = score(world(project), policy, load_logs(project, paths)) if paths else None
+    real = score(validation_world(project), policy, load_logs(project, paths)) if paths else None
     # An earlier release, or `gate_only`, left a verdict with no study.
     unstudied = (real or not settings.gate_only) and not (folder / "study.json").exists()
-    if unstudied or not project.is_current("validation", settings.model_dump()):
-        with project.producing("validation", settings.model_dump()) as draft:
-            _produce(project, policy, settings, bool(real) or not settings.gate_only, draft)
+    plan = settings.model_dump() | {"controller": name}
+    # Nothing tells whether a controller's code, or what it loads, has changed.
+    if name or unstudied or not project.is_current("validation", plan):
+        with project.producing("validation", plan) as draft:
+            verdict = _produce(
+                project, policy, settings, bool(real) or not settings.gate_only, draft
+            )
+            replace(verdict, controller=name).save(draft / "verdict.json")
+            project.progress("validate", 1.0, f"{verdict.trials} trials")
     if settings.drake and not settings.gate_only and not (folder / "engines.json").exists():
         _second_engine(project, policy, settings, folder / "engines.json")
     if real:
@@ -50,6 +62,8 @@ def validate(project: Folder, logs: Paths = ()) -> "Verdict":
     verdict = Verdict.load(project.result("validation", "verdict.json"))
     basis = "the fit" if project.record("fit") else "assumed ranges, since no logs were fitted"
     project.say(f"{verdict}\nThese are simulated robots, drawn from {basis}.")
+    if verdict.outlook:
+        project.say(verdict.outlook)
     if study := stored_study(project):
         project.say(str(study))
         if real:
@@ -64,39 +78,62 @@ def stored_study(project: Folder) -> "Study | None":
     return Study.load(file) if file.exists() else None
 
 
+def _own(project: Folder, source: "Source | str") -> tuple[str, "Candidate"]:
+    """The name of the user's controller, and it as a policy."""
+    from realgap.env import mistakes
+    from realgap.tasks.catalog import own_names
+    from realgap.validate.controller import PythonPolicy
+
+    if not isinstance(source, str):
+        name = mistakes.name(getattr(source, "step", source))
+        return name, PythonPolicy(source, world(project).task)
+    file, _, name = source.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(f"{source} names no controller. Write it as FILE.py:NAME.")
+    names = own_names(source, Path() if Path(file).is_file() else project.path)
+    if name not in names:
+        raise unknown("name", name, [key for key in names if not key.startswith("_")], file)
+    return f"{Path(file).name}:{name}", PythonPolicy(names[name], world(project).task)
+
+
 def _produce(
-    project: Folder, policy: Policy, settings: ValidateSettings, whole: bool, folder: Path
-) -> None:
+    project: Folder, policy: "Candidate", settings: ValidateSettings, whole: bool, folder: Path
+) -> "Verdict":
     from realgap.validate.study import study
     from realgap.validate.verdict import validate as gate
 
-    arena, fit = world(project), stored_fit(project)
-    if whole:
-        known = fit.parameters if fit else NOTHING
-        verdict, found, failed = study(arena, policy, settings, known, project.progress)
-        found.save(folder / "study.json")
-        if policy.interface.image:
-            from realgap.sim.camera.opengl import missing
-
-            if reason := missing():
-                project.say(f"No trial ran under the second renderer. {reason}")
-        robots = {"names": arena.population.names, "rows": failed}
-        write_json(folder / "failures.json", robots, FAILURES_VERSION)
-    else:
+    arena, fit = validation_world(project), stored_fit(project)
+    if not whole:
         project.progress("validate", 0.0, f"{settings.trials} trials")
-        verdict = gate(arena, policy, settings)
-    verdict.save(folder / "verdict.json")
-    project.progress("validate", 1.0, f"{settings.trials} trials")
+        return gate(arena, policy, settings)
+    known, wide, logged = (
+        (fit.parameters, fit.plausible, fit.logged) if fit else (NOTHING, None, {})
+    )
+    verdict, found, failed = study(arena, policy, settings, known, project.progress, wide, logged)
+    found.save(folder / "study.json")
+    if policy.interface.image:
+        from realgap.sim.camera.opengl import missing
+
+        if reason := missing():
+            project.say(f"No trial ran under the second renderer. {reason}")
+    if isinstance(policy, Policy):  # Training may leave out an effect that validation has.
+        names = world_of(project, arena.task, fit).population.names
+        rows = failed[:, [arena.population.names.index(name) for name in names]]
+        write_json(folder / "failures.json", {"names": names, "rows": rows}, FAILURES_VERSION)
+    return verdict
 
 
-def _second_engine(project: Folder, policy: Policy, settings: ValidateSettings, file: Path) -> None:
+def _second_engine(
+    project: Folder, policy: "Candidate", settings: ValidateSettings, file: Path
+) -> None:
     """It comes after the verdict is in place, so that installing Drake later repeats nothing."""
     from realgap.export.onnx_step import onnx_step, to_onnx
     from realgap.validate import engines
 
     if not engines.available():
         return
-    arena, step = world(project), onnx_step(to_onnx(policy))
+    arena = validation_world(project)
+    step = onnx_step(to_onnx(policy)) if isinstance(policy, Policy) else None
     share = IN_DRAKE[project.robot.floating or arena.task.rig.object >= 0] * settings.effort
     trials = max(FEWEST_IN_DRAKE, round(share * settings.trials))
     try:

@@ -4,11 +4,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from realgap.core.errors import InputError
-from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
 
 if TYPE_CHECKING:
     from realgap.env.environment import World
+    from realgap.validate.controller import Candidate
     from realgap.validate.engines.episodes import Step
 
 __all__ = ["available", "cross_check"]
@@ -21,7 +21,7 @@ def available() -> bool:
 
 def cross_check(
     world: "World",
-    policy: Policy,
+    policy: "Candidate",
     trials: int | None = None,
     seed: int = 0,
     progress: Progress = silent,

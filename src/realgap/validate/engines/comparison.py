@@ -13,6 +13,7 @@ from realgap.env.environment import World
 from realgap.sim.contacts import colliding
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
+from realgap.validate.controller import Candidate
 from realgap.validate.engines import open_loop, wiring
 from realgap.validate.engines.conclusion import conclude
 from realgap.validate.engines.episodes import Episodes, Step, begin, play
@@ -27,7 +28,7 @@ TOLERANCE = 1e-6  # of an acceleration, or of 1 rad/s² or m/s² if that is more
 
 def compare(
     world: World,
-    policy: Policy,
+    policy: Candidate,
     trials: int | None,
     seed: int,
     progress: Progress,
@@ -61,7 +62,8 @@ def compare(
         "p_value": float(stats.binomtest(lost, lost + gained).pvalue) if lost + gained else 1.0,
         "metrics": {name: _paired(mujoco, drake, name) for name in world.task.metrics},
         "acceleration_error": float(np.abs(found - expected).max()),
-        "wiring": wiring.model_faults(rig) + wiring.step_faults(policy, drive, mujoco, rig),
+        "wiring": wiring.model_faults(rig)
+        + (wiring.step_faults(policy, drive, mujoco, rig) if isinstance(policy, Policy) else []),
         "open_loop": open_loop.replay(world, policy, mujoco, seed),
         "unrepresented": missing,
     }

@@ -10,6 +10,7 @@ from realgap.core.program import op, run
 from realgap.env.environment import Environment, World
 from realgap.env.rollout import Tally, rollout
 from realgap.sim.simulator import Simulator
+from realgap.validate.controller import Candidate
 
 # As `Policy.step`: from readings, goal, memory and any image to commands and the next memory.
 Step = Callable[..., tuple[np.ndarray, np.ndarray]]
@@ -42,7 +43,7 @@ def begin(world: World, simulator: type[Simulator], count: int, seed: int) -> En
 
 def play(
     env: Environment,
-    policy: Policy,
+    policy: Candidate,
     step: Step,
     steps: int,
     report: Callable[[float], None] = lambda done: None,
@@ -55,6 +56,8 @@ def play(
         given = [now[name] for name in env.task.interface.inputs]
         now["step/command"], now["step/next_memory"] = step(*given)
         values.append((*given, now["step/command"], env.sim.qpos.copy()))
+        if not isinstance(policy, Policy):  # A controller's action is its command.
+            return now["step/command"]
         return run(policy.network, now)["action"]
 
     tally = Tally(env)

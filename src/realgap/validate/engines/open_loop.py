@@ -3,9 +3,9 @@
 import mujoco
 import numpy as np
 
-from realgap.core.policy import Policy
 from realgap.core.robot import Robot
 from realgap.env.environment import World
+from realgap.validate.controller import Candidate
 from realgap.validate.engines.episodes import Episodes, begin, play
 from realgap.validate.engines.simulator import DrakeSimulator
 
@@ -40,7 +40,9 @@ def command_range(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def replay(world: World, policy: Policy, recorded: Episodes, seed: int) -> dict[str, list[float]]:
+def replay(
+    world: World, policy: Candidate, recorded: Episodes, seed: int
+) -> dict[str, list[float]]:
     """Give Drake the first commands that MuJoCo got, and follow how far the robots part.
 
     Distances are root mean squares over all coordinates, and medians over the robots.
