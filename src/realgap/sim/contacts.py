@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 Off = mujoco.mjtDisableBit
 RECORD = "realgap/surroundings"  # the custom text that holds a model's `Surroundings`
@@ -185,7 +186,7 @@ def colliding(model: mujoco.MjModel) -> np.ndarray:
 
 
 def extent(
-    model: mujoco.MjModel, data: mujoco.MjData, geom: int, direction: Sequence[float]
+    model: mujoco.MjModel, data: mujoco.MjData, geom: int | np.integer, direction: ArrayLike
 ) -> float:
     """How far a bounded geom reaches along a unit vector, from the world's origin."""
     along, size = direction @ data.geom_xmat[geom].reshape(3, 3), model.geom_size[geom]
@@ -207,7 +208,7 @@ def extent(
     return float(data.geom_xpos[geom] @ direction + reach)
 
 
-def lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
+def lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: int | np.integer) -> float:
     """The height of a geom's lowest point."""
     return -extent(model, data, geom, (0, 0, -1))
 

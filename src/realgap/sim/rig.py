@@ -248,7 +248,7 @@ class Rig:
         return lumps, apart
 
 
-def stays_apart(model: mujoco.MjModel, part: int) -> bool:
+def stays_apart(model: mujoco.MjModel, part: int | np.integer) -> bool:
     """Whether a welded part keeps its own inertia, on which drag or its own `gravcomp` depends."""
     link, fluid = model.body_weldid[part], model.opt.density or model.opt.viscosity
     return bool(part != link and (fluid or model.body_gravcomp[part] != model.body_gravcomp[link]))
