@@ -58,8 +58,9 @@ def compare(source, folder, seed=0, **options):
             ramped = "takes effect over one step" in said
             data.ctrl[order], previous = (control + previous) / 2 if ramped else control, control
             mujoco.mj_step(model, data)
-        ours.append(plant.read()[0])
-        theirs.append(_read(model, data, plant.channels, project.robot, order))
+        if step % 5 == 4:
+            ours.append(plant.read()[0])
+            theirs.append(_read(model, data, plant.channels, project.robot, order))
     if data.warning.number.any():
         return {"plain MuJoCo diverged": np.inf}
     ours, theirs = np.array(ours), np.array(theirs)

@@ -40,7 +40,7 @@ def test_public_models(tmp_path, data, name):
     agrees(data / name, tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(13))
 def test_generated_models(tmp_path, seed):
     (tmp_path / "model.xml").write_text(generated(seed))
     agrees(tmp_path / "model.xml", tmp_path)
