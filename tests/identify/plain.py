@@ -11,9 +11,21 @@ POSE = ("position_x", "position_y", "position_z", "quat_w", "quat_x", "quat_y", 
 
 
 def plain_log(
-    mjcf, command, seconds, encoders=(), period=0.01, effort=False, bodies=(), start=None, noise=0
+    mjcf,
+    command,
+    seconds,
+    encoders=(),
+    period=0.01,
+    effort=False,
+    bodies=(),
+    start=None,
+    noise=0,
+    gains=None,
 ):
-    """`command(t)` gives the controls. `encoders` name joints or actuators, `bodies` free ones."""
+    """`command(t)` gives the controls. `encoders` name joints or actuators, `bodies` free ones.
+
+    With `gains`, the commands are targets of a PD loop, whose torques are applied and logged.
+    """
     spec = mujoco.MjSpec.from_string(mjcf)
     kinds, site = mujoco.mjtSensor, mujoco.mjtObj.mjOBJ_SITE
     for sensor in spec.sensors:
@@ -28,6 +40,8 @@ def plain_log(
     time = np.arange(round(seconds / period)) * period
     for now in time:
         data.ctrl = command(now)
+        if gains:
+            data.ctrl = gains[0] * (data.ctrl - data.qpos) - gains[1] * data.qvel
         mujoco.mj_forward(model, data)
         row = dict(zip((*GYRO, *ACCEL, *IMU_QUAT), data.sensordata, strict=False))
         row |= {f"{model.actuator(k).name}.command": u for k, u in enumerate(data.ctrl)}

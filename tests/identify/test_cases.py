@@ -1,5 +1,6 @@
 """Other people's models and logs. The files in cases/ come from plain MuJoCo, at steps of 1 ms."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,14 @@ from robots import from_text
 
 import realgap
 from realgap.core.log import ACCEL, GYRO, IMU_QUAT
+from realgap.identify.fit import Fit
 from realgap.identify.identify import identify
 from realgap.identify.predict import predict
 from realgap.identify.settings import IdentifySettings
 from realgap.logs import read_logs
 
 CASES = Path(__file__).parent / "cases"
-QUICK = IdentifySettings(effects=[], windows=12)
+QUICK = IdentifySettings(effects=[], windows=6)
 
 
 def table(path):
@@ -37,6 +39,9 @@ def error(answer, truth, channels):
         ("closed-chain/four-bar.xml", "four-bar.csv", "four-bar-truth.csv", 0.003),
         ("urdf-loop/closed.xml", "log.csv", "truth.csv", 0.003),
         ("motor-side/model.xml", "log.csv", "truth.csv", 0.003),
+        ("force-limits/gravcomp.xml", "gravcomp.csv", "gravcomp-truth.csv", 0.005),
+        ("force-limits/asymmetric.xml", "asymmetric.csv", "asymmetric-truth.csv", 0.005),
+        ("own-object/model.xml", "log.csv", "truth.csv", 0.005),
         ("mit-commands/model.xml", "log.csv", "truth.csv", 0.005),
         ("mit-commands/model.xml", "driver.csv", "truth.csv", 0.005),
         ("imu-site/turned.xml", "turned.csv", "turned-truth.csv", 0.02),
@@ -135,3 +140,48 @@ def test_the_accelerometer_and_the_efforts_are_predicted_too():
     assert error(answer, truth, GYRO) < 0.03
     assert error(answer, truth, IMU_QUAT) < 0.005
     assert error(answer, truth, ACCEL) < 0.1
+
+
+def test_a_urdf_loop_is_closed(tmp_path):
+    options = {"control": "torque", "max_effort": 1, "passive": ["coupler", "rocker"]}
+    project = realgap.init(CASES / "urdf-loop/constraint.urdf", tmp_path / "p", **options)
+    answer = table(project.predict(CASES / "urdf-loop/log.csv", tmp_path / "out")[0])
+    right = table(CASES / "urdf-loop/truth.csv")
+    assert np.mean(np.abs(answer["coupler.position"] - right["coupler.position"])) < 0.005
+
+
+def test_a_differential_wrist_is_fitted_on_its_motors_side():
+    drawn = text("motor-side/model.xml")
+    built = drawn.replace('name="belt_a"', 'name="belt_a" frictionloss="0.03" armature="0.002"')
+    built = built.replace('tendon="belt_b" kp="2"', 'tendon="belt_b" kp="3"')
+    log = plain_log(built, waves(2, 0.8), 5, ["motor_a", "motor_b"])
+    options = QUICK.model_copy(update={"known": {"motor/motor_a/gain": 1}})
+    fit = identify(from_text(drawn), [log], options, timestep=0.005)
+    assert fit.errors["fit"] < min(0.002, 0.1 * fit.errors["model"])
+    assert fit.parameters["motor/motor_b/gain"] == pytest.approx(1.5, rel=0.1)
+    assert fit.parameters["tendon/belt_a/friction"] == pytest.approx(0.03, rel=0.2)
+
+
+def test_a_fit_of_format_1_still_scales_a_tendon_servos_command(tmp_path):
+    """That format took the gain of such a motor as a scale on its target."""
+    stored = Path(__file__).parents[1] / "project/stored/format_2/fit/fit.json"
+    content = json.loads(stored.read_text()) | {"observer": {}, "residual": []}
+    gain = {"names": ["motor/motor_a/gain"], "units": ["1"], "mean": [0.5], "covariance": [[0]]}
+    content |= dict.fromkeys(("parameters", "prior", "training"), gain | {"low": [0], "high": [9]})
+    (tmp_path / "fit.json").write_text(json.dumps(content))
+    model = text("motor-side/model.xml")
+    asked = hidden_after(plain_log(model, waves(2, 0.8), 1, ["motor_a", "motor_b"]), 0)
+    halved = plain_log(model, lambda t: waves(2, 0.8)(t) * [0.5, 1], 1, ["motor_a"])
+    answer = predict(from_text(model), [asked], Fit.load(tmp_path / "fit.json"))[0]
+    assert error(answer, halved, ["motor_a.position"]) < 0.003
+
+
+@pytest.mark.parametrize(
+    ("times", "words"), [(1, "about 4 times"), (16, "about 0.25 times"), (4, "")]
+)
+def test_a_fit_that_needs_an_absurd_robot_says_so(times, words):
+    robot = from_text(text("torque-times-four/model.xml"))
+    log = read_logs([CASES / "torque-times-four/log.csv"], robot)[0]
+    log.channels["shoulder.command"][:] *= times
+    fit = identify(robot, [log], QUICK)
+    assert f"Warning: The torque of shoulder is {words}" in str(fit) if words else not fit.warnings

@@ -158,7 +158,7 @@ ALONG = {
 TASKS = {"floor": "walk", "base/push": "walk", "lidar": "navigate", "odometry": "navigate"}
 TASKS |= dict.fromkeys(["base", "imu", "world/wind", "motor/curve", "motor/yaw_scale"], "fly")
 TASKS |= {"base/payload": "reach", "world/object_size": "navigate"}
-TASKS |= {"object": "lift", "hole": "insert"}
+TASKS |= {"body/size": "walk", "object": "lift", "hole": "insert"}
 
 # No example robot has these. tests/identify holds them to plain MuJoCo.
 ELSEWHERE = (*VISUAL, "tendon/", "motor/feedforward_scale", "motor/command_scale")
@@ -178,7 +178,7 @@ def test_every_kind_of_parameter_changes_the_readings(kind):
     own = np.array([catalog.places[n][0] == kind for n in names])
     small = 1e-4 if kind.startswith("body/inertia") else 0.003 if "moment" in kind else 0.04
     changed = np.where(own, np.where(np.isinf(plain), 0.5, plain * 1.2 + small), plain)
-    changed += own * (kind == "object/shape")  # It counts in whole numbers.
+    changed += own * (kind in ("object/shape", "floor/elliptic"))  # They count in whole numbers.
 
     push = network([(np.zeros((12, 4)), np.ones(4))], "state", "force")
     residual = push if kind == "joint/residual_scale" else ()

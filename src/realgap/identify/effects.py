@@ -91,8 +91,10 @@ class Priors:
             self._zeros(0.05),
             self._tendons(),
             self._fixed("joint/overtravel", self._overtravel()),
-            self._observer({"observer/position": 100.0, "observer/velocity": 30.0}),
         ]
+        if not rig.robot.actuators:  # A tossed body has no lead-in to observe, and no IMU.
+            return sum(parts, NOTHING)
+        parts.append(self._observer({"observer/position": 100.0, "observer/velocity": 30.0}))
         if rig.robot.floating:
             parts += [self._each(f"imu/tilt_{axis}", [True], 0.03) for axis in "xy"]
         if self.rotor.any():

@@ -24,6 +24,17 @@ class Trial:
     kept: bool
 
 
+@dataclass(frozen=True)
+class TorqueResidual:
+    """Root mean squares in N m or N. The residuals are on data set aside."""
+
+    joint: str
+    measured: float
+    model: float  # the residual of the model as it is
+    fit: float  # and after the fit by inverse dynamics
+    used: bool  # whether its torque was explained well enough to inform the fit
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     """A distribution over robots that explain the logs."""
@@ -49,18 +60,36 @@ class Fit:
     unwidened: Parameters | None = None
     logged: dict[str, list[float]] = field(default_factory=dict)  # see `identify.excitation`
     examples: dict[str, Any] = field(default_factory=dict)  # windows set aside, for the report
+    # The geoms that the logs put inside each other. None, in format 1, is that nothing collides.
+    excluded: tuple[tuple[str, str], ...] | None = None
     warnings: tuple[str, ...] = ()  # reasons to distrust the logs or the model
     servo_gains: dict[str, dict[str, int]] = field(default_factory=dict)  # registers, by joint
+    # The combinations of inertial numbers that motion can show, each as its terms' coefficients.
+    base_parameters: tuple[dict[str, float], ...] = ()
+    torque_residuals: tuple[TorqueResidual, ...] = ()
 
     @property
     def plausible(self) -> Parameters:
         """The robots to train on."""
-        return _strong_enough(self.training)
+        return _to_simulate(self.training)
 
     @property
     def likely(self) -> Parameters:
         """The robots to validate on."""
-        return _strong_enough(self.unwidened or self.training)
+        return _to_simulate(self.unwidened or self.training)
+
+    def combined(self, parameters: Parameters) -> Parameters:
+        """The base parameters' distribution, given one such as `self.parameters` or `self.prior`.
+
+        Each has the name of its first term.
+        """
+        terms = self.base_parameters
+        matrix = np.array([[each.get(name, 0) for name in parameters.names] for each in terms])
+        matrix = matrix.reshape(len(terms), len(parameters))
+        covariance = matrix @ parameters.covariance @ matrix.T
+        covariance[np.diag_indices(len(terms))] = np.maximum(np.diag(covariance), 0)
+        first, far = parameters.only([next(iter(t)) for t in terms]), np.full(len(terms), np.inf)
+        return Parameters(first.names, first.units, matrix @ parameters.mean, covariance, -far, far)
 
     def __str__(self) -> str:
         model, fit, black_box = (1000 * self.errors[k] for k in ("model", "fit", "black_box"))
@@ -75,6 +104,15 @@ class Fit:
                 )
         if dropped := [trial.effect for trial in self.trials if not trial.kept]:
             lines.append(f"- Did not help: {', '.join(dropped)}.")
+        for row in self.torque_residuals:
+            lines.append(
+                f"- Torque residual of {row.joint}: {row.fit:.3g} of {row.measured:.3g} N m or N"
+                + (
+                    f", from {row.model:.3g}."
+                    if row.used
+                    else ". Its measured torque was not used."
+                )
+            )
         if self.at_bound:
             more = f" and {len(self.at_bound) - 6} more" if len(self.at_bound) > 6 else ""
             lines.append(f"- At a bound: {', '.join(self.at_bound[:6])}{more}.")
@@ -88,6 +126,7 @@ class Fit:
             "unwidened": self.unwidened and self.unwidened.to_dict(),
             "residual": [step.to_dict() for step in self.residual],
             "trials": [vars(trial) for trial in self.trials],
+            "torque_residuals": [vars(row) for row in self.torque_residuals],
         }
         write_json(path, content, FORMAT_VERSION)
 
@@ -103,27 +142,39 @@ class Fit:
                 for name, (low, high) in content.get("logged", {}).items()
             }
             old = "warnings" not in content  # format 1
-            content = {"warnings": ()} | content
-            for name in ("channels", "at_bound", "inseparable", "warnings"):
+            content = (
+                dict.fromkeys(("warnings", "base_parameters", "torque_residuals"), ()) | content
+            )
+            for name in ("channels", "at_bound", "inseparable", "warnings", "base_parameters"):
                 content[name] = tuple(content[name])
             for name in ("widening", "coverage", "timestep", "band_scale"):
                 content[name] = float(content[name])
             for name in ("errors", "observer"):
                 content[name] = {key: float(value) for key, value in content[name].items()}
+            if content.get("excluded") is not None:
+                content["excluded"] = tuple((a, b) for a, b in content["excluded"])
             content["examples"] = dict(content["examples"])
             content["residual"] = tuple(map(Op.from_dict, content["residual"]))
             content["trials"] = tuple(Trial(**trial) for trial in content["trials"])
+            content["torque_residuals"] = tuple(
+                TorqueResidual(**row) for row in content["torque_residuals"]
+            )
             content["band_floor"] = np.array(content["band_floor"], float)
             if old:
                 content |= {name: _migrated(content[name]) for name in _DISTRIBUTIONS}
             return Fit(**content)
 
 
-def _strong_enough(robots: Parameters) -> Parameters:
-    """Without motors that saturate at under half of their best value.
+def _to_simulate(robots: Parameters) -> Parameters:
+    """Without motors that saturate at under half of their best value, and on the model's floor.
 
     Logs that never reach a limit leave it a wide Gaussian, though a low one would have shown.
+    A fitted floor's height is only where the tracker's zero lay.
     """
+    kept = np.array([name != "floor/height" for name in robots.names])
+    robots = replace(
+        robots, mean=robots.mean * kept, covariance=robots.covariance * np.outer(kept, kept)
+    )
     limit = [name.endswith("/max_effort") for name in robots.names]
     low = np.where(limit, np.maximum(robots.low, robots.mean / 2), robots.low)
     return replace(robots, low=low)

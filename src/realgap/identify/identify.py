@@ -1,5 +1,6 @@
 """From logs to a fit."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, get_args
@@ -11,18 +12,21 @@ from realgap.core.log import Log
 from realgap.core.parameters import Parameters
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
-from realgap.identify import excitation, residual, scale, uncertainty
+from realgap.identify import contact, excitation, plausibility, residual, scale, uncertainty
 from realgap.identify.black_box import black_box_error
 from realgap.identify.effects import EFFECTS, Priors
 from realgap.identify.fit import Fit
+from realgap.identify.inverse_dynamics import fit_torques
 from realgap.identify.jacobian import Jacobian
-from realgap.identify.known import known_values, without
+from realgap.identify.known import given, including, known_values, without
+from realgap.identify.regressor import base_parameters
 from realgap.identify.replay import OBSERVER, Replay
 from realgap.identify.selection import Selection, mean_error
 from realgap.identify.sensing import at_servo_gains, sensor_values, servo_gains
 from realgap.identify.settings import Effect, IdentifySettings
-from realgap.identify.solver import Solver
+from realgap.identify.solver import RESOLUTION, Solver
 from realgap.identify.windows import SPACING, Windows, tile
+from realgap.sim import contacts
 from realgap.sim.rig import Rig
 
 MOST_WINDOWS = 1000  # cut from the logs, however long they are
@@ -33,6 +37,8 @@ FLIGHT_HORIZON = 0.12
 # A fit would escape that with friction that the robot does not have.
 UNSTABLE_HORIZON = 0.2
 UNSTABLE_SHARE = 0.15  # of the windows, from which on the logs count as such
+PHYSICAL_GAIN = 0.1  # An effect that is kept by chance takes its share of the friction.
+FINE_STEP = 0.002  # s: for impacts, and since a step adds an inertia of damping × step / 2
 
 
 @threadpool_limits.wrap(limits=1)  # The algebra is small, and its threads would fight MuJoCo's.
@@ -51,37 +57,48 @@ def identify(
     `on_stand` says that the base was held for the logs, but will float in training.
     """
     settings = settings or IdentifySettings()
-    rig = Rig(robot, timestep)
     progress("identify", 0.0, "global start")
     gains = (start.servo_gains if start else {}) or servo_gains(robot, logs)
     logs = [at_servo_gains(robot, log, gains) for log in logs]
+    rig = Rig(robot, timestep)
     known = known_values(rig.catalog, settings.known)
-    windows = tile(rig, logs, MOST_WINDOWS)
+    rig, windows, excluded = _rig_and_windows(rig, logs, known, own_step=bool(timestep))
+    if scale.is_known(known) and "least_gain" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"least_gain": PHYSICAL_GAIN})
+    surface = contact.prior(rig, windows)
     priors = Priors(rig, windows)
     most = settings.windows or max(80, 180 // rig.model.nv**2)
     fitted, held_out = _split(windows, most)
     everything = windows.at_most(most * 3 // 2)
     if priors.rotor.any():
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
-    elif excitation.unstable(rig, everything).mean() > UNSTABLE_SHARE:
+    elif robot.actuators and excitation.unstable(rig, everything).mean() > UNSTABLE_SHARE:
         more = _split(windows, 2 * most)[0], windows.at_most(4 * most)
         fitted, everything = (each.shortened(UNSTABLE_HORIZON) for each in more)
-    belief = _after_change(start, priors.rigid_body()) if start else priors.rigid_body()
-    scale_free = priors.scale_free and not scale.is_known(known)
+    stated = _stated(priors, surface, known, start)
+    belief, torques = fit_torques(rig, windows.layout, logs, stated)
+    weighed = scale.is_known(known) or any(row.used for row in torques)
+    scale_free = priors.scale_free and not weighed
     unscaled = on_stand and scale_free
+    if tossed := scale_free and not robot.actuators:  # A toss does not show a mass.
+        belief = stated = given(belief, belief.only([belief.names[belief.bodies[0, 0]]]))
     # An earlier fit's prior is held already.
     belief = scale.anchored(belief) if unscaled and not start else belief
+    if len(surface):
+        progress("identify", 0.02, "contact")
+        belief = contact.search(rig, belief, fitted, known, settings.seed)
     # Scoring costs one simulation a window, so it can have more, which steadies the choices.
     selection = Selection(rig, belief, fitted, _split(windows, 3 * most)[1], settings, known)
     if start:
         selection.residual, selection.trials = start.residual, list(start.trials)
     progress("identify", 0.1, "rigid bodies")
-    selection.refine(fitted.most_excited(30), rounds=10, enough=0.01)
+    if robot.actuators:  # Few tosses would undo what the search found on all of them.
+        selection.refine(fitted.most_excited(30), rounds=10, enough=0.01)
     if (priors.servo | priors.native_servo).any() and scale_free and not start:
         _keep_scale(selection)
     selection.refine(fitted, rounds=6)
     wanted = get_args(Effect) if settings.effects is None else settings.effects
-    wanted = () if start else wanted
+    wanted = () if start or not robot.actuators else wanted
     _choose_effects(selection, priors, wanted, progress)
     black_box = black_box_error(*_split(windows, MOST_WINDOWS, dense=True))
 
@@ -100,26 +117,28 @@ def identify(
     progress("identify", 0.85, "all the data")
     solver = selection.refine(everything, rounds=3, enough=0.01)
     final, narrow = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
+    informed = len(surface) or any(row.used for row in torques)
+    before = _before_logs(solver.prior, stated) if informed else solver.prior
+    final = _likeliest(solver, final, before, known) if weighed else final
 
     def errors_of_draws(widening: float) -> np.ndarray:
         # About the values that had not yet seen the data set aside, which keeps the test fair.
         return errors_of(
-            _training(final, solver.prior, widening)
-            .around(best.mean)
-            .sample(rng, uncertainty.DRAWS)
+            _training(final, before, widening).around(best.mean).sample(rng, uncertainty.DRAWS)
         )
 
     progress("identify", 0.95, "uncertainty")
     widening, coverage, band_scale, band_floor = uncertainty.calibrate(errors_of_draws, errors)
-    parameters, prior = _physical(final), _physical(solver.prior)
+    parameters, prior = _physical(final), _physical(before)
     sensors = sensor_values(robot, logs)
     if start:  # At the control rate, a policy's quick motion would pass for noise.
         sensors |= {name: start.parameters[name] for name in start.prior.names if _sensed(name)}
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
     measured = without(measured, known)
-    training = _training(final, solver.prior, widening) + measured
-    unwidened = _training(narrow, solver.prior, 1.0) + measured
-    if unscaled:
+    training = _training(final, before, widening) + measured
+    unwidened = _training(narrow.around(final.mean), before, 1.0) + measured
+    prior = scale.with_uncertainty(prior) if tossed else prior
+    if unscaled or tossed:
         parameters, training, unwidened = map(
             scale.with_uncertainty, (parameters, training, unwidened)
         )
@@ -129,6 +148,8 @@ def identify(
         volts = replace(volts, mean=np.array([mean]), covariance=np.array([[variance]]))
         training, unwidened = training + volts, unwidened + volts
     progress("identify", 1.0, f"{1000 * np.nanmean(np.abs(errors)):.1f} mrad")
+    warnings = plausibility.warnings(priors, parameters, known, scale_free)
+    warnings += [contact.describe(excluded)] if excluded else []
     channels = dict.fromkeys([*rig.channels, *windows.layout.channels])
     return Fit(
         parameters=parameters + measured,
@@ -153,8 +174,63 @@ def identify(
         at_bound=uncertainty.at_bound(parameters),
         inseparable=uncertainty.inseparable(parameters, prior),
         examples=_examples(logs, held_out, unfitted, errors),
+        excluded=excluded,
+        warnings=tuple(warnings),
         servo_gains=gains,
+        base_parameters=base_parameters(rig, priors.moving),
+        torque_residuals=torques,
     )
+
+
+def _rig_and_windows(
+    rig: Rig, logs: Sequence[Log], known: Parameters, own_step: bool
+) -> tuple[Rig, Windows, tuple[contact.Pair, ...]]:
+    """The rig that suits these logs, their windows, and the geoms that cannot have collided."""
+    windows, step = tile(rig, logs, MOST_WINDOWS), rig.timestep
+    excluded, grounded = (
+        contact.passing_through(rig, windows.at_most(200)),
+        len(contact.prior(rig, windows)),
+    )
+    exact = scale.is_known(known) and len(rig.dofs) <= 2  # where a short step costs little
+    if (grounded or exact) and not own_step:
+        step = rig.robot.period / math.ceil(rig.robot.period / FINE_STEP - 1e-9)
+    chosen = Rig(rig.robot, step, contacts.excluding(excluded))
+    if not (grounded or contact.touches(chosen, windows.at_most(200))):  # Fitting is then quicker.
+        chosen = Rig(rig.robot, step, contacts.free_space)
+    return chosen, windows if step == rig.timestep else tile(chosen, logs, MOST_WINDOWS), excluded
+
+
+def _stated(
+    priors: Priors, surface: Parameters, known: Parameters, start: Fit | None
+) -> Parameters:
+    """What is believed before these logs are used."""
+    belief = priors.rigid_body() + surface
+    belief = _after_change(start, belief) if start else belief
+    if scale.is_known(known):  # Stamps a little late would otherwise pass for less friction.
+        delays = [name.startswith("motor/") and name.endswith("/delay") for name in belief.names]
+        earliest = -min(priors.rig.timestep / 2, 0.001)
+        belief = replace(belief, low=np.where(delays, earliest, belief.low))
+    return including(belief, known)
+
+
+def _likeliest(solver: Solver, fit: Parameters, prior: Parameters, known: Parameters) -> Parameters:
+    """Choose among values that predict alike. The intervals stay as wide as they were."""
+
+    def better(fit: Parameters, values: np.ndarray) -> Parameters:
+        errors = solver.errors(np.array([fit.mean, values]))
+        plain, chosen = np.nanmean(np.abs(errors), axis=(1, 2, 3))
+        return fit.around(values) if chosen < 1.05 * plain + RESOLUTION / 10 else fit
+
+    fit = better(fit, scale.by_density(solver.jacobian.replay.rig, fit, prior))
+    return better(fit, scale.as_configured(solver.windows, fit, known))
+
+
+def _before_logs(prior: Parameters, stated: Parameters) -> Parameters:
+    """The prior without what measured torques and the search for contact have told it."""
+    columns = np.flatnonzero([not name.startswith("motor/") for name in stated.names])
+    mean, covariance, block = prior.mean.copy(), prior.covariance.copy(), np.ix_(columns, columns)
+    mean[columns], covariance[block] = stated.mean[columns], stated.covariance[block]
+    return replace(prior, mean=mean, covariance=covariance)
 
 
 def _keep_scale(selection: Selection) -> None:

@@ -17,6 +17,7 @@ from realgap.sim.rig import Rig
 # Of the prior's spread. A larger step's error would pass for knowledge in directions, such as
 # all masses and gains together, that no log can show.
 STEP = 1e-5
+CONTACT_STEP = 0.05  # Impacts make the errors rough, so their trend shows only over a long step.
 EVERY = -1  # a perturbation reaches every tree, or every run
 
 
@@ -36,6 +37,7 @@ class Jacobian:
         self, replay: Replay, prior: Parameters, perturbations: list[Perturbation]
     ) -> None:
         self.replay, self.prior, self.perturbations = replay, prior, perturbations
+        self.step = CONTACT_STEP if "floor/friction" in prior.names else STEP
         self.table = np.zeros((0, len(perturbations)))  # (errors, perturbations)
         self.coordinates = np.zeros((len(perturbations), len(prior)))
         for k, perturbation in enumerate(perturbations):
@@ -112,21 +114,25 @@ class Jacobian:
             if row == len(rows):
                 rows.append(values.copy())
                 sharers.append([])
-            room = (self.prior.high - values)[perturbation.columns] > STEP * perturbation.direction
-            step = STEP if room.all() else -STEP
+            moved = values[perturbation.columns] + self.step * perturbation.direction
+            low, high = (bound[perturbation.columns] for bound in (self.prior.low, self.prior.high))
+            room = (moved < high) & ((moved > low) | (self.step == STEP))
+            step = self.step if room.all() else -self.step
             rows[row][perturbation.columns] += step * perturbation.direction
             sharers[row].append(perturbation)
             plan.append((k, perturbation, row, step))
         if not rows:
             return
+        if self.step != STEP:  # The next is to the other side, lest a search lean one way.
+            self.step = -self.step
         changes = np.nan_to_num(self.replay.errors(np.array(rows), windows) - errors)
-        changes[np.abs(changes).max(axis=(2, 3)) > 100 * STEP] = 0  # a jump, not a slope
+        changes[np.abs(changes).max(axis=(2, 3)) > 100 * abs(self.step)] = 0  # a jump, not a slope
         trees = column_trees(self.replay.rig, windows)
         for k, perturbation, row, step in plan:
-            reached = ((perturbation.run == EVERY) | (windows.run == perturbation.run))[
-                :, None, None
-            ]
-            reached = reached & ((perturbation.tree == EVERY) | (trees == perturbation.tree))
+            runs = (perturbation.run == EVERY) | (windows.run == perturbation.run)
+            reached = runs[:, None, None] & (
+                (perturbation.tree == EVERY) | (trees == perturbation.tree)
+            )
             self.table[:, k] = (changes[row] * reached).ravel() / step
 
 

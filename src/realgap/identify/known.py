@@ -11,6 +11,7 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.parameters import Parameters
 from realgap.sim.catalog import Catalog
 
+VELOCITY_GAIN = 0.45  # how far it may be off, as a share, where the position gain is known
 WHERE = "`known` under [identify] in realgap.toml"
 
 
@@ -47,6 +48,11 @@ def given(prior: Parameters, known: Parameters) -> Parameters:
                 covariance - np.outer(along, covariance[k]),
             )
     covariance[columns], covariance[:, columns] = 0, 0
+    for name in [name for name in names if name.endswith("/gain")]:
+        partner = name.removesuffix("gain") + "kd_scale"
+        if partner in prior.names and covariance[k := prior.index(partner), k] > 0:
+            covariance[k] = covariance[:, k] = 0  # One torque constant scales both gains.
+            mean[k], covariance[k, k] = known[name], (VELOCITY_GAIN * known[name]) ** 2
     low, high = prior.low.copy(), prior.high.copy()
     low[columns], high[columns] = known.low, known.high
     mean = np.clip(mean, low, high)

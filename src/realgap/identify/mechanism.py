@@ -27,7 +27,8 @@ class Mechanism:
             [log.has(f"{a.name}.position") or log.has(f"{a.name}.command") for a in actuators], bool
         )
         self.held, self.follows = ~logged[:joints], np.zeros(joints, bool)
-        self.coupled = False  # whether there is a loop, or a transmission in use
+        self.linked = np.zeros(joints, bool)  # in a loop, or on a transmission in use
+        self.coupled = False  # whether anything is
         if not may_couple(rig):
             return
         self.linkage = Linkage(model)
@@ -38,10 +39,10 @@ class Mechanism:
         mimic &= ~np.isin([model.eq_obj1id[ties], model.eq_obj2id[ties]], rig.joint_ids).all(axis=0)
         links = np.vstack([loops[~mimic], moments[logged & rig.mode("native")]])
         linked = np.any(np.abs(links) > 1e-6 + np.abs(violation).max(initial=0), axis=0)
-        self.coupled = bool(linked.any())
+        self.coupled, self.linked = bool(linked.any()), linked[rig.dofs]
 
-        self.held &= ~linked[rig.dofs]
-        for k in np.flatnonzero(~logged[:joints] & linked[rig.dofs]):
+        self.held &= ~self.linked
+        for k in np.flatnonzero(~logged[:joints] & self.linked):
             if not actuators[k].passive:  # Its motor holds it, unless that stops a logged one.
                 still = np.vstack([loops, moments[:joints][self.held]])
                 before, after = (
@@ -54,7 +55,7 @@ class Mechanism:
         self.layout, self.actuators = layout, layout.actuators(rig)
         self.measured = np.array([log.has(channel) for channel in layout.encoders], bool)
         self.at, dofs = layout.addresses(rig)
-        self.given = np.append(np.ones(7 * len(layout.bodies), bool), ~linked[rig.dofs])
+        self.given = np.append(np.ones(7 * len(layout.bodies), bool), ~self.linked)
         self.movable = np.ones(model.nv, bool)
         self.movable[[*dofs[: 6 * len(layout.bodies)], *rig.dofs[self.held]]] = False
 

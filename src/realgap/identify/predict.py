@@ -1,6 +1,6 @@
 """Fill in the end of a log from its commands alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import mujoco
@@ -10,12 +10,14 @@ from realgap.core import rotation
 from realgap.core.errors import InputError
 from realgap.core.log import ACCEL, GYRO, IMU_QUAT, Log
 from realgap.core.robot import Robot
+from realgap.identify import contact
 from realgap.identify.fit import Fit
 from realgap.identify.pose import BALL, FREE, Layout
 from realgap.identify.replay import Replay
 from realgap.identify.sensing import at_servo_gains
 from realgap.identify.uncertainty import DRAWS, spread
 from realgap.identify.windows import SPACING, Windows, cut_at
+from realgap.sim import contacts
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig
 
@@ -34,9 +36,10 @@ def predict(
     With `bands`, each predicted position gains the channels `_low` and `_high`: a 90% band.
     """
     rig = Rig(robot, fit.timestep if fit else timestep)
-    replay, best = Replay(rig, ()), np.zeros((1, 0))
+    names: tuple[str, ...] = ()
+    best = np.zeros((1, 0))
     if fit:
-        replay = Replay(rig, (*fit.parameters.names, *fit.observer), fit.residual)
+        names = (*fit.parameters.names, *fit.observer)
         best = np.append(fit.parameters.mean, list(fit.observer.values()))[None]
     elif bands:
         raise InputError("Bands come from a fit. Run `realgap identify` first.")
@@ -52,6 +55,8 @@ def predict(
         horizon = horizons[group].max() + SPACING
         parts = [cut_at(rig, layout, replayed[k], cuts[k : k + 1], horizon) for k in group]
         windows = Windows.join(parts)
+        scene, notes = _scene(rig, windows, fit)
+        replay = Replay(Rig(robot, rig.timestep, scene), names, fit.residual if fit else ())
         records = replay.poses(best, windows, every=1, more=_state)[0]
         poses, states = np.split(records, [len(layout.channels)], axis=-1)
         reaches = _reach(fit, replay, windows, poses) if fit and bands else [{}] * len(group)
@@ -63,7 +68,17 @@ def predict(
                 )
             curves = _curves(rig, layout, logs[k], windows.lead_in[w, -1], poses[w], states[w])
             filled[k] = _fill(logs[k], cuts[k], rig.timestep, curves, reaches[w])
+            filled[k] = replace(filled[k], notes=(*logs[k].notes, *notes))
     return filled
+
+
+def _scene(rig: Rig, windows: Windows, fit: Fit | None) -> tuple[Callable, list[str]]:
+    """What collides, and a note if the measured poses have ruled anything out."""
+    if fit and fit.excluded is None:
+        return contacts.free_space, []
+    earlier = fit.excluded or () if fit else ()
+    fresh = [p for p in contact.passing_through(rig, windows, ahead=False) if p not in earlier]
+    return contacts.excluding([*earlier, *fresh]), [contact.describe(fresh)] if fresh else []
 
 
 def _last_measured(layout: Layout, log: Log) -> float:

@@ -9,8 +9,13 @@ the model set the scale.
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import eigh
 
+from realgap.core import inertia
 from realgap.core.parameters import Parameters
+from realgap.identify.solver import constrained_step
+from realgap.identify.windows import Windows
+from realgap.sim.rig import Rig
 
 FIRM = 0.15  # the share that is left of each link's usual freedom
 UNCERTAINTY = 0.12  # how far the model's masses may be off together, as a standard deviation
@@ -55,11 +60,55 @@ def rescaled(prior: Parameters, values: np.ndarray) -> np.ndarray:
     return scaled
 
 
+def as_configured(windows: Windows, fit: Parameters, known: Parameters) -> np.ndarray:
+    """The fit's values, with each velocity gain scaled as its known position gain if logs allow.
+
+    A servo's velocity gain and its joint's viscous friction move it alike.
+    """
+    values = fit.mean.copy()
+    for k, joint in enumerate(windows.layout.joints):
+        gain, names = f"motor/{joint}/gain", [f"motor/{joint}/kd_scale", f"joint/{joint}/damping"]
+        if gain in known.names and set(names) <= set(fit.names) - set(known.names):
+            (scale, damping), off = map(fit.index, names), fit[names[0]] - known[gain]
+            moved = values[damping] + off * windows.kd[..., k].mean()
+            if abs(off) < 2 * fit.std[scale] and moved >= 0:
+                values[[scale, damping]] = known[gain], moved
+    return values
+
+
+def by_density(rig: Rig, fit: Parameters, prior: Parameters) -> np.ndarray:
+    """Of the values that no log tells from the fit's, those whose links differ mainly in density.
+
+    Once the scale is known this picks the likeliest masses: a drawing has a part's shape right
+    more often than its weight. A slide's moving mass counts as its load, unless a rotor is stated.
+    """
+    covariance = prior.covariance.copy()
+    for columns in prior.bodies:
+        block = np.ix_(columns, columns)
+        density = covariance[block][0] / max(prior.std[columns[0]], 1e-300)
+        covariance[block] = FIRM**4 * covariance[block] + np.outer(density, density)
+    for joint in rig.robot.joints:
+        name = f"joint/{joint.name}/armature"
+        if joint.unit == "m" and name in prior.names and not prior[name]:
+            covariance[prior.index(name), prior.index(name)] *= FIRM**4
+    free = np.flatnonzero(prior.std > 0)
+    std, block = prior.std[free], np.ix_(free, free)
+    after, wide, firm = (
+        c[block] / std / std[:, None] for c in (fit.covariance, prior.covariance, covariance)
+    )
+    variances, axes = eigh(after, wide)
+    identified, precision = axes[:, variances < 0.8], np.linalg.inv(firm)
+    hessian = precision + 1e8 * identified @ identified.T
+    return constrained_step(
+        prior, fit.mean, hessian, precision @ ((fit.mean - prior.mean)[free] / std)
+    )
+
+
 def _powers(parameters: Parameters) -> np.ndarray:
     """Of the scale, in each quantity."""
 
     def power(name: str) -> int:
         quantity = name.rpartition("/")[2]
-        return (name.startswith("body/") or quantity in FORCES) - (quantity == "compliance")
+        return (quantity in FORCES or quantity in inertia.QUANTITIES) - (quantity == "compliance")
 
     return np.array([power(name) for name in parameters.names], int)

@@ -44,7 +44,7 @@ class IdentifySettings(Table):
     )
     known: dict[str, float] = Field(
         default={},
-        description="Values that are known, and so not fitted. Patterns are those of [vary]: "
+        description="Values that are known, and so not fitted. By pattern, as in "
         '{ "motor/*/gain" = 1.0 }.',
     )
     windows: int | None = Field(

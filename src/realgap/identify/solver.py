@@ -112,37 +112,42 @@ class Solver:
             gradient = coordinates.T @ (flat @ weighted) + pull
             step = -cho_solve(cho_factor(hessian + 1e-3 * np.diag(np.diag(hessian))), gradient)
         stiffness = np.diag(np.diag(hessian - self.precision) + 1)
-        rows = [self._constrained_step(values, hessian + d * stiffness, gradient) for d in DAMPINGS]
+        rows = [
+            constrained_step(self.prior, values, hessian + d * stiffness, gradient)
+            for d in DAMPINGS
+        ]
         return np.array([*rows, (values + rows[0]) / 2, (3 * values + rows[2]) / 4])
 
-    def _constrained_step(
-        self, values: np.ndarray, hessian: np.ndarray, gradient: np.ndarray
-    ) -> np.ndarray:
-        """The best of the quadratic model inside the bounds and among valid inertias."""
-        prior, root = self.prior, np.linalg.cholesky(hessian)
-        best = values.copy()
-        best[self.free] -= cho_solve((root, True), gradient) * self.std
-        unit = np.eye(len(values))
-        lower, upper = (
-            self.free[np.isfinite(bound[self.free])] for bound in (prior.low, prior.high)
-        )
-        normals, levels = [unit[lower], -unit[upper]], [prior.low[lower], -prior.high[upper]]
-        bodies = [columns for columns in prior.bodies if prior.std[columns].any()]
-        result = values
-        for _ in range(5):  # Valid inertias form a cone, which planes close in on.
-            for columns in bodies:
-                normals.append(inertia.walls(result[columns]) @ unit[columns])
-                levels.append(np.full(3, 1e-3 * prior.std[columns[4]]))
-            normal, level = np.concatenate(normals), np.concatenate(levels)
-            whitened = solve_triangular(root, (normal[:, self.free] * self.std).T, lower=True)
-            shift = solve_triangular(root.T, _shortest(whitened.T, level - normal @ best))
-            result = best.copy()
-            result[self.free] += shift * self.std
-            result = np.clip(result, prior.low, prior.high)
-            if prior.valid(result[None])[0]:
-                return result
-        result[prior.bodies] = inertia.made_valid(result[prior.bodies])
-        return np.where(prior.std > 0, result, values)
+
+def constrained_step(
+    prior: Parameters, values: np.ndarray, hessian: np.ndarray, gradient: np.ndarray
+) -> np.ndarray:
+    """The best of the quadratic model inside the bounds and among valid inertias.
+
+    The model is of a step from `values`, in the free parameters, in units of the prior's spread.
+    """
+    free, root = np.flatnonzero(prior.std > 0), np.linalg.cholesky(hessian)
+    best = values.copy()
+    best[free] -= cho_solve((root, True), gradient) * prior.std[free]
+    unit = np.eye(len(values))
+    lower, upper = (free[np.isfinite(bound[free])] for bound in (prior.low, prior.high))
+    normals, levels = [unit[lower], -unit[upper]], [prior.low[lower], -prior.high[upper]]
+    bodies = [columns for columns in prior.bodies if prior.std[columns].any()]
+    result = values
+    for _ in range(5):  # Valid inertias form a cone, which planes close in on.
+        for columns in bodies:
+            normals.append(inertia.walls(result[columns]) @ unit[columns])
+            levels.append(np.full(3, 1e-3 * prior.std[columns[4]]))
+        normal, level = np.concatenate(normals), np.concatenate(levels)
+        whitened = solve_triangular(root, (normal[:, free] * prior.std[free]).T, lower=True)
+        shift = solve_triangular(root.T, _shortest(whitened.T, level - normal @ best))
+        result = best.copy()
+        result[free] += shift * prior.std[free]
+        result = np.clip(result, prior.low, prior.high)
+        if prior.valid(result[None])[0]:
+            return result
+    result[prior.bodies] = inertia.made_valid(result[prior.bodies])
+    return np.where(prior.std > 0, result, values)
 
 
 def recentred(estimate: Estimate, endings: tuple[str, ...], chosen: np.ndarray) -> Estimate:

@@ -275,7 +275,8 @@ def _toss_velocity(rig: Rig, layout: Layout, log: Log) -> np.ndarray:
         path = np.nan_to_num(layout.difference(own, own[-1])[:, 6 * body : 6 * body + 6])
         bend = np.polyfit(time, path[:, :3], 2)[0] if len(time) > 2 else gravity / 2
         if 2 * bend @ gravity > gravity @ gravity / 2:
-            path[:, :3] -= np.outer(time**2, gravity / 2)
+            # MuJoCo's velocity is that of half a step before its position.
+            path[:, :3] -= np.outer(time * (time + rig.timestep), gravity / 2)
         speed[body] = np.polyfit(time, path, 1)[0]
     return speed.ravel()
 

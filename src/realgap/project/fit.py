@@ -8,7 +8,7 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.files import write_json
-from realgap.core.log import BASE_POSITION, GYRO, Log
+from realgap.core.log import BASE_POSITION, BASE_QUAT, GYRO, Log
 from realgap.core.robot import Robot
 from realgap.identify.fit import Fit
 from realgap.identify.settings import IdentifySettings
@@ -50,16 +50,27 @@ def save_fit(project: Folder, fit: Fit, findings: "Sequence[Finding]", folder: P
 
 
 def as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
-    """The robot as the logs had it, or None if it moved on the ground, which no fit simulates."""
+    """The robot as the logs had it, or None if it moved on a ground that cannot be simulated."""
     from realgap.importers import load_robot
+    from realgap.sim.rig import Rig
 
     robot, options = project.robot, project.settings.robot
-    if not logs or not robot.floating or any(a.mode == "rotor" for a in robot.actuators):
+    flies = any(actuator.mode == "rotor" for actuator in robot.actuators)
+    if not logs or not robot.floating or flies or not robot.actuators:
         return robot
-    for log in logs:
-        moves = [np.std(log.samples(c)[1]) for c in (*BASE_POSITION, *GYRO) if log.has(c)]
-        if max(moves, default=0) > STILL:
-            return None
+
+    def sway(channels: Sequence[str]) -> float:
+        spreads = [np.std(log.samples(c)[1]) for log in logs for c in channels if log.has(c)]
+        return max(spreads, default=0.0)
+
+    moves = sway([*BASE_POSITION, *GYRO]) > STILL
+    if robot.surroundings and all(log.has(c) for log in logs for c in (*BASE_POSITION, *BASE_QUAT)):
+        height = np.median(np.concatenate([log.samples(BASE_POSITION[2])[1] for log in logs]))
+        standing = (height - robot.ground) / (Rig(robot).home[2] - robot.ground + 1e-9)
+        if moves or (0.3 < standing < 1.15 and sway(BASE_POSITION) > 1e-4):
+            return robot
+    if moves:
+        return None
     project.say("The logs show no motion of the base, so the robot is taken to be held in the air.")
     return load_robot(project.path / options.model, options.model_copy(update={"base": "fixed"}))[0]
 
@@ -67,7 +78,8 @@ def as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
 def replayable(project: Folder, logs: Sequence[Log]) -> Robot:
     if not (robot := as_logged(project, logs)):
         raise InputError(
-            "The base moves in these logs, and contact with the ground cannot be fitted or "
-            "predicted. Record the robot on a stand, with its legs or wheels in the air."
+            "The base moves in these logs. Contact with the ground can be fitted or predicted "
+            "only if the model file has a floor and the logs have base.position_* and base.quat_*. "
+            "Add those, or record the robot on a stand, with its legs or wheels in the air."
         )
     return robot

@@ -2,10 +2,9 @@
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
 from scipy.ndimage import gaussian_filter
 
-from realgap.sim.catalog import KINDS, Values
+from realgap.sim.catalog import KINDS
 from realgap.sim.contacts import FLOOR_PRIORITY, Surroundings, replace_floor
 
 FLOOR, BUMPS = "realgap/floor", "realgap/bumps"
@@ -41,21 +40,3 @@ def lay_floor(spec: mujoco.MjSpec, affinity: int, rough: bool = False) -> None:
         geom.solref, geom.solimp = [0.02, 1], [0.9, 0.95, 0.001, 0.5, 2]
         geom.friction[0], geom.margin = 1, 0
         geom.pos, geom.quat = [0, 0, 0], [1, 0, 0, 0]  # whatever the model's defaults say
-
-
-def configure_floor(batch: Batch, values: Values, ids: np.ndarray) -> None:
-    for name in (FLOOR, BUMPS):
-        if (geom := mujoco.mj_name2id(batch.model, mujoco.mjtObj.mjOBJ_GEOM, name)) < 0:
-            continue
-        if values.has("floor/friction"):
-            batch.expand("geom_friction")[ids, geom, 0] = values["floor/friction"][ids, 0]
-        if values.has("floor/softness", "floor/restitution"):
-            # The damping ratio of a spring that keeps this share of its speed. MuJoCo's stiffness
-            # is 1 / (time × ratio)², so the time constant is stretched to leave it as asked.
-            loss = np.log(np.maximum(values["floor/restitution"][ids], 1e-99))
-            ratio = -loss / np.hypot(np.pi, loss)
-            time = values["floor/softness"][ids] / ratio
-            batch.expand("geom_solref")[ids, geom] = np.hstack([time, ratio])
-        if name == BUMPS:
-            body = batch.model.geom_bodyid[geom]
-            batch.expand("body_pos")[ids, body, 2] = values["floor/roughness"][ids, 0] - TALLEST

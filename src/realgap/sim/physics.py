@@ -14,9 +14,9 @@ from realgap.core import inertia, rotation
 from realgap.core.program import Op
 from realgap.sim.catalog import Values
 from realgap.sim.drive import Drive
-from realgap.sim.ground import configure_floor
 from realgap.sim.objects import configure_object
 from realgap.sim.rig import GAP_INERTIA, Rig, inertial_fields
+from realgap.sim.surfaces import configure_surfaces
 
 INERTIAL = tuple(f"body/{quantity}" for quantity in inertia.QUANTITIES)
 SHIFT = tuple(f"body/shift_{axis}" for axis in "xyz")
@@ -87,11 +87,11 @@ class Physics:
             field("opt.gravity")[ids] = rig.down * values["world/gravity"][ids]
         if values.has("base/spin_drag") and rig.robot.floating:
             field("dof_damping")[ids, 3:6] = values["base/spin_drag"][ids]
-        configure_floor(self.batch, values, ids)
+        configure_surfaces(rig, self.batch, values, ids)
         self.drive.configure(ids)
         if has_object := rig.object >= 0:
             configure_object(rig, self.batch, values, ids)
-        weighed = *INERTIAL, *SHIFT, "base/payload", "body/length", "joint/armature"
+        weighed = *INERTIAL, *SHIFT, "base/payload", "body/length", "joint/armature", "floor/height"
         if has_object or values.has(*weighed):
             with contextlib.suppress(SimulationError):  # `diverged` finds that copy later.
                 self.batch.set_const(ids)

@@ -37,6 +37,9 @@ class Population:
             return [name for name in catalog.places if fnmatchcase(name, pattern)]
 
         rule = {n: (p, s) for p, s in varied.items() for n in matches(p)}
+        for name in [name for name in fitted.names if name.startswith(("floor/", "object/"))]:
+            if name in rule and rule[name][1].how == "set":  # A guess at a surface yields to a fit.
+                del rule[name]
         for pattern, spread in assumed.items():
             rule |= {n: (pattern, spread) for n in matches(pattern) if n not in fitted.names}
         for pattern, spread in chosen.items():

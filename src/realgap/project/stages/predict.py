@@ -34,6 +34,9 @@ def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = Fal
             f"Nothing to predict in {', '.join(whole[:5])}: the last row is measured. "
             "Empty the measured cells from where the prediction should start."
         )
+    pairs = zip(read, filled, strict=True)
+    for note in dict.fromkeys(n for log, after in pairs for n in after.notes[len(log.notes) :]):
+        project.say(note)
     if empty := _left_empty(read, filled):
         project.say(
             f"These stay empty, since the simulator has nothing of that name: {', '.join(empty)}. "

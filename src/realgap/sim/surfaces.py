@@ -1,0 +1,76 @@
+"""The parameters of contact: the ground's surface, and the size of what touches it."""
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+from realgap.sim import contacts
+from realgap.sim.catalog import Values
+from realgap.sim.ground import BUMPS, TALLEST
+from realgap.sim.rig import Rig
+
+SPRING = ("floor/softness", "floor/restitution")
+IMPEDANCE = ("floor/impedance", "floor/skin")
+SCALABLE = ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX")  # A mesh's size is its own.
+
+
+def ground(rig: Rig) -> np.ndarray:
+    """The geoms that `floor/...` describes: the floors, or with none, all solids that stay put."""
+    fixed = contacts.solid(rig.model) & ~contacts.moving(rig.model)
+    named = [rig.model.geom(geom).name in rig.robot.surroundings for geom in range(len(fixed))]
+    return rig.floors if len(rig.floors) else np.flatnonzero(fixed & np.array(named, bool))
+
+
+def scalable(model: mujoco.MjModel) -> np.ndarray:
+    return np.isin(model.geom_type, [int(getattr(mujoco.mjtGeom, f"mjGEOM_{s}")) for s in SCALABLE])
+
+
+def configure_surfaces(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) -> None:
+    model, field, each = rig.model, batch.expand, ids[:, None]
+    if values.has("floor/friction", *SPRING, *IMPEDANCE):
+        _configure_ground(rig, batch, values, ids)
+    if values.has("floor/elliptic"):
+        field("opt.cone")[ids] = values["floor/elliptic"][ids, 0] >= 0.5
+    if values.has("floor/height"):
+        geoms = ground(rig)
+        field("geom_pos")[each, geoms, 2] = model.geom_pos[geoms, 2] + values["floor/height"][ids]
+    if (bumps := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, BUMPS)) >= 0:
+        body = model.geom_bodyid[bumps]
+        field("body_pos")[ids, body, 2] = values["floor/roughness"][ids, 0] - TALLEST
+    if values.has("body/size"):
+        for body, size in zip(rig.bodies, values["body/size"][ids].T[..., None], strict=True):
+            geoms = np.flatnonzero((model.geom_bodyid == body) & scalable(model))
+            field("geom_rbound")[each, geoms] = model.geom_rbound[geoms] * size
+            field("geom_size")[each, geoms] = model.geom_size[geoms] * size[..., None]
+            field("geom_aabb")[each, geoms] = model.geom_aabb[geoms] * size[..., None]
+            boxes = model.body_bvhadr[body] + np.arange(model.body_bvhnum[body])
+            field("bvh_aabb")[each, boxes, 3:] = (
+                model.bvh_aabb[boxes, 3:] * np.maximum(size, 1)[..., None]
+            )
+
+
+def _configure_ground(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) -> None:
+    model, geoms = rig.model, ground(rig)
+    pairs = np.flatnonzero(np.isin([model.pair_geom1, model.pair_geom2], geoms).any(axis=0))
+
+    def write(quantity: str, columns: slice, rows: np.ndarray) -> None:
+        for owner, which in (("geom", geoms), ("pair", pairs)):
+            if len(which):
+                batch.expand(f"{owner}_{quantity}")[ids[:, None], which, columns] = rows[:, None]
+
+    # A contact mixes the values of its two geoms, unless one has priority.
+    if len(low := geoms[model.geom_priority[geoms] < contacts.FLOOR_PRIORITY]):
+        batch.expand("geom_priority")[ids[:, None], low] = contacts.FLOOR_PRIORITY
+    if values.has("floor/friction"):
+        write("friction", slice(1), values["floor/friction"][ids])
+        if len(pairs):  # A pair has one for each direction along the surface.
+            batch.expand("pair_friction")[ids[:, None], pairs, 1] = values["floor/friction"][ids]
+    if values.has(*SPRING):
+        # The damping ratio of a spring that keeps this share of its speed. MuJoCo's stiffness
+        # is 1 / (time × ratio)², so the time constant is stretched to leave it as asked.
+        loss = np.log(np.maximum(values["floor/restitution"][ids], 1e-99))
+        ratio = -loss / np.hypot(np.pi, loss)
+        write("solref", slice(2), np.hstack([values["floor/softness"][ids] / ratio, ratio]))
+    if values.has(*IMPEDANCE):
+        first, skin = (values[kind][ids] for kind in IMPEDANCE)
+        write("solimp", slice(3), np.hstack([first, np.maximum(first, 0.95), skin]))
