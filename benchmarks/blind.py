@@ -27,7 +27,7 @@ from realgap.export.onnx_step import onnx_step, to_onnx
 from realgap.jobs import Job, run_jobs
 from realgap.learn.settings import TrainSettings
 from realgap.logs import write_log
-from realgap.project.world import world
+from realgap.project.world import validation_world, world
 from realgap.sim.population import Population
 from realgap.sim.variation import Spread, between, scaled, shifted
 from realgap.validate.settings import ValidateSettings
@@ -114,7 +114,7 @@ def attempt(kind: str, way: str, numbers: Sequence[int], seed: int) -> dict[str,
         return {"passed": found.passed, "rate": found.rate, "error": error}
 
     result["robots"] = {
-        number: verdict(world(project)) | {"hidden": _on_hidden(kind, number, policy)}
+        number: verdict(validation_world(project)) | {"hidden": _on_hidden(kind, number, policy)}
         for number, project in projects.items()
     }
     return result | ({"without logs": verdict(world(source))} if way in UNFITTED else {})
