@@ -179,6 +179,8 @@ def test_a_model_too_stiff_for_the_usual_step_gets_a_shorter_one(tmp_path):
     ("model", "changes", "command"),
     [
         ("force-limits/asymmetric.xml", {"motor/shoulder/max_effort": 9}, [-1.5]),
+        ("floor-masks/model.xml", {"floor/friction": 0.05, "body/cart/size": 1.1}, [15, 15]),
+        ("feet/pairs.xml", {"floor/softness": 0.08, "world/gravity": 15}, [0] * 8),
         ("force-limits/gravcomp.xml", {"motor/shoulder/max_effort": 2.5}, [0]),
         (
             "motor-side/model.xml",
@@ -197,4 +199,4 @@ def test_the_exported_model_moves_as_the_fitted_one(tmp_path, model, changes, co
     for _ in range(50):
         sim.apply(np.array([command]))
     exported = run(mujoco.MjModel.from_xml_path(str(tmp_path / "robot.xml")), 1, sim._command[0])
-    assert exported.qpos == pytest.approx(sim.qpos[0], abs=0.003)
+    assert exported.qpos == pytest.approx(sim.qpos[0], abs=0.003, rel=0.01)

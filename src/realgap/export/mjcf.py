@@ -11,7 +11,9 @@ from realgap.core.files import write_atomic, write_json
 from realgap.core.parameters import Parameters
 from realgap.core.robot import Robot
 from realgap.sim.drive import affine_natives
+from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig, inertial_fields, stays_apart
+from realgap.sim.surfaces import IMPEDANCE, SPRING, ground
 
 FORMAT_VERSION = 1
 
@@ -75,11 +77,12 @@ def write_robot(
             _limit(spec, motor, most, rig.catalog.value(f"{stem}/max_effort"))
         if np.isfinite(actuator.limits).all():
             motor.ctrllimited, motor.ctrlrange = True, actuator.limits
-        motor.delay = take(f"{stem}/delay") + timestep / 2
+        motor.delay = max(take(f"{stem}/delay") + timestep / 2, 0)
         motor.nsample, motor.interp = math.ceil(motor.delay / timestep) + 2, 1
         if (lag := take(f"{stem}/lag")) > 0 and actuator.mode != "native":
             motor.dyntype, motor.actearly = mujoco.mjtDyn.mjDYN_FILTER, True
             motor.dynprm[0] = lag + timestep
+    _write_surfaces(spec, rig, left)
     spec.option.timestep, spec.option.integrator = timestep, rig.model.opt.integrator
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
     spec.compile()
@@ -97,6 +100,32 @@ def write_robot(
     }
     write_json(folder / "ranges.json", content, FORMAT_VERSION)
     return lost
+
+
+def _write_surfaces(spec: mujoco.MjSpec, rig: Rig, left: dict[str, float]) -> None:
+    """Takes gravity and the parameters of contact from `left`, as the simulator applies them."""
+    kinds = ["world/gravity", "body/size"]
+    kinds += ["floor/friction", "floor/elliptic", *SPRING, *IMPEDANCE] * bool(len(ground(rig)))
+    if not (names := [name for name in left if rig.catalog.place(name)[0] in kinds]):
+        return
+    physics = Physics(rig, names, 1)
+    physics.set_parameters(np.array([[left.pop(name) for name in names]]))
+    model = physics.batch.get_model(0)
+    spec.option.cone, spec.option.gravity = model.opt.cone, model.opt.gravity
+    for geom in spec.geoms:
+        fitted, stated = model.geom(geom.name), rig.model.geom(geom.name)
+        geom.friction, geom.priority = fitted.friction, fitted.priority[0]
+        geom.solref, geom.solimp = fitted.solref, fitted.solimp
+        if fitted.size[0] != stated.size[0]:
+            scale, ends = fitted.size[0] / stated.size[0], geom.fromto.reshape(2, 3)
+            geom.size = geom.size * scale
+            geom.fromto = (ends.mean(axis=0) + (ends - ends.mean(axis=0)) * scale).ravel()
+    for pair in spec.pairs:
+        ends = [model.geom(name).id for name in (pair.geomname1, pair.geomname2)]
+        k = np.argmax(np.isin(model.pair_geom1, ends) & np.isin(model.pair_geom2, ends))
+        pair.friction, pair.solref, pair.solimp = (
+            field[k] for field in (model.pair_friction, model.pair_solref, model.pair_solimp)
+        )
 
 
 def _limit(spec: mujoco.MjSpec, motor: mujoco.MjsActuator, most: float, stated: float) -> None:

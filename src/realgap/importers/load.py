@@ -40,6 +40,7 @@ class Imported:
     assets: dict[str, bytes]  # by path, relative to the MJCF file
     notes: tuple[str, ...]  # everything that was repaired or assumed
     actuated: bool  # whether the file states its actuators, as a URDF cannot
+    native: bool  # whether the file was MJCF, and so has its own time step and integrator
 
 
 def import_model(source: Path) -> Imported:
@@ -76,7 +77,7 @@ def import_model(source: Path) -> Imported:
                 "Export the model in one of those formats."
             )
         mjcf = write_mjcf(spec)
-    return Imported(mjcf, dict(spec.assets), notes.lines(), actuated)
+    return Imported(mjcf, dict(spec.assets), notes.lines(), actuated, root.tag == "mujoco")
 
 
 def load_robot(path: Path, options: RobotOptions) -> tuple[Robot, tuple[str, ...]]:

@@ -8,7 +8,7 @@ from typing import Any
 from realgap.core.errors import InputError
 from realgap.core.robot import Robot
 from realgap.env import Task
-from realgap.importers import departures
+from realgap.importers import Imported, departures
 from realgap.importers.modes import choose_modes, describe_modes
 from realgap.project.settings import checked
 from realgap.sim import contacts
@@ -28,8 +28,9 @@ class Proposal:
     notes: list[str]
 
 
-def propose(load: Load, actuated: bool, options: Table, recipe: Recipe | None) -> Proposal:
-    """`options` are the user's, and `actuated` is whether the file states its actuators."""
+def propose(load: Load, imported: Imported, options: Table, recipe: Recipe | None) -> Proposal:
+    """`options` are the user's."""
+    actuated = imported.actuated
     try:
         stated, _ = load({key: value for key, value in options.items() if key != "control"})
     except InputError:  # `control` may replace an actuator that cannot be simulated.
@@ -42,11 +43,11 @@ def propose(load: Load, actuated: bool, options: Table, recipe: Recipe | None) -
         for key, value in (content["robot"] | content["task"]).items()
         if key not in options and not (key == "control" and isinstance(value, dict))
     ]
-    if actuated and (timestep := needed_timestep(robot)):
+    if imported.native and (timestep := needed_timestep(robot)):
         content["simulator"] = {"timestep": timestep}
         said.append("The model is too stiff for the usual time step, so it gets a shorter one.")
     whole = Rig(robot, content.get("simulator", {}).get("timestep"), contacts.full)
-    said += departures.of_physics(whole, actuated) + departures.of_contacts(whole)
+    said += departures.of_physics(whole, imported.native) + departures.of_contacts(whole)
     if recipe and task:
         more, advice = recipe.advise(robot, task)
         content["robot"] |= more

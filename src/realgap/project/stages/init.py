@@ -40,7 +40,7 @@ def create(
             except InputError as error:
                 raise InputError(str(error).replace(str(draft), str(model))) from None
 
-        proposal = propose(load, imported.actuated, options, recipe)
+        proposal = propose(load, imported, options, recipe)
     content, robot, task = proposal.content, proposal.robot, proposal.task
     content["task"] |= {"name": name} if name else {}
     content["robot"]["model"] = "model/robot.xml"
