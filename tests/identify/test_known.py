@@ -19,6 +19,7 @@ from realgap.identify.inverse_dynamics import fit_torques
 from realgap.identify.regressor import base_parameters, parameter_names, regressor
 from realgap.identify.settings import IdentifySettings
 from realgap.identify.windows import tile
+from realgap.report.page import _parameter_rows
 from realgap.sim.rig import Rig
 
 ARM = Rig(from_text(drawing("arm")))
@@ -103,3 +104,10 @@ def test_measured_torque_weighs_what_a_servo_carries(tmp_path):
     assert fit.prior["body/load/mass"] == pytest.approx(10)
     assert fit.combined(fit.parameters).names == ("body/load/mass", "joint/axis/armature")
     assert fit.torque_residuals[0].used
+
+    rows = _parameter_rows(
+        replace(fit, base_parameters=({"body/load/mass": 1, "joint/axis/armature": 1},))
+    )
+    assert rows["base"][0]["interval"][0] < truth["body/load/mass"] * 1.02
+    alone = next(row for row in rows["rest"] if row["name"] == "body/load/mass")
+    assert (alone["interval"], alone["why"]) == (None, "not identifiable alone")

@@ -110,7 +110,7 @@ class Fit:
                 + (
                     f", from {row.model:.3g}."
                     if row.used
-                    else ". Its measured torque was not used."
+                    else ". It was not used: check its unit and sign."
                 )
             )
         if self.at_bound:

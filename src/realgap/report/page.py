@@ -7,6 +7,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from realgap.core import inertia
+from realgap.core.parameters import Parameters
 from realgap.identify.fit import Fit
 from realgap.report import plots
 from realgap.validate.conditions import WIDER
@@ -82,22 +84,37 @@ def _prose(text: str) -> Markup:
 
 
 def _parameter_rows(fit: Fit) -> dict[str, list[dict[str, Any]]]:
-    """The parameters that the logs narrowed, and the rest."""
-    found, prior = fit.parameters, fit.prior
-    (low, high), trained = found.interval(), fit.plausible.only(found.names).interval()
-    left = found.std / np.maximum(prior.std, 1e-300)
-    rows: dict[str, list[dict[str, Any]]] = {"narrowed": [], "rest": []}
-    for k, name in enumerate(found.names):
-        rows["narrowed" if left[k] < 0.7 else "rest"].append(
-            {
-                "name": name,
-                "unit": found.units[k],
-                "prior": prior.mean[k],
-                "value": found.mean[k],
-                "interval": (low[k], high[k]) if found.std[k] else None,
-                "trained": (trained[0][k], trained[1][k]),
-                "left": min(left[k], 1),
-                "at_bound": name in fit.at_bound,
-            }
-        )
+    """The base parameters, the others that the logs narrowed, and the rest."""
+    parts = fit.parameters, fit.prior, fit.plausible
+    base = _rows(fit, *map(fit.combined, parts))
+    rows = {"base": base, "narrowed": [], "rest": []}
+    for row, terms in zip(base, fit.base_parameters, strict=True):
+        row |= {"terms": list(terms.items())[1:], "at_bound": row["at_bound"] and len(terms) == 1}
+    alone = {row["name"] for row in base if not row["terms"]}
+    for row in _rows(fit, *parts):
+        inertial = row["name"].rpartition("/")[2] in (*inertia.QUANTITIES, "armature")
+        if base and inertial and row["interval"]:  # Its interval would be only the prior's doing.
+            row |= {"interval": None, "left": 1, "why": "not identifiable alone"}
+        if row["name"] not in alone:
+            rows["narrowed" if row["left"] < 0.7 else "rest"].append(row)
     return rows
+
+
+def _rows(fit: Fit, found: Parameters, prior: Parameters, wide: Parameters) -> list[dict[str, Any]]:
+    (low, high), trained = found.interval(), wide.only(found.names).interval()
+    left = found.std / np.maximum(prior.std, 1e-300)
+    return [
+        {
+            "name": name,
+            "terms": [],
+            "unit": found.units[k],
+            "prior": prior.mean[k],
+            "value": found.mean[k],
+            "interval": (low[k], high[k]) if found.std[k] else None,
+            "why": "known, or read straight from the logs",
+            "trained": (trained[0][k], trained[1][k]),
+            "left": min(left[k], 1),
+            "at_bound": name in fit.at_bound,
+        }
+        for k, name in enumerate(found.names)
+    ]
