@@ -66,8 +66,8 @@ def _check_drives(policy: Policy, setup: Setup) -> None:
     stated, own = policy.provenance.get("drives"), drives(setup)
     if stated is None and ":" not in str(policy.provenance.get("task", ":")):
         # The first release stored no drives in train/, but a built-in task has its robot's limits.
-        ends = policy.interface.act[-1].constants
-        ends = np.broadcast_arrays(ends.get("low", 0), ends.get("high", 0), np.zeros(len(own)))
+        clip = policy.interface.act[-1].constants
+        ends = np.broadcast_arrays(clip.get("low", 0), clip.get("high", 0), np.zeros(len(own)))
         stated = {name: {"ends": pair} for name, *pair in zip(own, *ends[:2], strict=True)}
     for name, drive in own.items():
         trained = (stated or {}).get(name, {})

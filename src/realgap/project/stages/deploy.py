@@ -80,7 +80,8 @@ def _given(project: Folder, file: Path) -> Policy:
 def _response(interface: Interface) -> np.ndarray:
     sizes = len(interface.readings), len(interface.goals), interface.memory_size
     image = np.zeros((1, *interface.image)) if interface.image else None
-    values = interface.look(*(np.zeros((1, size)) for size in sizes), image=image)
+    readings, goal, memory = (np.zeros((1, size)) for size in sizes)
+    values = interface.look(readings, goal, memory, image)
     values["action"] = np.full((1, len(interface.commands)), 0.5, np.float32)
     return run(interface.act, values)["command"]
 

@@ -37,9 +37,9 @@ class Rescaled:
         self._read = np.array([line(channel) for channel in self.channels]).T
         self._sent = np.array([line(channel) for channel in self.commands]).T
 
-        scale = dict(zip(self.commands, self._sent[0], strict=True))
+        sent = dict(zip(self.commands, self._sent[0], strict=True))
         info = info_of(plant)
-        kp = {name: own / scale.get(f"{name}.command", 1) ** 2 for name, own in info.kp.items()}
+        kp = {name: own / sent.get(f"{name}.command", 1) ** 2 for name, own in info.kp.items()}
         self.info = replace(info, kp=kp)
 
     def reset(self) -> None:

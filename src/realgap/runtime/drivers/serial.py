@@ -29,8 +29,8 @@ class Serial(Link):
             began = time.monotonic()
             fields = self._insist("read", [], self.patience)
             times.append(time.monotonic() - began)
-        lines = [("read", []), ("state", fields), ("command", [-1 / 3] * len(self.commands))]
-        sizes = [len(protocol.encode(word, 10_000, fields)) for word, fields in lines]
+        lines = {"read": [], "state": fields, "command": ["-0.333333333"] * len(self.commands)}
+        sizes = [len(protocol.encode(word, 10_000, fields)) for word, fields in lines.items()]
         question, answer, command = (BITS * size / setup.baud for size in sizes)
         if min(times) < 0.9 * answer:
             return
