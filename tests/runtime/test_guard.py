@@ -264,3 +264,12 @@ def test_enter_starts_and_stops_a_run_where_select_takes_only_sockets(monkeypatc
     typed += "\r\r"  # Hit again and again, it must not start the next run.
     assert console.ask("Press Enter.") == "go"
     os.close(keys), os.close(keyboard)
+
+
+@pytest.mark.parametrize(("at", "target"), [(0.0, 1.0), (0.9, 1.2), (1.0, 1.3)])
+def test_a_target_passes_a_stop_only_as_far_as_full_effort_needs(at, target):
+    arm, servo, *others = SETUP.actuators  # The servo saturates at 3 / 10 rad, and stops at 1.
+    setup = replace(SETUP, actuators=(arm, replace(servo, limits=(-2, 2)), *others))
+    plant = Toy(spoil=lambda _, readings: readings.update({"servo.position": at}))
+    episode = run_episode(plant, setup, FULL, 0.1)
+    assert episode.fault is None and episode.commands[:, 1] == pytest.approx(target)

@@ -28,10 +28,14 @@ class Effort:
         self.joints = [names.index(servo.name) for servo in self.servos]
         self.info = info = info_of(plant)
         own = info.effort_limits
-        self.assumed, rows = [], []  # the servos whose kp is only the model's
+        rows: list[tuple[float, float, float]] = []
+        self.assumed: list[str] = []  # the servos whose kp is only the model's
+        self.saturating = np.full(len(self.servos), math.inf)  # the error that asks for all of it
         for servo, k in zip(self.servos, self.joints, strict=True):
             real = info.kp.get(servo.name) or look_up(setup.servo_kp, servo.name, 0)
             kp, most = real or servo.kp, setup.servo_max_effort.get(servo.name, servo.max_effort)
+            if kp:
+                self.saturating[len(rows)] = most / kp
             if servo.name in own or not self.reduced:
                 rows.append((math.inf, 0.0, own.get(servo.name, 1) * most))
                 continue
@@ -39,6 +43,10 @@ class Effort:
             rows.append((window, RESOLUTION[setup.joints[k].unit], kp * window or math.inf))
             self.assumed += [servo.name] * (not real)
         self.window, self.resolution, self.allowed = np.reshape(rows, (-1, 3)).T
+        self.lead = np.array([servo.kd / (servo.kp or math.inf) for servo in self.servos])  # s
+        self.stops = np.reshape([setup.joints[k].range for k in self.joints], (-1, 2)).T
+        low, high = np.reshape([servo.limits for servo in self.servos], (-1, 2)).T
+        self.overshoots = bool(np.any((low < self.stops[0]) | (high > self.stops[1])))
 
     def require_holding(self, poses: np.ndarray, what: str) -> None:
         """Refuse an effort at which the robot would fall from any of (poses, joints)."""

@@ -125,15 +125,24 @@ class Guard:
         """The limiter that every command passes.
 
         At reduced effort a servo's target stays in the window about its estimated position, and
-        also in that about its newest reading, unless that is so far off that it would force a push.
+        also in that about its newest reading, unless that is so far off that it would force a
+        push. At any effort, it passes its joint's stops only as far as its full effort needs.
         """
-        if self.effort.reduced:
-            window, joints = self.effort.window, self.effort.joints
+        effort, command = self.effort, command.copy()
+        window, joints = effort.window, effort.joints
+        if effort.overshoots:
+            at, speed = self.positions.position[joints], self.positions.slope[joints]
+            reach = effort.saturating + effort.lead * np.abs(speed)  # Damping takes kd × speed.
+            low, high = (
+                np.minimum(effort.stops[0], at - reach),
+                np.maximum(effort.stops[1], at + reach),
+            )
+            command[self.servo] = command[self.servo].clip(low, high)
+        if effort.reduced:
             newest, estimate = self.positions.newest[joints], self.positions.estimate[joints]
             near = self.positions.margin[joints].clip(window, 2 * window)
             newest = np.where(np.abs(newest - estimate) <= near, newest, estimate)
             low, high = np.maximum(newest, estimate) - window, np.minimum(newest, estimate) + window
-            command = command.copy()
             command[self.servo] = command[self.servo].clip(low, high)
         return command.clip(self.least, self.most)
 

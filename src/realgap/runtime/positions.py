@@ -30,7 +30,7 @@ class PositionFilter:
         self.fastest = self.top_speed * np.where(strict, 1, 2)
         self.samples, self.times = np.full((2, 4, len(self.names)), np.nan)
         self.newest = self.estimate = self.heard = np.full(len(self.names), np.nan)
-        self.started = False
+        self.slope, self.started = np.zeros(len(self.names)), False
 
     @property
     def position(self) -> np.ndarray:
@@ -51,7 +51,9 @@ class PositionFilter:
         x[:3], t[:3] = np.where(usable, x[1:], x[:3]), np.where(usable, t[1:], t[:3])
         x[3, usable], t[3, usable] = sample[usable], now
         if self.started:
-            slope = median(*((x[1:] - x[:3]) / np.maximum(t[1:] - t[:3], self.period / 2)))
+            self.slope = slope = median(
+                *((x[1:] - x[:3]) / np.maximum(t[1:] - t[:3], self.period / 2))
+            )
             old, last, new = x[1:] + slope * (t[3] - t[1:])
             outvoted = np.minimum(np.abs(new - last), np.abs(new - old)) > np.abs(last - old)
             line = np.where(outvoted, last, new)
