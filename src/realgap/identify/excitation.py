@@ -8,6 +8,7 @@ from realgap.sim.demand import demand
 from realgap.sim.rig import Rig
 
 RARE = 0.002  # this share of the samples at each end shows too little to count as covered
+STILL = 0.02  # of the travel in a lively window
 GROWTH = 4.0  # times over a horizon, by which a lean must grow for its pose to count as unstable
 
 
@@ -31,6 +32,16 @@ def ranges(rig: Rig, windows: Windows) -> dict[str, list[float]]:
             if np.isfinite(samples).any():
                 found[f"{name}.{quantity}"] = np.nanquantile(samples, [RARE, 1 - RARE]).tolist()
     return found
+
+
+def moving(windows: Windows) -> np.ndarray:
+    """Which windows are not still. A robot that friction holds upright shows only that it does.
+
+    A fit would keep it there with a wrong zero, and count each second of that as more evidence.
+    """
+    position = windows.layout.of_joints(windows.future)
+    travel = np.nan_to_num(np.fmax.reduce(position, 1) - np.fmin.reduce(position, 1)).max(axis=1)
+    return travel >= STILL * np.quantile(travel, 0.75)
 
 
 def unstable(rig: Rig, windows: Windows) -> np.ndarray:

@@ -66,13 +66,17 @@ def identify(
     if scale.is_known(known) and "least_gain" not in settings.model_fields_set:
         settings = settings.model_copy(update={"least_gain": PHYSICAL_GAIN})
     surface = contact.prior(rig, windows)
-    priors = Priors(rig, windows)
     most = settings.windows or max(80, 180 // rig.model.nv**2)
+    logged = excitation.ranges(rig, windows)
+    toppling = excitation.unstable(rig, windows.at_most(100)).mean() if robot.actuators else 0
+    if balancing := toppling > UNSTABLE_SHARE:
+        windows = windows[excitation.moving(windows)]
+    priors = Priors(rig, windows)
     fitted, held_out = _split(windows, most)
     everything = windows.at_most(most * 3 // 2)
     if priors.rotor.any():
         fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
-    elif robot.actuators and excitation.unstable(rig, everything).mean() > UNSTABLE_SHARE:
+    elif balancing:
         more = _split(windows, 2 * most)[0], windows.at_most(4 * most)
         fitted, everything = (each.shortened(UNSTABLE_HORIZON) for each in more)
     stated = _stated(priors, surface, known, start)
@@ -170,7 +174,7 @@ def identify(
         band_scale=band_scale,
         band_floor=band_floor,
         unwidened=unwidened,
-        logged=excitation.ranges(rig, windows),
+        logged=logged,
         at_bound=uncertainty.at_bound(parameters),
         inseparable=uncertainty.inseparable(parameters, prior),
         examples=_examples(logs, held_out, unfitted, errors),

@@ -12,6 +12,7 @@ from realgap.identify.solver import Solver
 LEVEL = 0.9  # of bands
 DRAWS = 19  # The lowest and highest of 19 draws bound 90% of further ones.
 COVERED = 0.8  # the share of the samples set aside that the training distribution must reach
+FLOORS = (0.3, 1.0, 3.0)  # of a band, as shares of the mean error
 WIDENINGS = (1.0, 1.6, 2.5, 4.0, 6.0)
 # Some of a wrong model's bias leaves no trace in the errors. It is taken to be as large as a
 # change of the parameters that would move the predictions by this share of the error.
@@ -27,8 +28,8 @@ def posterior(
     is one observation, so errors that run together count once. To that is added how far the
     values moved under the `alternatives`, models with a further effect that fit about as well.
 
-    The first also allows for a hidden bias, so that its intervals hold the true values. The second
-    does not: such a bias makes up for what the model lacks, and so brings the motion no doubt.
+    The first has that and a hidden bias, so that its intervals hold the true values. The second has
+    neither: such shifts make up for an effect that the model lacks, and leave the motion as it is.
     """
     prior, windows, free = solver.prior, solver.windows, solver.free
     flat, weight, small = solver.linear(solver.errors(values[None])[0])
@@ -51,11 +52,12 @@ def posterior(
     hidden = strengths * HIDDEN_BIAS**2 * evidence / max(np.sum(strengths > 1), 1)
     meat = np.diag(1 + strengths) + axes.T @ scatter @ axes
     whitened = meat / np.outer(1 + strengths, 1 + strengths)
+    wide = whitened + np.diag(hidden / (1 + strengths) ** 2)
     for alternative in alternatives:
         shift = (
             axes.T @ solver.precision @ (np.pad(alternative, (0, len(values)))[free] / solver.std)
         )
-        whitened += np.outer(shift, shift) / np.sqrt(len(alternatives))
+        wide += np.outer(shift, shift) / np.sqrt(len(alternatives))
     root = solver.std[:, None] * axes
 
     def unwhitened(matrix: np.ndarray) -> Parameters:
@@ -63,7 +65,7 @@ def posterior(
         covariance[np.ix_(free, free)] = root @ matrix @ root.T
         return widened(replace(prior, mean=values, covariance=covariance), prior, 1.0)
 
-    return unwhitened(whitened + np.diag(hidden / (1 + strengths) ** 2)), unwhitened(whitened)
+    return unwhitened(wide), unwhitened(whitened)
 
 
 def widened(fit: Parameters, prior: Parameters, factor: float) -> Parameters:
@@ -90,11 +92,24 @@ def calibrate(
         coverage = float(((low < noise) & (high > -noise))[present].mean())
         if coverage >= COVERED:
             break
-    floor = 0.3 * typical + 1e-6
-    ratio = (np.abs(errors) / (spread(draws) + floor))[present]
-    # The conformal allowance for few windows, unless it would rest on a single wild one.
-    plain, allowed = np.quantile(ratio, [LEVEL, min(LEVEL * (1 + 1 / len(errors)), 0.95)])
-    return widening, coverage, float(min(allowed, 1.25 * plain)), floor
+    return widening, coverage, *_band(errors, spread(draws), typical)
+
+
+def _band(errors: np.ndarray, apart: np.ndarray, typical: np.ndarray) -> tuple[float, np.ndarray]:
+    """A scale and a floor, with which `scale * (apart + floor)` holds `LEVEL` of the errors.
+
+    Only the draws' spread grows where the logs never went. So the floor is the lowest that gives
+    nearly the narrowest band.
+    """
+    present, bands, widths = np.isfinite(errors), [], []
+    for share in FLOORS:
+        floor = share * typical + 1e-6
+        ratio = (np.abs(errors) / (apart + floor))[present]
+        # The conformal allowance for few windows, unless it would rest on a single wild one.
+        plain, allowed = np.quantile(ratio, [LEVEL, min(LEVEL * (1 + 1 / len(errors)), 0.95)])
+        bands.append((float(min(allowed, 1.25 * plain)), floor))
+        widths.append(bands[-1][0] * (apart + floor)[present].mean())
+    return bands[int(np.argmax(np.array(widths) <= 1.2 * min(widths)))]
 
 
 def spread(draws: np.ndarray) -> np.ndarray:
