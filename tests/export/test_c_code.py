@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from robots import ROD, example, from_text
+from scipy import special
 
 from realgap.core.interface import Interface
 from realgap.core.operations import KINDS
@@ -43,6 +44,7 @@ EVERY_KIND = (
     op("add", ["readings", "joined"], "sum"),
     op("multiply", ["one", "vector"], "product"),
     *(op(kind, X, kind) for kind in ("sin", "cos", "tanh", "relu", "reciprocal", "fraction")),
+    *(op(kind, X, kind) for kind in ("elu", "sigmoid", "softplus", "erf", "sqrt", "negative")),
     op("least", X, "nearest", columns=[[0, 1, 2], [5, 4, 3], [6, 6, 6]]),
     op("unrotate", ["quat", "vector"], "turned"),
     op("dense", X, "mixed", weight=RNG.normal(0, 1, (7, 2)), bias=0.5),
@@ -104,6 +106,24 @@ def test_functions_are_accurate_at_every_magnitude(kind):
     x = x.reshape(-1, 100)
     policy, compiled = showing((op(kind, X, "y"),), 100)
     assert np.abs(results(compiled, policy, x) - getattr(np, kind)(np.float64(x))).max() < 2e-7
+
+
+@pytest.mark.parametrize(
+    ("kind", "exact"),
+    {
+        "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+        "sigmoid": special.expit,
+        "softplus": lambda x: np.logaddexp(x, 0),
+        "erf": special.erf,
+        "sqrt": lambda x: np.sqrt(np.abs(x)),
+    }.items(),
+)
+def test_activations_are_accurate_in_numpy_and_c(kind, exact):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.choice([-1, 1], (200, 100)) * 10 ** rng.uniform(-8, 4, (200, 100)))
+    policy, compiled = showing((op(kind, X, "y"),), 100)
+    for step in (policy.step, compiled):
+        np.testing.assert_allclose(results(step, policy, x), exact(np.float64(x)), 3e-7, 7e-7)
 
 
 def test_the_largest_int8_sum_does_not_overflow():

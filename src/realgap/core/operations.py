@@ -1,7 +1,8 @@
 """Each kind of operation of the control step, defined once: for arrays, for ONNX and for C.
 
-A new kind is one entry of `KINDS`. If its C is more than an expression, that calls a function of
-the kind's name, in export/templates/kernels.c.
+A new kind is one entry of `KINDS`, with a new format as its `since`, so that an earlier release
+refuses it. If its C is more than an expression, that calls a function of the kind's name, in
+export/templates/kernels.c.
 """
 
 from collections.abc import Callable
@@ -28,6 +29,7 @@ class Kind:
     array: Callable[..., Any]
     onnx: Callable[..., str]
     c: str | Callable[..., str | list[str]]
+    since: int = 1  # the first format of policy.json that may hold it
 
 
 def _clip_in_onnx(g: Any, x: str, low: np.ndarray, high: np.ndarray) -> str:
@@ -91,6 +93,20 @@ def _dense_int8_in_c(c: Any, x: str, levels: Any, scale: Any, bias: Any) -> str:
     return f"{{ int32_t whole[{len(levels)}]; {summed} }}"
 
 
+def _erf(xp: Any, x: Any) -> Any:
+    """NumPy has none. This is Abramowitz and Stegun's 7.1.26, good to 1.5e-7."""
+    size = xp.minimum(xp.abs(x), 9)
+    t = 1 / (1 + 0.3275911 * size)
+    series = 1.421413741 + t * (-1.453152027 + t * 1.061405429)
+    series = t * (0.254829592 + t * (-0.284496736 + t * series))
+    return xp.sign(x) * (1 - series * xp.exp(-size * size))
+
+
+def _keeping_nan(node: str) -> Callable[..., str]:
+    """A runtime's fast activations clamp their input, which may turn NaN into a number."""
+    return lambda g, x: g.Where(g.IsNaN(x), x, getattr(g, node)(x))
+
+
 KINDS = {
     "select": Kind(
         lambda xp, x, columns: x[:, columns],
@@ -126,6 +142,37 @@ KINDS = {
         lambda xp, x: xp.maximum(x, 0),
         lambda g, x: g.Where(g.Less(x, ZERO), ZERO, x),
         "!is_nan({0}) && {0} < 0.0f ? 0.0f : {0}",
+    ),
+    "elu": Kind(
+        lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
+        _keeping_nan("Elu"),
+        "elu({0})",
+        since=3,
+    ),
+    "sigmoid": Kind(
+        lambda xp, x: xp.exp(xp.minimum(x, 0)) / (1 + xp.exp(-xp.abs(x))),
+        _keeping_nan("Sigmoid"),
+        "sigmoid({0})",
+        since=3,
+    ),
+    "softplus": Kind(
+        lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
+        _keeping_nan("Softplus"),
+        "softplus({0})",
+        since=3,
+    ),
+    "erf": Kind(_erf, _keeping_nan("Erf"), "error_function({0})", since=3),
+    "sqrt": Kind(  # of the magnitude, since rounding may leave a variance just under zero
+        lambda xp, x: xp.sqrt(xp.abs(x)),
+        lambda g, x: g.Sqrt(g.Abs(x)),
+        "square_root({0})",
+        since=3,
+    ),
+    "negative": Kind(  # 1 where it is, and 0 elsewhere, NaN included
+        lambda xp, x: (x < 0).astype(x.dtype),
+        lambda g, x: g.float(g.Less(x, ZERO)),
+        "!is_nan({0}) && {0} < 0.0f ? 1.0f : 0.0f",
+        since=3,
     ),
     "reciprocal": Kind(lambda xp, x: 1 / x, lambda g, x: g.Reciprocal(x), "1.0f / {0}"),
     "fraction": Kind(

@@ -11,14 +11,15 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.files import intact, read_json, write_json
 from realgap.core.interface import Interface
+from realgap.core.operations import KINDS
 from realgap.core.program import Op, run
 
-FORMAT_VERSION = 2  # A policy with no image is written as 1, which every release reads.
+FORMAT_VERSION = 3  # A policy is written in the earliest format that holds it. 2 brought images.
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """The whole control step, from raw readings to limited commands."""
+    """The whole control step, from raw readings to commands."""
 
     interface: Interface
     network: tuple[Op, ...]  # from "observation" to "action", with the normaliser
@@ -33,7 +34,7 @@ class Policy:
 
     @property
     def format_version(self) -> int:
-        return FORMAT_VERSION if self.interface.image else 1
+        return max(2 if self.interface.image else 1, *(KINDS[o.kind].since for o in self.ops))
 
     @property
     def finite(self) -> bool:

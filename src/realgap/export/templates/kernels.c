@@ -194,6 +194,48 @@ static float decay(float x)
     return e / (float)((int32_t)1 << k);
 }
 
+static float elu(float x)
+{
+    return is_nan(x) || x > 0.0f ? x : decay(-x) - 1.0f;
+}
+
+static float sigmoid(float x)
+{
+    const float e = decay(x < 0.0f ? -x : x);
+    return (x < 0.0f ? e : 1.0f) / (1.0f + e);
+}
+
+/* max(x, 0) + log(1 + e) for e = exp(-|x|), where that logarithm is 2 atanh(e / (2 + e)). */
+static float softplus(float x)
+{
+    const float e = decay(x < 0.0f ? -x : x), z = e / (2.0f + e);
+    float series = 0.0f;
+    int k;
+    for (k = 13; k > 0; k -= 2) series = series * z * z + 1.0f / (float)k;
+    return (x < 0.0f ? 0.0f : x) + 2.0f * z * series;
+}
+
+/* Abramowitz and Stegun, 7.1.26. */
+static float error_function(float x)
+{
+    const float size = clipped(x < 0.0f ? -x : x, 0.0f, 9.0f), t = 1.0f / (1.0f + 0.3275911f * size);
+    float y = 1.421413741f + t * (-1.453152027f + t * 1.061405429f);
+    y = 1.0f - t * (0.254829592f + t * (-0.284496736f + t * y)) * decay(size * size);
+    return x < 0.0f ? -y : y;
+}
+
+/* Of the magnitude, by Newton's method from half the exponent. */
+static float square_root(float x)
+{
+    union { uint32_t bits; float value; } size, root;
+    int i;
+    size.bits = magnitude_bits(x);
+    if (!size.bits || size.bits >= 0x7F800000u) return size.value;
+    root.bits = (size.bits >> 1) + 0x1FC00000u;
+    for (i = 0; i < 3; i++) root.value = 0.5f * (root.value + size.value / root.value);
+    return root.value;
+}
+
 /* Every channel's expected x under a softmax of its pixels, then every y, then every peak. */
 static void keypoints(float *out, const float *x, long height, long width, long depth)
 {
