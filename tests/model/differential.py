@@ -18,7 +18,7 @@ TILT = 1e-4, 2e-4, 3e-4  # rad
 TOLERANCE = 0.005  # Where the two agree in kind, they differ by under 1e-6 as a rule.
 Sensor, Obj = mujoco.mjtSensor, mujoco.mjtObj
 IMU = {"gyro": Sensor.mjSENS_GYRO, "accel": Sensor.mjSENS_ACCELEROMETER}
-IMU |= {"quat": Sensor.mjSENS_FRAMEQUAT}
+IMU |= {"quat": Sensor.mjSENS_FRAMEQUAT, "velocity": Sensor.mjSENS_VELOCIMETER}
 # Where `init` says one of these, it has changed the file's bodies, which the stored model shows.
 REBUILT = "Dropped|inertia|token|has no actuators|never collide|loop"
 
@@ -169,7 +169,7 @@ def _read(model, state, channels, robot, order):
         if actuator.mode == "native":
             values[f"{actuator.name}.position"] = data.actuator_length[a]
             values[f"{actuator.name}.velocity"] = data.actuator_velocity[a]
-    for name, axes in (("gyro", "xyz"), ("quat", "wxyz")):
+    for name, axes in (("gyro", "xyz"), ("quat", "wxyz"), ("velocity", "xyz")):
         if f"imu.{name}_x" in channels:
             values |= zip(
                 [f"imu.{name}_{a}" for a in axes], data.sensor(f"imu.{name}").data, strict=True

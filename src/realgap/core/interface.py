@@ -36,6 +36,12 @@ class Interface:
         """The names of the arguments of `look`, in order."""
         return ("readings", "goal", "memory", *(["image"] if self.image else []))
 
+    @property
+    def action_limit(self) -> float:
+        """Where an action saturates: at 1, unless the policy was trained elsewhere."""
+        clips = [o.constants for o in self.act if (o.kind, o.output) == ("clip", "applied")]
+        return float(clips[0]["high"].max()) if clips else 1.0
+
     def look(
         self,
         readings: np.ndarray,

@@ -12,6 +12,7 @@ BASE_QUAT = ("base.quat_w", "base.quat_x", "base.quat_y", "base.quat_z")  # base
 GYRO = ("imu.gyro_x", "imu.gyro_y", "imu.gyro_z")  # rad/s, IMU frame
 ACCEL = ("imu.accel_x", "imu.accel_y", "imu.accel_z")  # m/s², IMU frame, +g at rest
 IMU_QUAT = ("imu.quat_w", "imu.quat_x", "imu.quat_y", "imu.quat_z")  # IMU in the world
+IMU_VELOCITY = ("imu.velocity_x", "imu.velocity_y", "imu.velocity_z")  # m/s, IMU frame
 VOLTAGE = "battery.voltage"  # V
 # What a drive is sent, each held until its next sample. A position drive applies
 # kp (command - position) + kd (velocity_command - velocity) + effort_command.

@@ -93,6 +93,7 @@ class Environment:
         self.state = State(self.sim, rng, episode is not None, *clocks, goal, *actions)
         self.state.bound = bound
         self.memory = np.zeros((count, interface.memory_size), np.float32)
+        self._limits = np.array([motor.limits for motor in rig.robot.driven], np.float32).T
         self.parameters = np.zeros((count, len(names)))
         self.deadline = np.full(count, self.length)
         self.widths = np.ones(len(world.population.spreads))  # as a share of what was asked
@@ -129,7 +130,7 @@ class Environment:
         values = run(self.task.interface.act, self.values | {"action": action})
         self.command, self.memory = values["command"], values["next_memory"]
         self._begin_step(values["applied"])
-        sim.apply(self.command)
+        sim.apply(self.command.clip(*self._limits))  # as the guard does
         lost = np.flatnonzero(sim.diverged())
         if len(lost):  # Put them somewhere finite, so that nothing downstream sees their numbers.
             self.diverged += len(lost)

@@ -6,6 +6,8 @@ from pydantic import Field, PositiveFloat
 
 from realgap.schema import Table
 
+Goal = Literal["velocity_x", "velocity_y", "yaw_rate"]
+
 
 class TaskSettings(Table):
     name: str | None = Field(
@@ -26,6 +28,11 @@ class TaskSettings(Table):
     top_speed: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = Field(
         default=None,
         description="For walk: the fastest goals, forward and sideways in m/s, and in rad/s.",
+    )
+    goal_ranges: dict[Goal, tuple[float, float]] | None = Field(
+        default=None,
+        description="For walk: the lowest and highest of velocity_x, velocity_y or yaw_rate, in "
+        "place of ±`top_speed`.",
     )
     cadence: PositiveFloat | None = Field(default=None, description="For walk: strides a second.")
     twins: dict[str, str] | None = Field(

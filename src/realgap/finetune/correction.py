@@ -56,7 +56,8 @@ class Correction:
 
     def _frozen(self) -> tuple[Op, ...]:
         # Left past its limit, the base's action would swallow a correction the other way.
-        limit = op("clip", [f"{OWN}raw"], BASE, low=-1, high=1)
+        most = self.base.interface.action_limit
+        limit = op("clip", [f"{OWN}raw"], BASE, low=-most, high=most)
         return (*_renamed(self.base.network, {"action": f"{OWN}raw"}), limit)
 
     def _added(self, wanted: str, output: str) -> tuple[Op, ...]:

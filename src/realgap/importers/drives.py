@@ -147,6 +147,15 @@ def configure(
     return Actuator(name, mode, (low, high), effort, kp, kd, passive)
 
 
+def overshooting(drive: Actuator) -> Actuator:
+    """A servo whose targets reach far enough for its full effort at either stop, even in motion."""
+    if drive.mode != "position":
+        return drive
+    beyond = 2 * drive.max_effort / drive.kp if math.isfinite(drive.max_effort) else 2 * math.pi
+    low, high = drive.limits
+    return replace(drive, limits=(low - beyond, high + beyond), accepts=UNLIMITED)
+
+
 def _rounded(guess: float) -> float:
     return float(f"{guess:.2g}")
 

@@ -15,7 +15,7 @@ from realgap.importers import stance
 from realgap.importers.actuators import drop_disabled, rewrite_actuators
 from realgap.importers.anatomy import add_motors, complete_urdf
 from realgap.importers.document import read_xml
-from realgap.importers.drives import on_joint
+from realgap.importers.drives import on_joint, overshooting
 from realgap.importers.expand import expand_xacro, find_macro
 from realgap.importers.flatten import Source
 from realgap.importers.inertia import repair_inertias
@@ -142,6 +142,8 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
                 each.name,
             )
     actuators = rewrite_actuators(spec, model, joints, home, options, notes)
+    if options.overshoot:
+        actuators = tuple(map(overshooting, actuators))
 
     keys = {"home": home} | {k: stance.to_qpos(model, p) for k, p in poses.items() if k != "home"}
     base = find_base(model) if floating else None

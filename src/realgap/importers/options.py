@@ -34,6 +34,11 @@ class RobotOptions(Table):
         description="The most torque (N m) or force (N) that a policy may use: "
         "one number, or a table by joint name.",
     )
+    overshoot: bool = Field(
+        default=False,
+        description="Let position targets pass a joint's range, to get torque near a stop. "
+        "`max_effort` then bounds them.",
+    )
     rate: float = Field(default=50.0, gt=0, description="How often the policy runs, in Hz.")
     base: Literal["fixed", "floating"] | None = Field(
         default=None,

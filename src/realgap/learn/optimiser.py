@@ -105,11 +105,11 @@ def decaying(peak: float, updates: int) -> np.ndarray:
     return peak * np.minimum(np.linspace(2, 0, updates, endpoint=False), 1)
 
 
-def action_error(values: dict[str, jax.Array]) -> jax.Array:
+def action_error(values: dict[str, jax.Array], limit: float = 1.0) -> jax.Array:
     """How far "action" is from "wanted"."""
     target = values["wanted"]
-    error = values["action"] - jnp.clip(target, -1, 1)
+    error = values["action"] - jnp.clip(target, -limit, limit)
     # Beyond its limit, every action is the same one.
-    error = jnp.where((jnp.abs(target) >= 1) & (error * target > 0), 0, error)
+    error = jnp.where((jnp.abs(target) >= limit) & (error * target > 0), 0, error)
     # Nearly the absolute error, or sudden switches would outweigh the detail that balances.
     return jnp.sqrt(error**2 + 0.03**2).mean()

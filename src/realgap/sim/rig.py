@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from realgap.core import inertia
-from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT
+from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT, IMU_VELOCITY
 from realgap.core.robot import Robot
 from realgap.sim import contacts
 from realgap.sim.camera import Camera
@@ -100,7 +100,7 @@ class Rig:
     def channels(self) -> tuple[str, ...]:
         """Everything that the simulator can measure, but for a lidar."""
         joints = [f"{j.name}.{q}" for q in ("position", "velocity") for j in self.robot.joints]
-        imu = (*GYRO, *ACCEL, *IMU_QUAT) if self.imu >= 0 else ()
+        imu = (*GYRO, *ACCEL, *IMU_QUAT, *IMU_VELOCITY) if self.imu >= 0 else ()
         base = (*BASE_POSITION, *BASE_QUAT, *ODOMETRY) if self.robot.floating else ()
         motors = [self.robot.actuators[k].name for k in self.transmissions]
         motors = [f"{name}.{q}" for q in ("position", "velocity") for name in motors]

@@ -10,7 +10,7 @@ from mujoco.batch import SimulationError
 
 from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
-from realgap.core.log import ACCEL
+from realgap.core.log import ACCEL, IMU_VELOCITY
 from realgap.core.program import Op
 from realgap.sim import lidar
 from realgap.sim.camera.stage import Stage
@@ -73,6 +73,7 @@ class Simulator(Physics):
         if self._reads_motors:
             self._motors = [self.batch.bind(f"actuator_{q}") for q in ("length", "velocity")]
         self._feels = any(channel in ACCEL for channel in channels)
+        self._reads_speed = any(channel in IMU_VELOCITY for channel in channels)
         self._counts_travel = any(channel in ODOMETRY for channel in channels)
         self.obstacles = np.zeros((count, 0, 4))  # what a lidar sees: see `lidar.scan`
         self._ranges = np.zeros((count, lidar.BEAMS * self._scans))
@@ -169,11 +170,12 @@ class Simulator(Physics):
             outputs = rig.model.actuator_outadr[rig.transmissions]
             parts += [field[ids][:, outputs] for field in self._motors]
         if rig.imu >= 0:
-            quat, spin, _ = site_motion(rig.model, rig.imu, qpos, self.qvel[ids])
+            quat, spin, speed = site_motion(rig.model, rig.imu, qpos, self.qvel[ids])
             if values.has(*TILT):
                 spin, quat = rotation.unrotate(mount, spin), rotation.multiply(quat, mount)
             felt, gravity = self._felt[ids], values["world/gravity"][ids] * rig.down
             parts += [spin, accelerometer(quat, felt, gravity) if self._feels else felt, quat]
+            parts.append(rotation.unrotate(quat, speed) if self._reads_speed else speed)
         if rig.robot.floating:
             quat = rotation.multiply(qpos[:, 3:7], mount) if values.has(*TILT) else qpos[:, 3:7]
             parts += [qpos[:, :3], quat, self._odometry[ids]]

@@ -18,12 +18,13 @@ def uniform(names: Sequence[str], low: ArrayLike, high: ArrayLike) -> Command:
     return Command(tuple(names), lambda s: s.rng.uniform(low, high, (s.count, len(names))))
 
 
-def base_velocity(top: ArrayLike, standing: float = 0.05) -> Command:
-    """Forward, sideways and turning, each up to ±`top`. A share of the goals is to stand."""
+def base_velocity(top: ArrayLike, standing: float = 0.05, low: ArrayLike | None = None) -> Command:
+    """Forward, sideways and turning, each from `low` or -`top` to `top`. A share is to stand."""
+    least = -np.asarray(top) if low is None else np.asarray(low)
 
     def draw(state: State) -> Array:
         moving, most = state.rng.random((state.count, 1)) > standing, np.asarray(top)
-        return state.rng.uniform(-most, most, (state.count, 3)) * moving * state.difficulty
+        return state.rng.uniform(least, most, (state.count, 3)) * moving * state.difficulty
 
     return Command(VELOCITY, draw)
 

@@ -5,6 +5,7 @@ the teacher says what it would have done, and the student learns from all rounds
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -96,12 +97,15 @@ def labelled(
     return {name: np.vstack([row[name] for row in rows]) for name in rows[0]}
 
 
-def of_actions(hidden: Sequence[int], seed: int) -> Callable[[Data], Supervised]:
+def of_actions(
+    hidden: Sequence[int], seed: int, limit: float = 1.0
+) -> Callable[[Data], Supervised]:
     """The `begin` of a student that learns the action that is "wanted" from its "observation"."""
 
     def begin(data: Data) -> Supervised:
         actions, rng = data["wanted"].shape[1], np.random.default_rng(seed)
-        return Supervised(student(data["observation"], hidden, actions, rng), action_error)
+        error = partial(action_error, limit=limit)
+        return Supervised(student(data["observation"], hidden, actions, rng), error)
 
     return begin
 

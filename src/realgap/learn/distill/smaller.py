@@ -39,4 +39,5 @@ def distill(
 
         return labelled(env, length, label)
 
-    return dagger(collect, of_actions(hidden, seed), steps, seed, "distill", progress)
+    begin = of_actions(hidden, seed, world.task.interface.action_limit)
+    return dagger(collect, begin, steps, seed, "distill", progress)

@@ -18,9 +18,12 @@ def excite(
 ) -> Path:
     """Write the commands to record next, as a tidy log. See `identify.excite.excite`."""
     from realgap.identify.excite import excite as design
+    from realgap.importers import load_robot
     from realgap.logs import write_log
 
-    robot, fit = project.reload().robot, stored_fit(project)
+    # An amplitude is a share of a joint's own range, however far a policy may aim past it.
+    options = project.reload().settings.robot.model_copy(update={"overshoot": False})
+    robot, fit = load_robot(project.path / options.model, options)[0], stored_fit(project)
     numbered = (project.path / f"excitation-{number}.csv" for number in itertools.count(1))
     file = Path(out) if out else next(path for path in numbered if not path.exists())
     if file.exists():

@@ -50,7 +50,10 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
     legs = anatomy.Legs(scene.with_floor(rough), settings.feet or [])
     style, top = style._replace(lift=style.lift + 0.08 * rough), np.array(settings.top_speed)
     pattern = [hints.stepping_pattern(legs, cadence, style)] * settings.stepping_pattern
-    command, feet = commands.base_velocity(top), quantities.foot_heights(legs.feet)
+    ranges = {name: (-most, most) for name, most in zip(commands.VELOCITY, top, strict=True)}
+    ranges |= settings.goal_ranges or {}
+    low, high = np.sort(list(ranges.values())).T
+    command, feet = commands.base_velocity(high, low=low), quantities.foot_heights(legs.feet)
     clearance = quantities.foot_clearance(legs.feet, unit=legs.height)
 
     def collapsed(state: State) -> np.ndarray:
@@ -64,7 +67,8 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
         error = quantities.base_velocity(state)[:, :2] - state.goal[:, :2]
         return state.xp.column_stack([error, state.xp.hypot(*error.T)])
 
-    unseen: dict[str, dict] = {"goals a fifth faster": {"top_speed": tuple(1.2 * top)}}
+    faster = {name: (1.2 * least, 1.2 * most) for name, (least, most) in ranges.items()}
+    unseen: dict[str, dict] = {"goals a fifth faster": {"goal_ranges": faster}}
     unseen |= {} if rough else {"rough ground": {"terrain": "rough"}}
     return compose(
         legs.scene,
