@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from realgap.cli import deploy, export, finetune, imitate, lesson, sweep, validate  # noqa: F401
+from realgap.cli import adopt, deploy, export, finetune, imitate, lesson, sweep, validate  # noqa: F401
 from realgap.cli.convert import convert
 from realgap.cli.screen import screen
 from realgap.cli.shared import AnyLogs, Folder, Force, Joints, Logs, Seed, Steps, app, opened

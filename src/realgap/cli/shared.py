@@ -15,8 +15,9 @@ from realgap.core.errors import InputError
 if TYPE_CHECKING:
     from realgap.project.api import Project
 
-ORDER = """demo lesson init convert check identify predict excite train imitate validate compare
-play distill export report run serve record deploy finetune sweep status parameters""".split()  # noqa: SIM905
+ORDER = """demo lesson init convert check identify predict excite train adopt imitate validate
+compare play distill export report run serve record deploy finetune sweep
+status parameters""".split()  # noqa: SIM905
 
 
 class InOrder(TyperGroup):

@@ -29,6 +29,7 @@ def write_bundle(policy: Policy, robot: Robot, folder: Path, view: Mapping[str, 
         "goals": interface.goals,
         "commands": interface.commands,
         "memory_size": interface.memory_size,
+        "home": {joint.name: joint.home for joint in robot.joints},
         "drives": drives(robot),
     }
     if interface.image:

@@ -24,6 +24,7 @@ def to_c(policy: Policy, robot: Robot) -> dict[str, str]:
         "period": literal(interface.period),
         "memory_size": interface.memory_size,
         "image": interface.image,
+        "limited": "adopted" not in policy.provenance,
         "columns": {
             "READING": interface.readings,
             "GOAL": interface.goals,

@@ -9,6 +9,7 @@ from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
 from realgap.project.paths import Paths, as_paths
 from realgap.project.plant import plant
 from realgap.project.stages import (
+    adopt,
     check,
     compare,
     deploy,
@@ -41,6 +42,7 @@ class Project(Folder):
     excite = excite.excite
     plant = plant
     train = train.train
+    adopt = adopt.adopt
     imitate = imitate.imitate
     validate = validate.validate
     compare = compare.compare

@@ -18,7 +18,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from realgap.core.errors import InputError, command
-from realgap.core.files import file_hash, write_json
+from realgap.core.files import file_hash, write_atomic, write_json
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
 from realgap.project.settings import Settings, read_settings
@@ -154,6 +154,17 @@ class Folder:
             write_json(self.path / stage / "stage.json", vars(moved), FORMAT_VERSION)
         return True
 
+    def rewrite(self, text: str) -> None:
+        """Replace realgap.toml with one that drives the same robot in another way: a fit stands."""
+        fit, before = self.record("fit"), self.stale("fit")
+        write_atomic(self.path / "realgap.toml", text)
+        self.reload()
+        if fit:
+            now = self._inputs("fit", fit.settings, bool(fit.logs), NEWLINES[0])
+            kept = {name: now[name] for name in (ROBOT, "[simulator]") if name not in before}
+            fit = replace(fit, inputs=fit.inputs | kept)
+            write_json(self.path / "fit" / "stage.json", vars(fit), FORMAT_VERSION)
+
     @contextmanager
     def producing(self, stage: str, settings: Mapping, logs: Sequence[Path] = ()) -> Iterator[Path]:
         """A folder that becomes the stage's result once the block ends without an error.
@@ -191,7 +202,7 @@ class Folder:
     def _plan(self, stage: str, settings: Mapping, logs: Sequence[Path]) -> Record:
         return Record(
             json.loads(json.dumps(settings)),
-            self._inputs(stage, bool(logs), NEWLINES[0]),
+            self._inputs(stage, settings, bool(logs), NEWLINES[0]),
             {self.relative(file): file_hash(file, NEWLINES[0]) for file in logs},
             {name: version(name) for name in LIBRARIES} | {"python": platform.python_version()},
         )
@@ -199,7 +210,7 @@ class Folder:
     def _changed(self, stage: str, then: Record) -> list[str]:
         changed = list(then.inputs)
         for newline in NEWLINES:
-            now = self._inputs(stage, bool(then.logs), newline) if changed else {}
+            now = self._inputs(stage, then.settings, bool(then.logs), newline) if changed else {}
             changed = [name for name in changed if name in now and now[name] != then.inputs[name]]
         return changed
 
@@ -232,7 +243,9 @@ class Folder:
             for key, value in self.settings.deploy.model_dump(exclude_defaults=True).items()
         )
 
-    def _inputs(self, stage: str, from_logs: bool, newline: bytes | None) -> dict[str, str]:
+    def _inputs(
+        self, stage: str, options: Mapping, from_logs: bool, newline: bytes | None
+    ) -> dict[str, str]:
         """A hash of everything that a stage depends on, under the name that the user is told."""
         from realgap.tasks.catalog import own_files
 
@@ -248,8 +261,11 @@ class Folder:
 
         model = file(settings.robot.model)
         inputs: dict[str, Any] = {ROBOT: [model, table("robot")]}
+        if "adopt" in options:  # It was trained elsewhere, so only its wiring depends on anything.
+            return {ROBOT: _digest(inputs[ROBOT]), TASK: _digest(settings.task.name)}
         if stage == "fit":
-            inputs[ROBOT] = [model, table("robot", "passive", "rate", "max_effort", "home")]
+            unfitted = "passive", "rate", "max_effort", "home", "overshoot"
+            inputs[ROBOT] = [model, table("robot", *unfitted)]
             inputs |= {f"[{name}]": table(name) for name in ("logs", "simulator", "identify")}
         else:  # The others run or describe the task.
             inputs |= {TASK: table("task", "weights", "terms"), "[simulator]": table("simulator")}

@@ -21,8 +21,9 @@ def usable_policy(project: Folder, distilled: bool = True) -> Policy:
     made_by = maker(project)
     if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.
         fix = command("run" if made_by == "train" else made_by, project.path)
-        raise InputError(f"{message} Undo that, or run {fix} with the logs.")
-    if changed:
+        given = "the policy" if made_by == "adopt" else "the logs"
+        raise InputError(f"{message} Undo that, or run {fix} with {given}.")
+    if changed and made_by != "adopt":  # That one depends on no fit, stale or not.
         project.say(f"{message} Run {command(made_by, project.path)} to bring it up to date.")
     if distilled and project.policy_stage == "distill":
         undo = f"{command('distill', project.path, '--undo')} returns to the trained one"
@@ -44,13 +45,18 @@ def usable_policy(project: Folder, distilled: bool = True) -> Policy:
 def maker(project: Folder) -> str:
     """The command that made the policy."""
     record = project.record("train")
-    return "imitate" if record and "imitate" in record.settings else "train"
+    return next((way for way in ("imitate", "adopt") if record and way in record.settings), "train")
 
 
 def policy_at(project: Folder, simulation: "World", place: Place) -> Policy:
     path = Path(place)
     if (path / "realgap.toml").is_file():
         policy = usable_policy(Folder(path, project.say))
+    elif path.suffix.lower() == ".onnx":
+        raise InputError(
+            f"{path} is a bare network. Bring it into a copy of the project with "
+            f"{command('adopt', 'COPY', path)}, and give that copy."
+        )
     elif (file := path / "policy.json" if path.is_dir() else path).is_file():
         policy = Policy.load(file)
     else:

@@ -140,6 +140,33 @@ def render(content: Mapping[str, Mapping[str, Any]], learning: Mapping[str, Any]
     return "\n".join(lines) + "\n"
 
 
+def with_values(path: Path, tables: Mapping[str, Mapping[str, Any]]) -> str:
+    """The project file's text with these settings, and all else as the user left it."""
+    saved = path.read_bytes().decode("utf-8-sig")
+    text = saved.replace("\r\n", "\n")
+    stated = _plain_keys(tomllib.loads(text), path)
+    for table, values in tables.items():  # A setting takes the place of its commented default.
+        for key in values.keys() - stated.get(table, {}).keys():
+            shown = rf"(?m)(^\[{table}\]\n(?:(?!\s*\[).*\n)*?)# (?:{key} = .*|\[{table}\.{key}\])$"
+            text = re.sub(shown, rf"\1{key} = 0", text, count=1)
+    document = tomlkit.parse(text)
+    for table, values in tables.items():
+        own = document.setdefault(_as_typed(table, document), tomlkit.table())
+        for key, value in values.items():
+            own[_as_typed(key, own)] = tomlkit.value(_value(value))
+    text = tomlkit.dumps(document)
+    checked(_plain_keys(tomllib.loads(text), path), str(path))
+    return text.replace("\n", "\r\n") if "\r\n" in saved else text
+
+
+def _as_typed(key: str, table: Mapping[str, Any]) -> str:
+    return next((typed for typed in table if _plain(typed) == key), key)
+
+
+def _plain(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
 def _comment(text: str) -> list[str]:
     return textwrap.wrap(text, 100, initial_indent="## ", subsequent_indent="## ")
 
@@ -156,7 +183,7 @@ def _plain_keys(content: Mapping[str, Any], path: Path, depth: int = 0) -> dict[
     """Our own names in any letter case, and with dashes as on the command line."""
     plain: dict[str, Any] = {}
     for typed, value in content.items():
-        key = typed.strip().lower().replace("-", "_")
+        key = _plain(typed)
         if key in plain:
             raise InputError(f"{path}: `{typed}` is given twice, in different spellings. Keep one.")
         if key == "vary" and isinstance(value, dict):

@@ -117,6 +117,11 @@ def _check_refit(model: "Model", base: Policy, logs: bool) -> None:
             "The policy is a hand-written controller, which has no weights to train. "
             "Give --route residual, or run `realgap train` with a new --seed first."
         )
+    if "adopted" in base.provenance:
+        raise InputError(
+            "The policy was trained elsewhere, and its network stays frozen here. Give --route "
+            "residual, which learns a correction on top of it."
+        )
     if not logs and not model.fits_episodes:
         raise InputError(
             "Contact cannot be fitted, so this robot's episodes cannot refit it. Name logs that "

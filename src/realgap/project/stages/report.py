@@ -53,6 +53,8 @@ def _results(project: Folder) -> dict[str, Any]:
         made = Policy.load(project.result(project.policy_stage, "policy.json")).provenance
         found |= {"training": Record.load(path / "train"), "provenance": made}
         found["cloning"] = account(made["imitated"]) if "imitated" in made else ""
+        if origin := made.get("adopted"):
+            found["cloning"] = f"It was trained elsewhere, and adopted from `{origin['file']}`."
     if summaries := sorted(path.glob("finetune/*/summary.json")):
         found["tuning"] = load(summary.Summary, summaries[-1], summary.FORMAT_VERSION)
     if "validation" in records:

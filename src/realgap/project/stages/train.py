@@ -34,8 +34,8 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
             f"Run {command('identify', project.path, 'LOG...')} again."
         )
     settings = train_settings(project, world(project), seed, steps)
-    if maker(project) == "imitate" and seed is None and not steps and not project.stale("train"):
-        project.say("The policy came from `realgap imitate`. Give --seed to train afresh.")
+    if maker(project) != "train" and seed is None and not steps and not project.stale("train"):
+        project.say(f"The policy came from {command(maker(project))}. Give --seed to train afresh.")
         return Policy.load(project.result("train", "policy.json"))
     if project.is_current("train", settings.model_dump()):
         project.say("The policy is up to date with these settings.")

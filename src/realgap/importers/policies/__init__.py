@@ -1,0 +1,1 @@
+"""Policies trained elsewhere: their ONNX networks, and their trainers' descriptions of them."""
