@@ -164,7 +164,7 @@ def test_both_routes_learn_in_a_refitted_model_and_lose_nothing(project):
 
     (project.path / "train" / "policy.json").write_bytes(before)
     logs = project.path / "finetune" / "001" / "episodes"
-    summary = finetune(project, logs, route="refit", seconds=0, steps=20_000)
+    summary = finetune(project, logs, route="refit", seconds=0, steps=40_000)
     assert (summary.improved, summary.seconds) == (True, 0)
     assert true_rate(project) >= 0.9
     assert (project.path / "history" / "fit-001" / "fit.json").exists()

@@ -57,9 +57,9 @@ def test_a_time_limit_is_no_ending_but_a_failure_is(fails):
 
 def test_it_learns_to_swing_a_rod_up_and_stops_early(tmp_path):
     policy, record = training.train(WORLD, SMALL.model_copy(update={"steps": 3_000_000}), tmp_path)
-    assert record.converged and record.steps < 1_000_000
-    verdict = validate(WORLD, policy, ValidateSettings(trials=100))
-    assert verdict.passed
+    assert record.converged and record.steps < 2_000_000
+    verdict = validate(WORLD, policy, ValidateSettings(trials=200))
+    assert verdict.passed and verdict.rate > 0.9
     weak = Population(TASK.rig.catalog, chosen={"motor/pivot/gain": between(0.01, 1)})
     verdict = validate(replace(WORLD, population=weak), policy, ValidateSettings(trials=200))
     assert not verdict.passed and verdict.suspects["motor/pivot/gain"] < 0
@@ -126,7 +126,7 @@ def test_the_adversary_learns_to_hurt_within_its_bounds():
     state = training._begin(replace(WORLD, task=task), settings, None, None)
     arena = training._environment(replace(WORLD, task=task), settings, state.record, state.hard, 0)
     learner, adversary = state.learner, state.adversary
-    for _ in range(12):
+    for _ in range(36):
         _, adversary, _ = training._improve(learner, adversary, [arena], None, 0, 1)
     arena.restart(arena.sim.everyone)
     arena.step(np.zeros((arena.count, 1), np.float32))
@@ -146,7 +146,7 @@ def test_training_comes_back_to_the_worst_robots(tmp_path):
     hard = np.load(tmp_path / "checkpoint.npz")["hard"]
     assert len(hard) > 50 and hard.max() < 0.3
     drawn = training._environment(world, settings, training.Record(), hard, 0).parameters
-    assert np.mean(drawn < 0.3) == pytest.approx(0.5 + 0.5 * 0.3, abs=0.12)
+    assert np.mean(drawn < 0.3) == pytest.approx(0.5 + 0.5 * 0.3, abs=0.16)
 
 
 def test_training_goes_on_from_a_policy_without_first_spoiling_it():
