@@ -1,6 +1,6 @@
 """Each task with its default settings, tested on simulated robots that it never trained on.
 
-Finished runs are kept in benchmarks/work. All of it takes about an hour on two cores.
+Finished runs are kept in benchmarks/work. All of it takes about two hours on two cores.
 """
 
 import argparse
@@ -24,26 +24,39 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
     "crazyflie": (DATA / "robots/crazyflie/cf2x.urdf", {"task": "fly"}),
     "rover": (EXAMPLES / "rover.xml", {"task": "navigate"}),
     "so101": (DATA / "logs/so101-arm/model.xml", {"task": "reach"}),
-    "go1-rough": (DATA / "robots/go1/go1.xml", LEGS),
     "example-arm": (EXAMPLES / "arm.xml", {"task": "reach"}),
     "example-drone": (EXAMPLES / "drone.xml", {"task": "fly"}),
     "example-quadruped": (EXAMPLES / "quadruped.xml", {"task": "walk"}),
+    "so101-push": (DATA / "logs/so101-arm/model.xml", {"task": "push"}),
+    "unfitted-so101-push": (DATA / "logs/so101-arm/model.xml", {"task": "push"}),
+    "example-arm-push": (EXAMPLES / "arm.xml", {"task": "push"}),
+    "upkie": (DATA / "robots/upkie/upkie.urdf", {"task": "balance"}),
+    "example-two-wheeler": (EXAMPLES / "two_wheeler.xml", {"task": "balance"}),
+    "go1-get-up": (DATA / "robots/go1/go1.xml", {"task": "get-up"}),
+    "example-quadruped-get-up": (EXAMPLES / "quadruped.xml", {"task": "get-up"}),
 }
+# Further cases: which one each is made from, and what it adds under [task].
+EDITED = {
+    "go1-rough": ("go1", 'terrain = "rough"'),
+    "so101-push-no-hints": ("so101-push", "push_line = false\napproach_funnel = false"),
+    "go1-get-up-no-hint": ("go1-get-up", "homing_reward = false"),
+}
+CASES |= {name: CASES[plain] for name, (plain, _) in EDITED.items()}
 
 
 def project(name: str) -> realgap.Project:
     folder = WORK / "tasks" / name
     if not folder.exists():
         realgap.init(CASES[name][0], folder, **CASES[name][1])
-        if name.endswith("rough"):
+        if name in EDITED:
             file = folder / "realgap.toml"
-            file.write_text(file.read_text().replace('# terrain = "flat"', 'terrain = "rough"'))
+            file.write_text(file.read_text().replace("[task]\n", f"[task]\n{EDITED[name][1]}\n", 1))
     return realgap.Project(folder)
 
 
 def measure(name: str, seed: int, steps: int | None) -> list[Any]:
     it = project(name)
-    if name == "so101" and not it.record("fit"):
+    if name.startswith("so101") and not it.record("fit"):
         it.identify(DATA / "logs/so101-arm/fit")
     started = time.process_time()
     policy = it.train(seed, steps)

@@ -21,6 +21,9 @@ LESSONS = {
     "navigate": (10_000, 4.0, "progress", 0.05),
     "lift": (10_000, 2.0, "approach", 0.02),
     "insert": (20_000, 2.0, "approach", 0.01),
+    "push": (10_000, 2.0, "approach", 0.01),
+    "balance": (30_000, 2.0, "alive", 0.05),
+    "get-up": (10_000, 1.0, "upright", 0.02),
 }
 
 

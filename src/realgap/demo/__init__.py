@@ -11,4 +11,7 @@ ROBOTS: dict[str, tuple[str, dict]] = {
     "navigate": ("rover.xml", {}),
     "lift": ("gripper_arm.xml", {}),
     "insert": ("gripper_arm.xml", {}),
+    "push": ("arm.xml", {}),
+    "balance": ("two_wheeler.xml", {"control": "velocity"}),
+    "get-up": ("quadruped.xml", {}),
 }

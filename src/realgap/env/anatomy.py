@@ -2,18 +2,39 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import mujoco
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import least_squares, minimize
+from scipy.spatial.transform import Rotation
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
 from realgap.env.kinematics import chain, site_id
 from realgap.env.settings import TaskSettings
+from realgap.importers.modes import find_wheels
 from realgap.sim import contacts
 from realgap.sim.scene import Scene
 
+__all__ = [
+    "Axle",
+    "Legs",
+    "base_height",
+    "feet",
+    "footprint",
+    "last_link",
+    "reachable",
+    "require_base",
+    "require_solid_base",
+    "swing_extremes",
+    "tip_of",
+    "tool_tip",
+    "twins",
+    "wheels",
+]
+
+AT_REST = 0.005  # the most that a base's place in m, or its quaternion, changes in 0.2 s
 TOOL = re.compile(r"(?i)(^|_)(tip|tool\d*|tcp|ee|end_?effector|gripper_?frame|attachment)(_|$)")
 
 
@@ -75,7 +96,7 @@ def sole(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> int | None:
     """The lowest solid geom of a link."""
     geoms = solid_geoms(model, body)
     return (
-        int(geoms[np.argmin([contacts.lowest(model, data, g) for g in geoms])])
+        int(geoms[np.argmin([contacts.lowest(model, data, g) for g in geoms.tolist()])])
         if len(geoms)
         else None
     )
@@ -192,7 +213,8 @@ def footprint(robot: Robot) -> float:
 class Legs:
     """`feet` are sites of `scene` at the lowest geom of each of these links.
 
-    `phases` put them in two alternating sets, and `geoms` are all that the robot stands on.
+    `phases` put them in two alternating sets, and `geoms` are all that the robot stands on. At
+    home, the base is at `height` and the feet are at `rest`, in m.
     """
 
     def __init__(self, scene: Scene, links: Sequence[str]) -> None:
@@ -217,6 +239,119 @@ class Legs:
             float(data.xpos[1, 2]),
         )
         self.geoms = standing_geoms(scene.robot, self.feet)
+        self.rest = data.geom_xpos[soles, 2]
+
+    def crouch(self, depth: float) -> np.ndarray:
+        """Joint positions that raise each foot straight up by `depth` m, as far as they can."""
+        rig, home = self.scene.rig, self.scene.home
+        data, sites = mujoco.MjData(rig.model), [site_id(rig, foot) for foot in self.feet]
+
+        def places(position: np.ndarray) -> np.ndarray:
+            data.qpos[rig.qpos] = position
+            mujoco.mj_kinematics(rig.model, data)
+            return data.site_xpos[sites]
+
+        def misses(position: np.ndarray) -> np.ndarray:
+            return np.append((places(position) - goal) / self.height, 0.02 * (position - home))
+
+        goal, (low, high) = places(home) + np.array([0, 0, depth]), rig.robot.ranges
+        bent = np.clip(home + 0.1, low, high)  # A straight leg has no slope to follow.
+        return least_squares(misses, bent, bounds=(low, high)).x
+
+
+class Axle:
+    """The two wheels that a robot balances on: these joints, or else those that it finds.
+
+    In m: their `radius`, how far each is to the left (`sides`), and the `height` of the centre of
+    mass. `signs` roll them forward, at up to `top_speed` m/s. `lean` is the pitch, in degrees, at
+    which another part meets the floor.
+    """
+
+    def __init__(self, robot: Robot, joints: Sequence[str] | None = None) -> None:
+        require_base(robot, "floating", "This task")
+        model, data = compiled(robot)
+        driven = {actuator.name: actuator for actuator in robot.driven}
+        self.joints = list(joints or [name for name in find_wheels(robot) if name in driven])
+        for name in set(self.joints).difference(driven):
+            raise unknown("driven joint", name, driven, "`wheels` in realgap.toml")
+        if len(self.joints) != 2:
+            raise InputError(
+                f"This task needs two driven wheels, and the robot has {len(self.joints)}. A wheel "
+                "has no stops: see `continuous`, `passive` and `wheels` in realgap.toml."
+            )
+        both = " and ".join(self.joints)
+        hubs = np.array([data.joint(name).xanchor for name in self.joints])
+        axes = np.array([data.joint(name).xaxis for name in self.joints])
+        apart = np.abs(hubs[0] - hubs[1])
+        if np.abs(axes[:, 1]).min() < 0.9 or apart[1] <= 3 * apart[[0, 2]].max():
+            raise InputError(f"{both} must share an axle along y, so that the robot rolls along x.")
+        if any(driven[name].mode == "position" for name in self.joints):
+            raise InputError(f"{both} must take velocity or torque. Set `control` in realgap.toml.")
+        links = [model.joint(name).bodyid[0] for name in self.joints]
+        tyres = [geom for link in links if (geom := sole(model, data, link)) is not None]
+        if len(tyres) < 2:
+            raise InputError(f"The wheels on {both} need collision shapes. Add them to the model.")
+        self.tyres, hub = [model.geom(geom).name for geom in tyres], hubs.mean(axis=0)
+        self.radius = float(hub[2] - contacts.lowest(model, data, tyres[0]))
+        self.sides, self.signs = hubs[:, 1] - hub[1], np.sign(axes[:, 1])
+        self.middle = (hub - data.xpos[1]) @ data.xmat[1].reshape(3, 3)  # in the base's frame
+        self.height = float(data.subtree_com[1, 2] - hub[2] + self.radius)
+        spins = [joint.max_speed for joint in robot.joints if joint.name in self.joints]
+        spins += [driven[name].limits[1] for name in self.joints if driven[name].mode == "velocity"]
+        self.top_speed = self.radius * min(spins)
+
+        others = contacts.solid(model) & (model.body_rootid[model.geom_bodyid] == 1)
+        others &= ~np.isin(model.body_weldid[model.geom_bodyid], links)
+        self.lean = 90
+        for pitch, geom in product(sorted(range(-89, 90), key=abs), np.flatnonzero(others)):
+            down = [np.sin(np.radians(pitch)), 0, -np.cos(np.radians(pitch))]
+            if contacts.extent(model, data, geom, down) - hub @ down > self.radius:
+                self.lean = abs(pitch)
+                break
+        if self.lean < 15:
+            raise InputError(
+                f"The robot has no room to balance: {model.body(model.geom_bodyid[geom]).name} "
+                f"meets the floor at a lean of {self.lean}°. If it rests on casters, try navigate."
+            )
+
+
+def fallen_pose(scene: Scene, rng: np.random.Generator) -> np.ndarray:
+    """A `qpos`: the robot dropped any way up, with its servos holding any pose, once it is at rest.
+
+    If it lands on its feet, it is dropped again.
+    """
+    rig = scene.rig
+    model, data = rig.model, mujoco.MjData(rig.model)
+    own = np.flatnonzero(contacts.solid(model) & (model.body_rootid[model.geom_bodyid] == 1))
+    low, high = np.clip(rig.robot.ranges, scene.home - 4, scene.home + 4)
+    for _ in range(1000):
+        mujoco.mj_resetData(model, data)
+        data.qpos = rig.home
+        data.qpos[rig.qpos] = data.ctrl[: len(low)] = rng.uniform(low, high)
+        data.qpos[2], data.qpos[3:7] = 100, Rotation.random(rng=rng).as_quat()
+        if len(contacts.overlaps(model, data, 0.002)):
+            continue
+        data.qpos[2] -= min(contacts.lowest(model, data, geom) for geom in own)
+        before = np.full(7, np.inf)
+        while data.time < 3 and np.abs(data.qpos[:7] - before).max() > AT_REST:
+            before = data.qpos[:7].copy()
+            mujoco.mj_step(model, data, round(0.2 / rig.timestep))
+        if data.xmat[1, 8] < 0.9 or data.qpos[2] < 0.7 * rig.home[2]:
+            return data.qpos.copy()
+    raise InputError(
+        "In nearly every pose the robot's parts overlap, or it lands on its feet. Check the "
+        "joints' ranges and the collision shapes."
+    )
+
+
+def require_solid_base(scene: Scene) -> None:
+    """Refuses a robot whose trunk would fall through the scene's floor."""
+    model = scene.rig.model
+    if not contacts.colliding(model)[np.ix_(solid_geoms(model, 1), scene.rig.floors)].any():
+        raise InputError(
+            f"This task needs a robot that can lie on the floor, and {model.body(1).name} has no "
+            "collision shape that meets it. Use a model with its full collisions."
+        )
 
 
 def reachable(scene: Scene, site: str, span: float) -> tuple[list[int], np.ndarray, np.ndarray]:
@@ -229,7 +364,8 @@ def reachable(scene: Scene, site: str, span: float) -> tuple[list[int], np.ndarr
     if not (joints := chain(rig, tip)):
         body = model.body(model.site_bodyid[tip]).name
         raise InputError(f"No joint moves the tip, on {body}. Change `tip_body` in realgap.toml.")
-    (low, high), home = rig.robot.ranges, scene.home
+    soft, home = np.array([joint.soft_range for joint in rig.robot.joints]).T, scene.home
+    low, high = np.clip(soft, *rig.robot.ranges)
     inset = np.nan_to_num(0.1 * (high - low), posinf=0)
     centre = np.clip(home, low + inset, high - inset)
     low, high = np.maximum(low + inset, centre - span), np.minimum(high - inset, centre + span)

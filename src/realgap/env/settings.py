@@ -17,17 +17,22 @@ class TaskSettings(Table):
     )
     tip_body: str | None = Field(
         default=None,
-        description="The link that carries the tip, or for lift and insert the fingers.",
+        description="The link that carries the tip, or for an arm at a table any fingers.",
     )
     tip: tuple[float, float, float] | None = Field(
         default=None,
         description="The tip, or where the fingertips meet, in that link's frame, in m.",
     )
-    feet: list[str] | None = Field(default=None, description="For walk: the links that are feet.")
+    feet: list[str] | None = Field(
+        default=None, description="For walk and get-up: the links that are feet."
+    )
     terrain: Literal["flat", "rough"] = Field(default="flat", description="For walk.")
-    top_speed: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = Field(
+    top_speed: tuple[PositiveFloat, ...] | None = Field(
         default=None,
-        description="For walk: the fastest goals, forward and sideways in m/s, and in rad/s.",
+        min_length=2,
+        max_length=3,
+        description="The fastest goals. For walk: forward and sideways in m/s, and turning in "
+        "rad/s. For balance: forward and turning.",
     )
     goal_ranges: dict[Goal, tuple[float, float]] | None = Field(
         default=None,
@@ -37,7 +42,8 @@ class TaskSettings(Table):
     cadence: PositiveFloat | None = Field(default=None, description="For walk: strides a second.")
     twins: dict[str, str] | None = Field(
         default=None,
-        description="For walk: each left joint's right twin. Empty turns symmetry off.",
+        description="For walk, balance and get-up: each left joint's right twin. Empty turns "
+        "symmetry off.",
     )
     stepping_pattern: bool = Field(
         default=True,
@@ -51,18 +57,32 @@ class TaskSettings(Table):
     )
     approach_funnel: bool = Field(
         default=True,
-        description="A hint for lift and insert: the policy is shown, and rewarded for, a way that "
-        "leads over its target and then down, and some of lift's episodes start at the object.",
+        description="A hint for lift, insert and push: the policy is shown, and rewarded for, a "
+        "way that leads over its target and then down, and some of lift's episodes start at the "
+        "object.",
     )
-    wheels: list[str] | None = Field(default=None, description="For navigate: the wheels' joints.")
+    push_line: bool = Field(
+        default=True,
+        description="A hint for push: the tool's target is behind the box, and it sees and moves "
+        "along and across the line from the box to the goal. Without it, its target is the box, "
+        "and it uses the world's axes.",
+    )
+    homing_reward: bool = Field(
+        default=True,
+        description="A hint for get-up: once the trunk is the right way up, actions are rewarded "
+        "for leading the legs into a crouch, and from there to `home`.",
+    )
+    wheels: list[str] | None = Field(
+        default=None, description="For navigate and balance: the wheels' joints."
+    )
     commands: Literal["tool", "joint"] = Field(
         default="tool",
-        description="For lift and insert: whether actions move the tool through space, while it "
+        description="For an arm at a table: whether actions move the tool through space, while it "
         "points down, or each joint. Either way the exported step commands the joints.",
     )
     pads: bool = Field(
         default=True,
-        description="For lift and insert: grip with two plain pads, not the fingers' own shapes.",
+        description="For an arm at a table: use two plain pads, not the fingers' own shapes.",
     )
     force_limit: PositiveFloat = Field(
         default=10.0, description="For insert: the most that the peg may press on anything, in N."

@@ -25,6 +25,9 @@ BUILT_IN = {
     "navigate": "navigation",
     "lift": "manipulation",
     "insert": "manipulation",
+    "push": "manipulation",
+    "balance": "locomotion",
+    "get-up": "locomotion",
 }
 
 

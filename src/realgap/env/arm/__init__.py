@@ -1,8 +1,19 @@
-"""An arm with a gripper at a table, for manipulation tasks."""
+"""An arm at a table, for manipulation tasks."""
 
 from realgap.env.arm.arm import Arm, firm_gains
 from realgap.env.arm.gripper import Gripper, find_gripper
+from realgap.env.arm.hand import BareHand, find_hand, hand_of
 from realgap.env.arm.steering import Steering
 from realgap.env.arm.workspace import along
 
-__all__ = ["Arm", "Gripper", "Steering", "along", "find_gripper", "firm_gains"]
+__all__ = [
+    "Arm",
+    "BareHand",
+    "Gripper",
+    "Steering",
+    "along",
+    "find_gripper",
+    "find_hand",
+    "firm_gains",
+    "hand_of",
+]

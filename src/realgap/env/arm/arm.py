@@ -10,6 +10,7 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.robot import Robot
 from realgap.env.arm.gripper import Gap, Gripper
+from realgap.env.arm.hand import BareHand, hand_of
 from realgap.env.arm.workspace import Workspace
 from realgap.env.change import Change
 from realgap.env.kinematics import BRAKING, chain, site_id
@@ -29,7 +30,7 @@ def firm_gains(robot: Robot, settings: TaskSettings) -> dict[str, dict[str, floa
 
     Gains that are guessed from a link's own inertia leave a light wrist or finger limp.
     """
-    gripper, least = Gripper(robot, settings), [LIMPEST[joint.unit] for joint in robot.joints]
+    gripper, least = hand_of(robot, settings), [LIMPEST[joint.unit] for joint in robot.joints]
     strokes = dict(zip(gripper.motors, np.abs(gripper.open - gripper.closed), strict=True))
     kp = {}
     for k, (motor, floor) in enumerate(zip(robot.actuators, least, strict=False)):
@@ -51,7 +52,7 @@ class Arm:
         self,
         scene: Scene,
         settings: TaskSettings,
-        gripper: Gripper,
+        gripper: Gripper | BareHand,
         gap: float,
         point: np.ndarray,
         braking: float = BRAKING,
@@ -101,6 +102,8 @@ class Arm:
         gripper, settings = self.gripper, self.settings
         if not settings.camera:
             return None
+        if isinstance(gripper, BareHand):
+            raise InputError("A camera needs a gripper. Remove `camera` in realgap.toml.")
         hand, (_, side, along) = gripper.model.body(gripper.hand).name, gripper.axes.T
         place: list[Any] = [settings.camera_position, settings.camera_target, settings.camera_up]
         if (body := settings.camera_body or hand) == hand:

@@ -94,6 +94,7 @@ class Gripper:
         self._gaps = np.maximum.accumulate(apart @ across)
         self._shifts = (tips[:, 1] - self.tip) @ across  # of the second finger
         self.opening = min(self._gaps[-1], WIDEST)  # m
+        self.radius = PAD[1] * self.opening  # m, of the shut fingers
         self.open = self.closed + self._level(self.opening) * (wide - self.closed)
 
     def overrun(self, force: float) -> float | None:

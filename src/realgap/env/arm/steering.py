@@ -1,10 +1,11 @@
-"""The control step of an arm with a gripper: what its policy sees, and what an action does."""
+"""The control step of an arm at a table: what its policy sees, and what an action does."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from realgap.env.arm.arm import FIRMEST, Arm
+from realgap.env.arm.gripper import Gripper
 from realgap.env.hints import Funnel
 from realgap.env.kinematics import Tool
 from realgap.env.mdp.observations import held_positions, joint_velocities, with_history
@@ -20,7 +21,8 @@ class Steering:
     """An observation term and an action space, for a tool that points down and heads for `aim`.
 
     The first three actions move the tool in the world, at up to `speed` m/s, or with joint commands
-    one moves each joint. The last works the gripper, which stays shut in work `by_touch`.
+    one moves each joint. The last works the gripper, unless it stays `shut`, as in work `by_touch`.
+    Given a `heading`, a horizontal unit vector, the tool sees and moves along and across it.
     """
 
     arm: Arm
@@ -28,6 +30,8 @@ class Steering:
     speed: float
     funnel: Funnel
     by_touch: bool = False
+    shut: bool = False
+    heading: Wired | None = None
 
     def observation(self, step: ControlStep) -> Signal:
         return _wired(step, self)[0]
@@ -41,7 +45,15 @@ def _wired(step: ControlStep, steering: Steering) -> tuple[Signal, Signal]:
     arm, funnel, robot = steering.arm, steering.funnel, step.robot
     joints, stride, position = arm.joints, steering.speed * robot.period, held_positions(step)
     tool, own = Tool(step, "tip", position, arm.braking), position[joints]
-    straight = steering.aim(step) - tool.point
+    heading = steering.heading(step) if steering.heading else None
+
+    def turned(vector: Signal, sense: int = -1) -> Signal:
+        if heading is None:
+            return vector
+        flat = vector[:2] * heading[0] + vector[[1, 0]] * [-sense, sense] * heading[1]
+        return concat(flat, vector[2])
+
+    straight = turned(steering.aim(step) - tool.point)
     away = funnel.way(straight)
 
     # Targets add up, so that a soft or sticky servo is pushed until it moves. How far its
@@ -51,16 +63,16 @@ def _wired(step: ControlStep, steering: Steering) -> tuple[Signal, Signal]:
     back = (arm.space.ready[joints] - own) * share
     seen = [with_history(held_positions, joint_velocities, lambda _: lead)(step), tool.point, away]
     seen += [(away * 30).tanh(), (away * 120).tanh()]
-    seen += [started[:3] * (tool.point - tool.point.past()), straight[2]]
+    seen += [started[:3] * turned(tool.point - tool.point.past()), straight[2]]
     if steering.by_touch:  # A lead that has just grown means contact; a wiggle frees what is stuck.
         seen += [lead - lead.low_pass(0.6), step.action.low_pass(0.4), step.clock(DITHER)]
     seen += [step.action.past(), tool.pointing, tool.across]
     action, units = funnel.slowed(straight, step.action), [robot.joints[k].unit for k in joints]
     if arm.settings.commands == "tool":
-        move = tool.joint_steps(action[:3] * stride, share, back)
+        move = tool.joint_steps(turned(action[:3] * stride, 1), share, back)
     else:
         move = action[: len(joints)] * [stride / (1 if unit == "m" else 0.2) for unit in units]
-        hint = tool.joint_steps(away, 1, back)
+        hint = tool.joint_steps(turned(away, 1), 1, back)
         seen += [hint, (hint * 15).tanh()]
     leash = np.array([LEASH[unit] for unit in units])
     limits = np.array([robot.actuators[k].limits for k in joints]).T
@@ -70,13 +82,14 @@ def _wired(step: ControlStep, steering: Steering) -> tuple[Signal, Signal]:
     count, motors = len(robot.actuators), [*joints, *arm.gripper.motors]
     rest = arm.gripper.resting * ~np.isin(range(count), motors)  # Any other servo stays home.
     driven = [not actuator.passive for actuator in robot.actuators]
-    parts = concat(targets, _gripping(step, arm, steering.by_touch))
-    return concat(*seen), parts @ np.eye(count)[motors][:, driven] + rest[driven]
+    if isinstance(arm.gripper, Gripper):
+        targets = concat(targets, _gripping(step, arm.gripper, steering.by_touch or steering.shut))
+    return concat(*seen), targets @ np.eye(count)[motors][:, driven] + rest[driven]
 
 
-def _gripping(step: ControlStep, arm: Arm, shut: bool) -> Signal:
+def _gripping(step: ControlStep, gripper: Gripper, shut: bool) -> Signal:
     """The gripper's commands. One that could crush is held back."""
-    gripper, motors = arm.gripper, arm.gripper.motors
+    motors = gripper.motors
     wanted = step.constant(1) if shut else (step.action[-1] + 1) / 2
     stroke = gripper.closed - gripper.open
     if overrun := gripper.overrun(FIRMEST):  # One limit for all fingers, or they would drift aside.

@@ -10,7 +10,7 @@ from realgap.core import rotation
 from realgap.core.errors import InputError
 from realgap.env.kinematics import Tool, at_zero, chain, site_id
 from realgap.env.signals import ControlStep, concat
-from realgap.env.state import Array
+from realgap.env.state import Array, State
 from realgap.sim.objects import clear_way
 from realgap.sim.rig import Rig
 from realgap.sim.scene import Scene
@@ -82,6 +82,14 @@ class Workspace:
         """(count, 2), all over the patch or over a share of its sides."""
         along, aside = (rng.uniform(-share, share, (count, 2)) * self.half).T[..., None]
         return self.centre + along * self.ahead + aside * self.ahead[::-1] * [-1, 1]
+
+    def rim(self, state: State, shares: tuple[float, float]) -> Array:
+        """(episodes, 2) from the middle in any direction, for a share of the way to the edge."""
+        turn, share = state.rng.uniform([-np.pi, shares[0]], [np.pi, shares[1]], (state.count, 2)).T
+        along, aside = (share * state.xp.stack([state.xp.cos(turn), state.xp.sin(turn)]))[..., None]
+        return along * self.half[0] * self.ahead + aside * self.half[1] * self.ahead[
+            ::-1
+        ] * np.array([-1, 1])
 
     @cached_property
     def starts(self) -> tuple[np.ndarray, np.ndarray]:

@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike
 
 from realgap.core.errors import InputError, unknown
 from realgap.env import anatomy
-from realgap.env.mdp.observations import held_positions
+from realgap.env.mdp.observations import held_positions, joint_velocities
 from realgap.env.signals import ControlStep, Signal, Wired
+
+SCRUB = 0.5  # the share of a wheel's full effort that is to turn a robot on the spot
 
 
 def full_range(step: ControlStep) -> Signal:
@@ -39,13 +41,17 @@ def joint_targets(reach: ArrayLike = 1.0, offset: Wired | None = None) -> Wired:
     return command
 
 
-def joint_steps(stride: float, joints: Sequence[int] | None = None) -> Wired:
-    """Servos aim up to `stride` from where they are. With `joints`, all others stay at home."""
+def joint_steps(stride: float, joints: Sequence[int] | None = None, share: float = 1 / 8) -> Wired:
+    """Servos aim up to `stride`, and up to a `share` of their range, from where they are.
+
+    With `joints`, all others stay at home.
+    """
 
     def command(step: ControlStep) -> Signal:
         robot, (least, most), servos = step.robot, step.scene.limits, _servos(step)
-        own = np.isin([robot.actuators.index(a) for a in robot.driven], joints) | (joints is None)
-        scale = np.where(servos.any(axis=0), np.minimum(stride, (most - least) / 8), most) * own
+        own = np.isin([robot.actuators.index(a) for a in robot.driven], joints or [])
+        own |= joints is None
+        scale = np.where(servos.any(axis=0), np.minimum(stride, (most - least) * share), most) * own
         rest = step.scene.home @ (servos * ~own)
         return held_positions(step) @ (servos * own) + (step.action * scale + rest)
 
@@ -72,6 +78,30 @@ def differential_drive(wheels: Sequence[str], speed: float, turn: float) -> Wire
                 "List their joints as `wheels` under [task]."
             )
         return step.action[:2] @ mixing + step.scene.home @ _servos(step)
+
+    return command
+
+
+def wheel_acceleration(axle: anatomy.Axle, most: float, turn: float) -> Wired:
+    """Action 0 speeds the robot up by about `most` m/s², and action 1 turns. Servos stay at home.
+
+    Wheels under velocity control are told their mean measured speed, plus what gives that
+    acceleration, plus what turns at `turn` rad/s against the tyres' grip.
+    """
+
+    def command(step: ControlStep) -> Signal:
+        robot, torque = step.robot, step.scene.mass * most * axle.radius / 2
+        driven, joints = [a.name for a in robot.driven], [j.name for j in robot.joints]
+        mixing, rolling = np.zeros((2, len(driven))), np.zeros((len(joints), len(driven)))
+        for name, side, sign in zip(axle.joints, axle.sides, axle.signs, strict=True):
+            motor = robot.driven[k := driven.index(name)]
+            full = min(torque, motor.max_effort) * np.array([1, -SCRUB * np.sign(side)])
+            if motor.mode == "velocity":
+                full = full / motor.kd + np.array([most * robot.period, -turn * side]) / axle.radius
+                rolling[[joints.index(wheel) for wheel in axle.joints], k] = sign * axle.signs / 2
+            mixing[:, k] = sign * full
+        speeds = joint_velocities(step).held() @ rolling
+        return speeds + (step.action[:2] @ mixing + step.scene.home @ _servos(step))
 
     return command
 

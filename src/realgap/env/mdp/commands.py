@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from realgap.core.errors import InputError
 from realgap.env.change import Command
 from realgap.env.mdp.events import random_vectors
 from realgap.env.state import Array, State
@@ -13,20 +14,19 @@ POSITION = ("position_x", "position_y", "position_z")  # m
 VELOCITY = ("velocity_x", "velocity_y", "yaw_rate")  # m/s and rad/s, in the base's frame
 
 
-def uniform(names: Sequence[str], low: ArrayLike, high: ArrayLike) -> Command:
+def uniform(names: Sequence[str], low: Array, high: Array) -> Command:
     """Any goal, between two bounds."""
     return Command(tuple(names), lambda s: s.rng.uniform(low, high, (s.count, len(names))))
 
 
 def base_velocity(top: ArrayLike, standing: float = 0.05, low: ArrayLike | None = None) -> Command:
     """Forward, sideways and turning, each from `low` or -`top` to `top`. A share is to stand."""
-    least = -np.asarray(top) if low is None else np.asarray(low)
+    return _velocity(VELOCITY, np.asarray(top), standing, low)
 
-    def draw(state: State) -> Array:
-        moving, most = state.rng.random((state.count, 1)) > standing, np.asarray(top)
-        return state.rng.uniform(least, most, (state.count, 3)) * moving * state.difficulty
 
-    return Command(VELOCITY, draw)
+def rolling_velocity(top: ArrayLike, standing: float = 0.05) -> Command:
+    """The same for wheels, which cannot go sideways: forward and turning."""
+    return _velocity(VELOCITY[::2], np.asarray(top), standing)
 
 
 def one_of(points: np.ndarray) -> Command:
@@ -54,3 +54,15 @@ def planar_target(around: str | None = None, radius: float | Sequence[float] = 1
         return centre + far * xp.hstack([xp.cos(bearing), xp.sin(bearing)])
 
     return Command(POSITION[:2], draw)
+
+
+def _velocity(names: tuple[str, ...], top: Array, standing: float, low: Array = None) -> Command:
+    if top.shape not in ((), (len(names),)):
+        raise InputError(f"`top_speed` needs {len(names)} numbers here: {', '.join(names)}.")
+    least = -top if low is None else np.asarray(low)
+
+    def draw(state: State) -> Array:
+        moving = state.rng.random((state.count, 1)) > standing
+        return state.rng.uniform(least, top, (state.count, len(names))) * moving * state.difficulty
+
+    return Command(names, draw)

@@ -1,12 +1,16 @@
 """Events, for `resets`, `updates` and `intervals`. Each returns the `Change` that it makes."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from realgap.core import rotation
+from realgap.env import anatomy
 from realgap.env.change import Change, Event, Interval
 from realgap.env.mdp import quantities
 from realgap.env.state import Array, State, Term
+from realgap.sim.scene import Scene
 
 
 def every(seconds: float, event: Event, training: float | None = None) -> Interval:
@@ -14,7 +18,7 @@ def every(seconds: float, event: Event, training: float | None = None) -> Interv
     return Interval(seconds, event, training)
 
 
-def joints_near(pose: ArrayLike, std: float) -> Event:
+def joints_near(pose: Array, std: float) -> Event:
     """Joint positions about a pose, and velocities about zero, with this standard deviation."""
 
     def event(state: State) -> Change:
@@ -41,7 +45,33 @@ def base_on_floor(scatter: float = 0.0) -> Event:
     def event(state: State) -> Change:
         place = state.rng.uniform(-scatter, scatter, (state.count, 2))
         height = state.qpos[:, 2:3] + 0.01 + state.parameter("floor/roughness")
-        return Change(base_position=state.xp.hstack([place, height]), base_quat=_heading(state))
+        return Change(base_position=state.xp.hstack([place, height]), base_quat=heading(state))
+
+    return event
+
+
+def leaning(axle: anatomy.Axle, degrees: float, training: float | None = None) -> Event:
+    """After `base_on_floor`: pitched about its wheels, up to this angle or that in `training`."""
+
+    def event(state: State) -> Change:
+        most, quat = np.radians((state.training and training) or degrees), state.qpos[:, 3:7]
+        pitch = state.rng.uniform(-most, most, (state.count, 1)) * np.array([0, 1, 0])
+        leant = rotation.multiply(quat, rotation.from_vector(pitch))
+        moved = rotation.rotate(quat, axle.middle) - rotation.rotate(leant, axle.middle)
+        return Change(base_position=state.qpos[:, :3] + moved, base_quat=leant)
+
+    return event
+
+
+def fallen(scene: Scene, count: int = 512) -> Event:
+    """At rest on the floor, any way up and in any pose. Tests have `count` poses of their own."""
+    # Each takes 10 ms of simulation, so it is made when it is first drawn.
+    pose = cache(lambda *seed: anatomy.fallen_pose(scene, np.random.default_rng(seed)))
+
+    def event(state: State) -> Change:
+        drawn = state.rng.integers(count, size=state.count).tolist()
+        qpos = state.xp.asarray(np.array([pose(int(state.training), k) for k in drawn]))
+        return Change(qpos[:, scene.rig.qpos], base_position=qpos[:, :3], base_quat=qpos[:, 3:7])
 
     return event
 
@@ -50,7 +80,7 @@ def toss(position: ArrayLike, tilt: float, speed: float, spin: float) -> Event:
     """The base in the air at any heading, with up to this tilt in rad, speed and spin."""
 
     def event(state: State) -> Change:
-        quat = rotation.multiply(_heading(state), rotation.from_vector(random_vectors(state, tilt)))
+        quat = rotation.multiply(heading(state), rotation.from_vector(random_vectors(state, tilt)))
         return Change(
             base_position=np.asarray(position),
             base_quat=quat,
@@ -66,12 +96,12 @@ def hold_command(command: ArrayLike) -> Event:
     return lambda state: Change(command=np.tile(command, (state.count, 1)))
 
 
-def object_on_floor(name: str, low: ArrayLike, high: ArrayLike) -> Event:
+def object_on_floor(name: str, low: Array, high: Array) -> Event:
     """The first object upright and at any heading, with x and y between two corners."""
 
     def event(state: State) -> Change:
         place, half = state.rng.uniform(low, high, (state.count, 2)), quantities.object_size(state)
-        return Change(poses={name: state.xp.hstack([place, half[:, 2:], _heading(state)])})
+        return Change(poses={name: state.xp.hstack([place, half[:, 2:], heading(state)])})
 
     return event
 
@@ -155,6 +185,7 @@ def random_vectors(state: State, longest: float) -> Array:
     return directions * longest * state.difficulty * state.rng.random((state.count, 1))
 
 
-def _heading(state: State) -> Array:
+def heading(state: State) -> Array:
+    """(episodes, 4): upright quaternions that face any way."""
     angle = state.rng.uniform(-np.pi, np.pi, (state.count, 1))
     return rotation.from_vector(angle * np.array([0, 0, 1]))

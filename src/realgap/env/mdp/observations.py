@@ -122,6 +122,13 @@ def squashed(term: Wired, scales: Sequence[float]) -> Wired:
     return squash
 
 
+def length(vector: Signal) -> Signal:
+    """Of a vector of x and y, to 1%, by Cauchy's formula: the control step has no square root."""
+    angles = np.arange(16) * np.pi / 8
+    shadows = (vector @ np.array([np.cos(angles), np.sin(angles)])).clip(0, 1e6)
+    return shadows @ np.full((16, 1), np.pi / 16)
+
+
 def with_history(*terms: Wired) -> Wired:
     """These terms, and then as many of their past values as `history` under [task] says."""
 

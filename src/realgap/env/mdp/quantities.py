@@ -58,6 +58,12 @@ def up(state: State) -> Array:
     return in_base_frame(state, np.array([0.0, 0, 1]))
 
 
+@shared
+def tilt(state: State) -> Array:
+    """The base's angle from upright, from 0 to π."""
+    return state.xp.arccos(up(state)[:, 2].clip(-1, 1))
+
+
 def in_base_frame(state: State, vector: Array) -> Array:
     """A vector of the world, as the base has it."""
     return rotation.unrotate(state.qpos[:, 3:7], vector)
@@ -69,9 +75,15 @@ def velocity_error(state: State) -> Array:
     return state.xp.hypot(*(base_velocity(state)[:, :2] - state.last_goal[:, :2]).T)
 
 
+@shared
+def forward_error(state: State) -> Array:
+    """The size of the error in forward speed against either velocity command, in m/s."""
+    return abs(base_velocity(state)[:, 0] - state.last_goal[:, 0])
+
+
 def yaw_rate_error(state: State) -> Array:
-    """The size of the error against `commands.base_velocity`, in rad/s."""
-    return abs(state.qvel[:, 5] - state.last_goal[:, 2])
+    """The size of the error against either velocity command, in rad/s."""
+    return abs(state.qvel[:, 5] - state.last_goal[:, -1])
 
 
 def site_position(name: str) -> Term:

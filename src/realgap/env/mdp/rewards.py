@@ -90,6 +90,11 @@ def tilt(state: State) -> Array:
     return (quantities.up(state)[:, :2] ** 2).sum(axis=1)
 
 
+def upright(state: State) -> Array:
+    """From 0 on its back to 1, in proportion to the angle, so that it has a slope at both ends."""
+    return 1 - quantities.tilt(state) / np.pi
+
+
 def bounce(state: State) -> Array:
     """The square of the base's speed along its own z axis."""
     return quantities.base_velocity(state)[:, 2] ** 2
