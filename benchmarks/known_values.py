@@ -20,7 +20,7 @@ from realgap.importers import open_model
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from identify.hidden import built, drawing
 
-SEEDS = {"slide": (1, 2), "swing": (1, 2), "lift": (1, 2), "arm": (1,), "servo arm": (1,)}
+ROBOTS, SEEDS = ("slide", "swing", "lift", "arm", "servo arm"), (1, 2)
 QUANTITIES = ("mass", "damping", "friction")
 
 
@@ -41,7 +41,7 @@ def errors(name: str, seed: int) -> list:
 if __name__ == "__main__":
     rows = [
         kept(f"known_values/{name}-{seed}", lambda name=name, seed=seed: errors(name, seed))
-        for name in sys.argv[1:] or SEEDS
-        for seed in SEEDS[name]
+        for name in sys.argv[1:] or ROBOTS
+        for seed in SEEDS
     ]
     show(["robot", "seed", *QUANTITIES, "CPU s"], rows)

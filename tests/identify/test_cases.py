@@ -1,20 +1,23 @@
 """Other people's models and logs. The files in cases/ come from plain MuJoCo, at steps of 1 ms."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
 from identify.plain import hidden_after, plain_log
-from robots import from_text
+from robots import example, from_text
 
 import realgap
 from realgap.core.log import ACCEL, GYRO, IMU_QUAT
 from realgap.identify.fit import Fit
 from realgap.identify.identify import identify
 from realgap.identify.predict import predict
+from realgap.identify.sensing import at_servo_gains, servo_gains
 from realgap.identify.settings import IdentifySettings
-from realgap.logs import read_logs
+from realgap.logs import read_logs, write_log
 
 CASES = Path(__file__).parent / "cases"
 QUICK = IdentifySettings(effects=[], windows=6)
@@ -185,3 +188,70 @@ def test_a_fit_that_needs_an_absurd_robot_says_so(times, words):
     log.channels["shoulder.command"][:] *= times
     fit = identify(robot, [log], QUICK)
     assert f"Warning: The torque of shoulder is {words}" in str(fit) if words else not fit.warnings
+
+
+CABLE = """<mujoco><option timestep="0.001" gravity="0 0 -1" integrator="implicitfast"/><worldbody>
+  <site name="a" pos="0 0 0.1"/><site name="slider" pos="-0.1 0 0" zaxis="1 0 0"/>
+  <body><joint name="root" axis="0 1 0" damping="0.02" stiffness="0.1"/>
+    <geom type="capsule" size="0.01" fromto="0 0 0 0.1 0 0"/><site name="b" pos="0.05 0 0.02"/>
+    <body pos="0.1 0 0"><joint name="tip" axis="0 1 0" damping="0.01" stiffness="0.1"/>
+      <geom type="capsule" size="0.01" fromto="0 0 0 0.1 0 0"/><site name="imu" pos="0.05 0 0.02"/>
+</body></body></worldbody>
+<tendon><spatial name="cable"><site site="a"/><site site="b"/></spatial></tendon>
+<actuator><position name="motor" {} kp="1" kv="0.03"/><position name="tip" joint="tip" kp="1"/>
+</actuator></mujoco>"""
+
+
+@pytest.mark.parametrize(
+    ("transmission", "length"),
+    [
+        ('tendon="cable" gear="20"', 1.9),
+        ('cranksite="b" slidersite="slider" cranklength="0.1" gear="40"', 2.05),
+    ],
+)
+def test_a_motors_position_is_read_through_a_curved_transmission(transmission, length):
+    model = CABLE.format(transmission)
+    truth = plain_log(
+        model, lambda t: [length - 0.2 * np.sin(3 * t) ** 2, np.sin(4 * t)], 1.5, ["motor", "tip"]
+    )
+    answer = predict(from_text(model), [hidden_after(truth, 0.7)], timestep=0.001)[0]
+    assert np.ptp(truth.channels["motor.position"][70:]) > 0.1
+    assert error(answer, truth, ["motor.position", "tip.position"]) < 0.003
+    assert error(answer, truth, GYRO) < 0.05
+
+
+def test_a_quadruped_with_a_tracked_base_is_predicted_on_its_floor(tmp_path):
+    robot = example("walk")
+    model = robot.mjcf
+    if not robot.surroundings:
+        model = model.replace("<worldbody>", '<worldbody><geom type="plane" size="0 0 1"/>')
+    home, names = mujoco.MjModel.from_xml_string(model).key("home"), [j.name for j in robot.joints]
+    truth = plain_log(
+        model,
+        lambda t: home.ctrl * (1 + 0.2 * np.sin(6 * t)),
+        1,
+        names,
+        start=(home.qpos, home.qvel),
+    )
+    (tmp_path / "robot.xml").write_text(model)
+    write_log(hidden_after(truth, 0.4), tmp_path / "squat.csv")
+    project = realgap.init(tmp_path / "robot.xml", tmp_path / "p")
+    answer = table(project.predict(tmp_path / "squat.csv", tmp_path / "out")[0])
+    np.testing.assert_allclose(
+        answer["base.position_z"], truth.channels["base.position_z"], atol=0.004
+    )
+
+
+def test_a_servos_gain_register_scales_its_stiffness():
+    model = text("mit-commands/model.xml")
+    logs = []
+    for register in (8, 16):
+        log = plain_log(
+            model.replace('kp="10"', f'kp="{register * 0.625}"'), waves(1, 0.8), 1, ["hip"]
+        )
+        logs.append(replace(log, channels=log.channels | {"hip.servo_p": 0 * log.time + register}))
+    robot = from_text(model)
+    gains = servo_gains(robot, logs)
+    assert gains == {"hip": {"p": 16}}
+    asked = at_servo_gains(robot, hidden_after(logs[0], 0.3), gains)
+    assert error(predict(robot, [asked])[0], logs[0], ["hip.position"]) < 0.003

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from realgap.core import inertia
 from realgap.core.parameters import NOTHING, Parameters
+from realgap.core.progress import Progress
 from realgap.identify.replay import Replay
 from realgap.identify.windows import Windows, stride
 from realgap.sim import contacts, surfaces
@@ -41,7 +42,7 @@ def passing_through(rig: Rig, windows: Windows, ahead: bool = True) -> tuple[Pai
         {rig.model.geom(g).name for g in geoms}
         for geoms in (_tracked(rig, windows), surfaces.ground(rig))
     )
-    pairs = contacts.deep_overlaps(rig.model, np.vstack(configurations(rig, windows, ahead)))
+    pairs = contacts.deep_overlaps(rig.model, np.concatenate(configurations(rig, windows, ahead)))
     return tuple(pair for pair in pairs if not (tracked & set(pair) and ground & set(pair)))
 
 
@@ -59,7 +60,7 @@ def touches(rig: Rig, windows: Windows) -> bool:
     if contacts.disabled(model, mujoco.mjtDisableBit.mjDSBL_CONTACT):
         return False
     own = np.isin(model.body_treeid[model.geom_bodyid], model.dof_treeid[rig.dofs])
-    qpos = np.vstack(configurations(rig, windows))
+    qpos = np.concatenate(configurations(rig, windows))
     for configuration in qpos[np.isfinite(qpos).all(axis=1)]:
         data.qpos = configuration
         if own[contacts.overlaps(model, data)].any():
@@ -107,7 +108,7 @@ def prior(rig: Rig, windows: Windows) -> Parameters:
 
 
 def search(
-    rig: Rig, belief: Parameters, windows: Windows, known: Parameters, seed: int
+    rig: Rig, belief: Parameters, windows: Windows, known: Parameters, seed: int, progress: Progress
 ) -> Parameters:
     """The belief, centred on the best contact that a derivative-free search finds.
 
@@ -130,7 +131,7 @@ def search(
             return rows
         trials = np.repeat(rows[:, None], np.shape(choices)[-1], axis=1)
         trials[..., belief.index(name)] = choices
-        scores = costs(np.vstack(trials), windows.at_most(30)).reshape(trials.shape[:2])
+        scores = costs(np.concatenate(trials), windows.at_most(30)).reshape(trials.shape[:2])
         return trials[np.arange(len(rows)), scores.argmin(axis=1)]
 
     friction, cones = belief.index("floor/friction"), np.tile(belief.mean, (2, 1))
@@ -154,7 +155,8 @@ def search(
     half = CANDIDATES // 2
     weights = np.log(half + 0.5) - np.log(np.arange(1, half + 1))
     weights, spread = weights / weights.sum(), np.eye(len(ways))
-    for _ in range(GENERATIONS):
+    for generation in range(GENERATIONS):
+        progress("identify", 0.1 * generation / GENERATIONS, "contact")
         steps = rng.standard_normal((half, len(ways))) @ np.linalg.cholesky(spread).T
         steps = np.vstack([steps, -steps])
         rows = np.clip(best + steps @ ways, belief.low, belief.high)

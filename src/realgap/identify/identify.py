@@ -89,8 +89,7 @@ def identify(
     # An earlier fit's prior is held already.
     belief = scale.anchored(belief) if unscaled and not start else belief
     if len(surface):
-        progress("identify", 0.02, "contact")
-        belief = contact.search(rig, belief, fitted, known, settings.seed)
+        belief = contact.search(rig, belief, fitted, known, settings.seed, progress)
     # Scoring costs one simulation a window, so it can have more, which steadies the choices.
     selection = Selection(rig, belief, fitted, _split(windows, 3 * most)[1], settings, known)
     if start:

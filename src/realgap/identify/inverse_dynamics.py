@@ -67,7 +67,8 @@ def fit_torques(
         used &= left < EXPLAINED * size
     columns = zip(layout.joints, size, _rms((measured - drawn)[held_out]), left, used, strict=True)
     residuals = [
-        TorqueResidual(name, *map(float, rest), bool(kept)) for name, *rest, kept in columns
+        TorqueResidual(name, float(whole), float(before), float(after), bool(kept))
+        for name, whole, before, after, kept in columns
     ]
     narrowed = _posterior(rig, torques, prior, np.tile(used, (len(measured), 1)))
     narrowed = narrowed.only(prior.names[: -len(layout.joints)])
@@ -129,7 +130,7 @@ def _torques(rig: Rig, layout: Layout, log: Log, seconds: float) -> Torques:
     own = np.eye(len(rig.dofs))
     friction = [speed[..., None] * own, np.sign(speed)[..., None] * own]
     jumps, slopes = np.zeros(len(own)), np.zeros(speed.shape)
-    for k in np.flatnonzero(rig.mode("position")):
+    for k in np.flatnonzero(rig.mode("position")).tolist():
         if np.isfinite(log.table([channel := f"{layout.joints[k]}.command"])).sum() > 1:
             jumps[k] = rig.robot.actuators[k].kp * np.diff(log.samples(channel)[0]).mean()
             slopes[:, k] = np.gradient(resampled(channel)[0], 1 / rate)

@@ -62,7 +62,8 @@ def base_parameters(rig: Rig, moving: np.ndarray) -> tuple[dict[str, float], ...
     bodies = np.arange(10 * len(rig.bodies)).reshape(-1, 10)
     order = [*bodies[:, [4, 5, 6, 7, 8, 9, 1, 2, 3, 0]].ravel(), *range(bodies.size, len(names))]
     order = [k for k in order if sizes[k] > 1e-4 * np.median(sizes[sizes > 1e-9])]
-    leading, basis = [], np.zeros((len(table), 0))
+    leading: list[int] = []
+    basis = np.zeros((len(table), 0))
     for k in order:  # Gram-Schmidt. A model's rounded angles leave about 1e-4 of a dependent one.
         rest = table[:, k] / sizes[k]
         rest = rest - basis @ (basis.T @ rest)

@@ -145,7 +145,8 @@ def _tile_driven(rig: Rig, layout: Layout, logs: Sequence[Log], most: int) -> li
 
 def _tile_tosses(rig: Rig, layout: Layout, logs: Sequence[Log], most: int) -> list[Windows]:
     """From each log's first poses on, end to end. Windows in which nothing moves are left out."""
-    horizon, parts = min(float(np.median([log.duration for log in logs])), TOSS), []
+    horizon = min(float(np.median([log.duration for log in logs])), TOSS)
+    parts: list[Windows] = []
     for run, log in enumerate(logs[:most]):
         time = _measured_times(rig, layout, log)
         if len(time) > 5:
