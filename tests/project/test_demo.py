@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 
 from realgap import init
@@ -22,13 +24,16 @@ def test_the_hidden_pendulum_keeps_its_energy_without_friction():
 
 def test_the_demo_runs_the_whole_loop_and_compares_two_policies(tmp_path, monkeypatch):
     def quick_init(model, folder, **options):
-        file = init(model, folder, **options).path / "realgap.toml"
+        # With a motor at the elbow too, it learns in seconds.
+        file = init(model, folder, **options | {"passive": []}).path / "realgap.toml"
         text = file.read_text().replace("# gate_only = false", "gate_only = true")
         file.write_text(text.replace("# effects = ...", "effects = []"))
 
     monkeypatch.setattr("realgap.demo.run.init", quick_init)
     said = []
-    demo(out=tmp_path / "demo", steps=8192, say=said.append)
-    assert sum("success (95% interval" in line for line in said) == 2
+    demo(out=tmp_path / "demo", steps=200_000, say=said.append)
+    rates = dict(re.findall(r"(\w+) +(\d+)% success \(95% interval", "\n".join(said)))
+    assert len(rates) == 2
+    assert int(rates["identified"]) >= 50
     for file in ("report.html", "export/policy.onnx", "drawing-only/export/policy.onnx"):
         assert (tmp_path / "demo" / file).stat().st_size > 1000

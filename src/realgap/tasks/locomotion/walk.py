@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from realgap.env import Robot, Scene, State, Task, TaskSettings, anatomy, compose, hints
+from realgap.env import InputError, Robot, Scene, State, Task, TaskSettings, anatomy, compose, hints
 from realgap.env.mdp import (
     actions,
     commands,
@@ -50,6 +50,8 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
     legs = anatomy.Legs(scene.with_floor(rough), settings.feet or [])
     style, top = style._replace(lift=style.lift + 0.08 * rough), np.array(settings.top_speed)
     pattern = [hints.stepping_pattern(legs, cadence, style)] * settings.stepping_pattern
+    if len(top) != 3:
+        raise InputError("walk needs three numbers as `top_speed`, under [task] in realgap.toml.")
     ranges = {name: (-most, most) for name, most in zip(commands.VELOCITY, top, strict=True)}
     ranges |= settings.goal_ranges or {}
     low, high = np.sort(list(ranges.values())).T
