@@ -288,7 +288,7 @@ class Axle:
         if any(driven[name].mode == "position" for name in self.joints):
             raise InputError(f"{both} must take velocity or torque. Set `control` in realgap.toml.")
         links = [model.joint(name).bodyid[0] for name in self.joints]
-        tyres = [geom for link in links if (geom := sole(model, data, link)) is not None]
+        tyres = [tyre for link in links if (tyre := sole(model, data, link)) is not None]
         if len(tyres) < 2:
             raise InputError(f"The wheels on {both} need collision shapes. Add them to the model.")
         self.tyres, hub = [model.geom(geom).name for geom in tyres], hubs.mean(axis=0)
