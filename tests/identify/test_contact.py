@@ -1,6 +1,8 @@
 """Contact, fitted to and predicted for bodies that plain MuJoCo throws and pushes."""
 
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +11,9 @@ from robots import from_text
 
 import realgap
 from realgap.core.log import BASE_POSITION
+from realgap.core.parameters import NOTHING
 from realgap.identify import contact
+from realgap.identify.fit import Fit
 from realgap.identify.identify import identify
 from realgap.identify.predict import predict
 from realgap.logs import write_log
@@ -118,3 +122,15 @@ def test_what_the_log_passes_through_does_not_collide_and_is_named():
     answer = predict(from_text(PUSHER), [hidden_after(truth, 0.55)])[0]
     assert distance(answer, truth, ["x.position"]) < 0.001
     assert "box and finger" in answer.notes[0] or "finger and box" in answer.notes[0]
+
+
+def test_a_fit_of_format_1_predicts_in_free_space_as_it_was_fitted():
+    stored = Fit.load(Path(__file__).parents[1] / "project/stored/format_2/fit/fit.json")
+    fit = replace(stored, parameters=NOTHING, observer={}, residual=())
+    answer = predict(
+        from_text(PUSHER),
+        [hidden_after(plain_log(PUSHER, lambda t: [0.2 * t], 1, ["x"]), 0.1)],
+        fit,
+    )
+    free = plain_log(PUSHER.replace('pos="0.1 0', 'pos="9 0'), lambda t: [0.2 * t], 1, ["x"])
+    assert distance(answer[0], free, ["x.position"]) < 0.0005

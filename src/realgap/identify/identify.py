@@ -122,7 +122,11 @@ def identify(
     final, narrow = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
     informed = len(surface) or any(row.used for row in torques)
     before = _before_logs(solver.prior, stated) if informed else solver.prior
-    final = _likeliest(solver, final, before, known) if weighed else final
+    final = (
+        _likeliest(selection.replay, windows.at_most(most), final, before, known)
+        if weighed
+        else final
+    )
 
     def errors_of_draws(widening: float) -> np.ndarray:
         # About the values that had not yet seen the data set aside, which keeps the test fair.
@@ -216,16 +220,17 @@ def _stated(
     return including(belief, known)
 
 
-def _likeliest(solver: Solver, fit: Parameters, prior: Parameters, known: Parameters) -> Parameters:
+def _likeliest(
+    replay: Replay, windows: Windows, fit: Parameters, prior: Parameters, known: Parameters
+) -> Parameters:
     """Choose among values that predict alike. The intervals stay as wide as they were."""
 
     def better(fit: Parameters, values: np.ndarray) -> Parameters:
-        errors = solver.errors(np.array([fit.mean, values]))
-        plain, chosen = np.nanmean(np.abs(errors), axis=(1, 2, 3))
-        return fit.around(values) if chosen < 1.05 * plain + RESOLUTION / 10 else fit
+        plain, chosen = (mean_error(replay, each, windows) for each in (fit.mean, values))
+        return fit.around(values) if chosen < 1.1 * plain + RESOLUTION / 10 else fit
 
-    fit = better(fit, scale.by_density(solver.jacobian.replay.rig, fit, prior))
-    return better(fit, scale.as_configured(solver.windows, fit, known))
+    fit = better(fit, scale.by_density(replay.rig, fit, prior))
+    return better(fit, scale.as_configured(windows, fit, known))
 
 
 def _before_logs(prior: Parameters, stated: Parameters) -> Parameters:
