@@ -143,10 +143,11 @@ def test_settings_are_replaced_however_they_were_typed(tmp_path):
 
 def test_the_mistake_that_makes_a_policy_fall_is_named(data, tmp_path):
     folder, said = data / "policies" / "playground-berkeley-humanoid", []
-    project = realgap.init(next(folder.glob("scene*")), tmp_path / "p", say=said.append)
+    project = realgap.init(next(folder.glob("scene*")), tmp_path / "p", kp=3, say=said.append)
     names = [joint.name for joint in project.robot.joints]
     wrong = [name for pair in zip(names[:6], names[6:], strict=True) for name in pair]
     (config := tmp_path / "p.toml").write_text(f'preset = "{folder.name}"\njoints = {wrong}')
     project.adopt(folder / "bh_policy.onnx", config)
+    assert project.robot.driven[0].kp != 3  # A preset has the model's own gains.
     assert "The likely cause is the joint order" in said[-1]
     assert tomllib.loads((project.path / "mended-001.toml").read_text())["joints"] == names

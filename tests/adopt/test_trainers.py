@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from realgap.adopt.mistakes import mends
 from realgap.adopt.step import wire
 from realgap.core.errors import InputError
 from realgap.core.log import GYRO, IMU_QUAT, IMU_VELOCITY
@@ -196,7 +197,7 @@ def descriptors(folder, *names):
     overloads = {"clip": None, "scale": None, "history_length": 0, "flatten_history_dim": True}
     terms = [{"name": n, "overloads": overloads} | (joints if "joint" in n else {}) for n in names]
     action = {"full_path": "isaaclab.envs.mdp.actions.joint_actions.JointPositionAction"}
-    action |= {"scale": 0.5, "offset": HOME.tolist(), "clip": [[-np.inf, 0.9]] * 12}
+    action |= {"scale": [[0.5] * 12] * 4, "offset": HOME.tolist(), "clip": [[-np.inf, 0.9]] * 12}
     robot = {"default_joint_pos": HOME.tolist(), "default_joint_stiffness": [0.0] * 12}
     content = {"actions": [action | joints], "articulations": {"robot": robot | joints}}
     content |= {"observations": {"policy": terms}, "scene": {"dt": 0.02}}
@@ -283,6 +284,29 @@ def test_a_faulty_file_is_refused_with_the_place(old, new, message, tmp_path):
     config.write_text(config.read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
         adopted(mlp(tmp_path / "p.onnx", 45), config)
+
+
+def test_the_usual_mistakes_each_have_a_mend():
+    terms = [{"term": name, "history": 2} for name in ("gyro", "orientation", "joint_velocities")]
+    right = {"rate": 50, "action_scale": 0.25, "kp": 28, "kd": 0.6, "joints": in_order()}
+    right |= {"observation": [*terms[:2], terms[2] | {"scale": 0.05}]}
+    joints = quadruped()[0]
+
+    def read(changes):
+        return resolved(described(right | changes, ""), joints, "")
+
+    for cause, wrong in {
+        "joint order": {"joints": joints.names},
+        "quaternion order": {
+            "observation": [terms[0], terms[1] | {"order": "xyzw"}, right["observation"][2]]
+        },
+        "scale of joint_velocities": {"observation": terms},
+        "action's scale": {"action_scale": 1},
+        "history order": {"history_layout": "by step", "history_order": "newest first"},
+        "rate": {"rate": 100},
+    }.items():
+        found = [words for words, mended in mends(read(wrong), joints) if mended == read({})]
+        assert len(found) == 1 and cause in found[0]
 
 
 def test_no_tag_is_obeyed(tmp_path):

@@ -71,11 +71,13 @@ class Description(Table):
     control: PerJoint[Control] = Field(
         default="position", description='By joint: "position", "velocity" or "torque".'
     )
-    kp: PerJoint[Annotated[float, Field(gt=0)]] | None = Field(
-        default=None, description="By joint, in N m/rad. Without it, the project's."
+    kp: PerJoint[Annotated[float, Field(gt=0)]] | Literal["model"] | None = Field(
+        default=None,
+        description='By joint, in N m/rad, or "model" for those of the model file\'s servos. '
+        "Without it, the project's.",
     )
-    kd: PerJoint[Annotated[float, Field(ge=0)]] | None = Field(
-        default=None, description="By joint, in N m s/rad. Without it, the project's."
+    kd: PerJoint[Annotated[float, Field(ge=0)]] | Literal["model"] | None = Field(
+        default=None, description="Likewise, in N m s/rad."
     )
     action_scale: PerJoint[float] = Field(
         description="By joint. A command is the offset plus this times the network's output."

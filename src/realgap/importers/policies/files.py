@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from realgap.core.errors import InputError, brief
 
-LARGEST = 1 << 20  # bytes
+LARGEST = 4 << 20  # bytes
 GOALS = {"lin_vel_x": "velocity_x", "lin_vel_y": "velocity_y", "ang_vel_z": "yaw_rate"}
 
 

@@ -33,7 +33,7 @@ USUAL_GOALS = dict.fromkeys(("velocity_x", "velocity_y", "yaw_rate"), (-1.0, 1.0
 class Action(Foreign):
     full_path: str
     joint_names: list[str] | None = None
-    scale: list[float] | float = 1.0
+    scale: list[list[float]] | list[float] | float = 1.0  # By joint, it has a row an environment.
     offset: list[float] | float = 0.0
     clip: list[Range] | None = None
 
@@ -87,9 +87,12 @@ def from_descriptors(
         if (kind := action.full_path.rpartition(".")[2]) not in ACTIONS:
             raise InputError(f"{path}: the action `{kind}` is not one of {', '.join(ACTIONS)}.")
         own = joints.named(action.joint_names or robot.joint_names, path)
+        scale: Any = action.scale
+        if isinstance(scale, list) and scale and isinstance(scale[0], list):
+            scale = scale[0]
         found["joints"] += own
         found["control"] |= dict.fromkeys(own, ACTIONS[kind])
-        found["action_scale"] |= by_joint(own, action.scale, "scale", path)
+        found["action_scale"] |= by_joint(own, scale, "scale", path)
         found["action_offset"] |= by_joint(own, action.offset, "offset", path)
         if action.clip:
             clips = by_joint(own, action.clip, "clip", path)

@@ -12,6 +12,7 @@ import mujoco
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
 from realgap.importers.document import read_xml
+from realgap.importers.drives import on_joint, read_drive
 from realgap.importers.flatten import Source
 from realgap.importers.inertia import repair_inertias
 from realgap.importers.mjcf import read_mjcf
@@ -100,6 +101,12 @@ class Joints:
             )
         return [motors[number] for number in numbers]
 
+    def gains(self, key: str) -> dict[str, float]:
+        """`kp` or `kd` of the model file's position servos, before the project's options."""
+        model = self.model
+        own = (read_drive(model, on_joint(model, model.joint(n).id), n) for n in self.driven)
+        return {d.name: getattr(d, key) for d in own if d and d.mode == "position"}
+
     def keyframe(self, name: str, source: object) -> dict[str, float]:
         model = self.model
         if name not in (keys := [model.key(k).name for k in range(model.nkey)]):
@@ -121,6 +128,8 @@ def resolved(description: Description, joints: Joints, source: object) -> Descri
         value, found = getattr(description, key), {}
         if value is None or (key == "home" and isinstance(value, str)):
             return joints.keyframe(value, source) if value else {}
+        if value == "model":
+            return joints.gains(key)
         if not isinstance(value, dict):
             return by_joint(driven, value, key, source)
         for pattern, each in value.items():

@@ -21,6 +21,8 @@ TERMS: dict[str, dict[str, Any]] = {
     "actions": {"term": "last_action"},
     "phase": {"term": "clock", "standing": STANDING},  # unitree_rl_mjlab's
 }
+READ = {"action_scale", "observation_names", "observation_terms_flatten_history_dim"}
+READ |= {f"observation_terms_{key}" for key in ("scale", "clip", "history_length")}
 USUAL_RATE = 50.0  # Hz
 USUAL_GOALS = {"velocity_x": (-1.0, 1.0), "velocity_y": (-1.0, 1.0), "yaw_rate": (-0.5, 0.5)}
 
@@ -78,6 +80,11 @@ def from_metadata(path: Path, network: Network, joints: Joints, notes: list[str]
     else:
         found["rate"] = USUAL_RATE
         notes.append(f"The metadata states no rate, so it is mjlab's usual {USUAL_RATE:g} Hz.")
+    wiring = {key for key in network.metadata if key.startswith(("action_", "observation_"))}
+    if unread := sorted(wiring - READ):
+        notes.append(
+            f"Warning: this metadata is not mjlab's own, so is unread: {', '.join(unread)}."
+        )
     if "command" in order:
         found["goals"] = trained_goals(path, USUAL_GOALS, "mjlab", notes)
     return found | {"observation": terms}

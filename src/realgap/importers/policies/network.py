@@ -31,12 +31,20 @@ For a checkpoint of rsl_rl, the trainer's play script writes exported/policy.onn
 Brax, use Playground's brax_network_to_onnx notebook."""
 RECURRENT = """If it keeps an LSTM's state, as unitree_rl_gym's do, make that an input instead:
 
+    def plain(part):  # ONNX cannot trace through a scripted layer.
+        if part.original_name != "Linear":
+            return getattr(torch.nn, part.original_name)()
+        layer = torch.nn.Linear(*part.weight.shape[::-1])
+        layer.load_state_dict(part.state_dict())
+        return layer
+
     class Step(torch.nn.Module):
-        def __init__(self, net):
+        def __init__(self):
             super().__init__()
             size, layers = net.memory.weight_ih_l0.shape, len(net.hidden_state)
-            self.lstm, self.actor = torch.nn.LSTM(size[1], size[0] // 4, layers), net.actor
+            self.lstm = torch.nn.LSTM(size[1], size[0] // 4, layers)
             self.lstm.load_state_dict(net.memory.state_dict())
+            self.actor = torch.nn.Sequential(*map(plain, net.actor._modules.values()))
 
         def forward(self, obs, h, c):
             out, (h, c) = self.lstm(obs[None], (h, c))
@@ -44,7 +52,7 @@ RECURRENT = """If it keeps an LSTM's state, as unitree_rl_gym's do, make that an
 
     state = torch.zeros_like(net.hidden_state), torch.zeros_like(net.cell_state)
     names = dict(input_names=["obs", "h_in", "c_in"], output_names=["actions", "h_out", "c_out"])
-    torch.onnx.export(Step(net), (obs, *state), "policy.onnx", dynamo=False, **names)
+    torch.onnx.export(Step(), (obs, *state), "policy.onnx", dynamo=False, **names)
 """
 
 

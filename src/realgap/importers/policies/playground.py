@@ -13,6 +13,7 @@ STANDING = {"standing": 0.01, "standing_values": [-1.0, -1.0, 0.0, 0.0]}  # both
 def _joystick(goals: tuple[float, float, float], terms: list, **own: Any) -> dict[str, Any]:
     names = "velocity_x", "velocity_y", "yaw_rate"
     usual = {"rate": 50, "home": "home", "action_scale": 0.5, "overshoot": False}
+    usual |= {"kp": "model", "kd": "model"}
     ranges = {name: (-most, most) for name, most in zip(names, goals, strict=True)}
     return usual | {"goals": ranges, "observation": [*ON_THE_BASE, *terms]} | own
 

@@ -29,7 +29,7 @@ SWITCHES = ("use_gym_history", "scale_first")  # They stand among the terms.
 STANDING = 0.1  # the norm of the goal under which unitree_rl_mjlab's clock reads zeros
 GYM_PERIOD = 0.8  # s, of the clock: unitree_rl_gym has it in its code, for every humanoid
 GYM_GOAL = 1.0  # m/s and rad/s, each way: legged_gym's ranges, which those robots leave alone
-Indices = list[int | None] | None
+Indices = list[int | None] | str | None  # A slice has a null in it, or is written as text.
 
 
 class Action(Foreign):
@@ -37,7 +37,7 @@ class Action(Foreign):
     offset: list[float] | float | None = None
     clip: list[Range] | None = None
     joint_ids: Indices = None
-    joint_names: list[str] | None = None
+    joint_names: list[str] | str | None = None
 
 
 class Observation(Foreign):
@@ -153,13 +153,16 @@ def _observations(
     return {"observation": terms, "history_layout": layout, "scale_first": first}
 
 
-def _chosen(names: list[str], ids: Indices, patterns: list[str] | None, path: Path) -> list[str]:
-    """By the policy's numbers, or else by Isaac Lab's patterns. A slice has a null in it."""
+def _chosen(names: list[str], ids: Indices, patterns: Any, path: Path) -> list[str]:
+    """By the policy's numbers, or else by Isaac Lab's patterns."""
+    patterns = [patterns] if isinstance(patterns, str) else patterns or [".*"]
     try:
+        if isinstance(ids, str):
+            ids = [None if n == "None" else int(n) for n in re.findall(r"None|-?\d+", ids)]
         if ids and None not in ids:
             return [names[k] for k in ids if k is not None]
         chosen = names[slice(*ids)] if ids else names
-        return [n for n in chosen if any(re.fullmatch(p, n) for p in patterns or [".*"])] or chosen
+        return [n for n in chosen if any(re.fullmatch(p, n) for p in patterns)]
     except (IndexError, TypeError, ValueError, re.error):
         raise InputError(f"{path}: `joint_ids` {ids} are not among {len(names)} joints.") from None
 

@@ -50,7 +50,10 @@ def adopt(project: Folder, policy: str | PathLike, config: str | PathLike | None
     if not (found := describe(file, Path(config) if config else None, network, joints)):
         raise _undescribed(project, file, network, joints)
     description, workshop = found.description, Workshop(project, network)
-    arena, adopted = workshop.wired(description)
+    try:
+        arena, adopted = workshop.wired(description)
+    except InputError as error:
+        raise InputError(f"{file}, by {found.source}: {error}") from None
     tables, first = workshop.needs(description), trial(arena, adopted)
     notes = [*found.notes, *_changes(project, tables), *_cautions(project, description, arena)]
     mend = _mend(workshop, description, joints) if first.falls_at_once else None
