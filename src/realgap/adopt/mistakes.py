@@ -35,7 +35,7 @@ def _orders(description: Description, joints: Joints) -> Mends:
 
     def path(name: str) -> list[str]:
         """The joints from the base to this one."""
-        body, found = model.joint(name).bodyid[0], []
+        body, found = model.joint(name).bodyid[0], list[str]()
         while body:
             found[:0] = [model.joint(model.body_jntadr[body]).name] * model.body_jntnum[body]
             body = model.body_parentid[body]

@@ -3,7 +3,7 @@
 import reprlib
 import textwrap
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import tomlkit
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 Range = tuple[float, float]
 Value = TypeVar("Value")
 Model = TypeVar("Model", bound=BaseModel)
-PerJoint = dict[str, Value] | list[Value] | Value
+PerJoint: TypeAlias = dict[str, Value] | list[Value] | Value
 # Each term, and the keys that it takes beside `scale`, `clip` and `history`.
 TERMS = {
     "velocity": ("frame",),

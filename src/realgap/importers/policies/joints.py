@@ -125,13 +125,14 @@ def resolved(description: Description, joints: Joints, source: object) -> Descri
         )
 
     def table(key: str) -> dict[str, Any]:
-        value, found = getattr(description, key), {}
+        value = getattr(description, key)
         if value is None or (key == "home" and isinstance(value, str)):
             return joints.keyframe(value, source) if value else {}
         if value == "model":
             return joints.gains(key)
         if not isinstance(value, dict):
             return by_joint(driven, value, key, source)
+        found: dict[str, Any] = {}
         for pattern, each in value.items():
             exact = joints.find(pattern)
             matches = [exact] if exact else [n for n in joints.names if fnmatchcase(n, pattern)]

@@ -202,7 +202,7 @@ def _verify(
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
     total, errors = network.inputs + network.sizes["state"], []
-    rows = np.float32(rng.standard_normal((6, total)) * np.repeat([0.03, 0.3, 1], 2)[:, None])
+    rows = (rng.standard_normal((6, total)) * np.repeat([0.03, 0.3, 1], 2)[:, None]).astype("f4")
     try:
         content, providers = model.SerializeToString(), ["CPUExecutionProvider"]
         runtime = onnxruntime.InferenceSession(content, options, providers=providers)

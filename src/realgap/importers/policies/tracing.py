@@ -182,13 +182,10 @@ class Trace:
 
     def _evaluate(self, node: NodeProto, inputs: Sequence[Any]) -> list[np.ndarray]:
         feed = {name: x for name, x in zip(node.input, inputs, strict=True) if name}
-        ends = [
-            [helper.make_empty_tensor_value_info(n) for n in each] for each in (feed, node.output)
-        ]
-        graph = helper.make_graph([node], "node", *ends)
-        return list(
-            map(np.asarray, ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feed))
-        )
+        given, made = (map(helper.make_empty_tensor_value_info, x) for x in (feed, node.output))
+        graph = helper.make_graph([node], "node", list(given), list(made))
+        results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feed)
+        return [np.asarray(result) for result in results]
 
     def _linear(self, node: NodeProto, inputs: list[Any]) -> Tensor:
         """A small convolution, as over a history, is the matrix of its answers to unit inputs."""
@@ -204,7 +201,8 @@ class Trace:
 
 def _recurrent(kind: str, x: Tensor, *inputs: Any, hidden_size: int, **given: Any) -> list[Tensor]:
     """ONNX's LSTM has its gates in the order i, o, f, c, and its GRU z, r, h."""
-    weight, feedback, bias, _, *start = (*inputs, None, None, None, None, None)[:7]
+    absent: list[Any] = [None] * 5
+    weight, feedback, bias, _, *start = [*inputs, *absent][:7]
     plain = {"direction": b"forward", "layout": 0, "input_forget": 0}
     plain["activations"] = [b"Sigmoid", b"Tanh", b"Tanh"][: 3 if kind == "LSTM" else 2]
     before = given.pop("linear_before_reset", 0)
