@@ -25,7 +25,6 @@ TERMS = {
     "gait_phase": "clock",
 }
 ACTIONS = {"JointPositionAction": "position", "JointVelocityAction": "velocity"}
-SWITCHES = ("use_gym_history", "scale_first")  # They stand among the terms.
 STANDING = 0.1  # the norm of the goal under which unitree_rl_mjlab's clock reads zeros
 GYM_PERIOD = 0.8  # s, of the clock: unitree_rl_gym has it in its code, for every humanoid
 GYM_GOAL = 1.0  # m/s and rad/s, each way: legged_gym's ranges, which those robots leave alone
@@ -45,6 +44,13 @@ class Observation(Foreign):
     clip: Range | None = None
     scale: list[float] | float | None = None
     history_length: NonNegativeInt | None = None
+
+
+class Switches(Foreign):
+    """They stand among the terms."""
+
+    use_gym_history: bool = False
+    scale_first: bool = False
 
 
 class Deploy(Foreign):
@@ -123,7 +129,7 @@ def _observations(
     if len(group) == 1 and next(iter(group)) not in TERMS:  # Terms may stand under an input's name.
         inner = next(iter(group.values()))
         group = inner if isinstance(inner, dict) and "params" not in inner else group
-    terms, order = [], [name for name in group if name not in SWITCHES]
+    terms, order = [], [name for name in group if name not in Switches.model_fields]
     for name in order:
         if name not in TERMS:
             raise unknown_term(name, list(TERMS), path)
@@ -148,8 +154,8 @@ def _observations(
                 else "The clock runs at any goal, as in unitree_rl_lab."
             )
         terms.append(term)
-    layout = "by step" if group.get("use_gym_history") else "by term"
-    first = group.get("scale_first", False)
+    switches = validated(Switches, group, path)
+    layout, first = "by step" if switches.use_gym_history else "by term", switches.scale_first
     return {"observation": terms, "history_layout": layout, "scale_first": first}
 
 
