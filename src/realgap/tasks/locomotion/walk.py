@@ -52,7 +52,7 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
     pattern = [hints.stepping_pattern(legs, cadence, style)] * settings.stepping_pattern
     if len(top) != 3:
         raise InputError("walk needs three numbers as `top_speed`, under [task] in realgap.toml.")
-    ranges = {name: (-most, most) for name, most in zip(commands.VELOCITY, top, strict=True)}
+    ranges: dict = {name: (-most, most) for name, most in zip(commands.VELOCITY, top, strict=True)}
     ranges |= settings.goal_ranges or {}
     low, high = np.sort(list(ranges.values())).T
     command, feet = commands.base_velocity(high, low=low), quantities.foot_heights(legs.feet)
