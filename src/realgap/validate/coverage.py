@@ -12,6 +12,7 @@ from realgap.validate.flags import FEW, Flag
 
 SLACK = 0.05  # of a logged range: this little beyond it still counts as covered
 MUCH = 0.1  # of the time, from which on a flag is raised
+FAR, BRIEF = 1 / 3, 0.01  # With that much of a range beyond the logs, this share of time is enough.
 WORDS = {"effort": "effort", "velocity": "speed", "position": "position"}
 
 
@@ -93,7 +94,8 @@ def summary(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def uncovered(rows: Sequence[Mapping[str, Any]]) -> Iterator[Flag]:
-    if not (gaps := [row for row in rows if row["time"] > MUCH][:4]):
+    far = [row for row in rows if row["time"] > (BRIEF if row["range"] > FAR else MUCH)]
+    if not (gaps := far[:4]):
         return
 
     def span(row: Mapping[str, Any], key: str) -> str:

@@ -83,7 +83,7 @@ class Evidence:
     def proof(self, side: int) -> Proof | None:
         """The nearest place, from the likely edge outward, at which trials show that it fails.
 
-        They are the last few up to there. Half of their successes must be lost, and not by chance.
+        They are the last few up to there, and close by. They lose half, and not by chance.
         """
         likely, rate = self.edge(side, np.array([0.5]))[0], min(self.curves.rate, 0.995)
         out = np.clip(self.places * (1 if side else -1), -self.reach[1 - side], self.reach[side])
@@ -93,7 +93,8 @@ class Evidence:
             end = int(np.searchsorted(out, place, "right"))
             start = int(np.searchsorted(out, out[max(end - SHOWN_BY, 0)]))
             count, won = end - start, int(wins[end] - wins[start])
-            if count >= SHOWN_BY and won <= rate * count / 2 and bdtr(won, count, rate) < 0.01:
+            enough = count >= SHOWN_BY and place - out[start] <= max(abs(place) / 2, 0.1)
+            if enough and won <= rate * count / 2 and bdtr(won, count, rate) < 0.01:
                 return Proof(float(out[start]), float(place), won, count)
         return None
 

@@ -79,7 +79,7 @@ def _confirm(found: list[Evidence], count: int, level: float) -> list[np.ndarray
             if reach > 0.1 and np.isfinite(likely) and (not proof or proof.place > aim + 1e-9):
                 wanted.append((likely, k, way * aim))
     each, plan = SHOWN_BY + 2, [np.zeros(0)] * len(found)
-    for _, k, place in sorted(wanted)[: max(count // each, 6)]:
+    for _, k, place in sorted(wanted)[: max(count // each, 8)]:
         plan[k] = np.append(plan[k], np.full(each, place))
     return plan
 
@@ -103,11 +103,12 @@ def _margin(axis: Axis, evidence: Evidence) -> dict[str, Any]:
         row[key] = value(np.clip([way * axis.scale * proof.place, *ends], *axis.ends))
         start = value(np.clip(way * axis.scale * proof.start, *axis.ends))
         row["shown"][key] = {"from": start, "successes": proof.successes, "trials": proof.trials}
-        if row["room"] is None or proof.place < row["room"]:
-            row |= {"room": proof.place, "side": key}
+        room = min(float(likely), proof.place)  # The trials that show it may lie well past it.
+        if row["room"] is None or room < row["room"]:
+            row |= {"room": room, "side": key}
             row["thin"] = bool(likely < THIN and max(far, proof.place) < WIDEN)
-    counts = evidence.wins + evidence.losses
-    points = np.column_stack([value(axis.scale * PLACES), evidence.curve(), evidence.wins, counts])
+    grid, counts = axis.centre + axis.scale * PLACES, evidence.wins + evidence.losses
+    points = np.column_stack([grid, evidence.curve(), evidence.wins, counts])
     return row | {
         "pattern": axis.pattern,
         "meaning": KINDS[axis.kind].meaning,
