@@ -72,7 +72,7 @@ def verdict(name: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--verdict", choices=list(ROWS))
     arguments = parser.parse_args()
     if arguments.verdict:
