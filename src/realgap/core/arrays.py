@@ -13,3 +13,8 @@ def library(*arrays: Array) -> Any:
         if not isinstance(array, np.ndarray | np.generic | float | int):
             return array.__array_namespace__()
     return np
+
+
+def traced(array: Array) -> bool:
+    """Whether it is being compiled, so that its numbers are not known yet."""
+    return hasattr(array, "__array_namespace__") and library(array) is not np

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import mujoco
 import numpy as np
 
+from realgap.core.arrays import traced
 from realgap.core.errors import InputError
 from realgap.env import mistakes
 from realgap.env.state import Array, State
@@ -116,7 +117,9 @@ def _write(change: Change, state: State, ids: np.ndarray) -> None:
         state.note(name, *np.shape(values)[1:])[ids] = values
 
 
-def _finite(name: str, values: Array) -> np.ndarray:
+def _finite(name: str, values: Array) -> Array:
+    if traced(values):
+        return values
     if not np.isfinite(values).all():
         raise InputError(f"it sets {name} to NaN or infinity.")
     return np.asarray(values)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from realgap.core.arrays import traced
 from realgap.core.interface import Interface
 from realgap.core.program import Op, run
 from realgap.env import mistakes
@@ -131,10 +132,7 @@ class Environment:
         self.command, self.memory = values["command"], values["next_memory"]
         self._begin_step(values["applied"])
         sim.apply(self.command.clip(*self._limits))  # as the guard does
-        lost = np.flatnonzero(sim.diverged())
-        if len(lost):  # Put them somewhere finite, so that nothing downstream sees their numbers.
-            self.diverged += len(lost)
-            sim.start(lost, *state.poses(lost))
+        lost = self._rescue()
         mistakes.call("update", self.task.update, state)
         outcome = self._judge(lost)
         self.values = self._look()
@@ -160,6 +158,14 @@ class Environment:
         state.step += 1
         state.jolted[:] = False
 
+    def _rescue(self) -> np.ndarray:
+        """Which simulations have diverged."""
+        lost = np.flatnonzero(self.sim.diverged())
+        if len(lost):  # Put them somewhere finite, so that nothing downstream sees their numbers.
+            self.diverged += len(lost)
+            self.sim.start(lost, *self.state.poses(lost))
+        return lost
+
     def _judge(self, lost: np.ndarray) -> Outcome:
         task, state, value = self.task, self.state, mistakes.value
         with state.unchanging():
@@ -177,7 +183,7 @@ class Environment:
         for term in terms.values() if len(lost) else ():
             term[lost] = 0
         reward = sum(terms.values(), np.zeros(self.count))
-        if not np.isfinite(reward).all():
+        if not traced(state.step) and not np.isfinite(reward).all():
             name = next(name for name, term in terms.items() if not np.isfinite(term).all())
             message = f"the reward term {name!r} returned NaN or infinity. {mistakes.RULE}."
             raise mistakes.blame(task.terms[name][1], message)

@@ -41,11 +41,11 @@ def call(what: str, function: Callable, *arguments: Any) -> Any:
 
 def value(what: str, term: Term, state: State) -> np.ndarray:
     """(episodes,). One number stands for all."""
-    result = np.asarray(call(what, term, state))
+    result = state.xp.asarray(call(what, term, state))
     if result.dtype.kind not in "biuf" or result.shape not in (state.step.shape, ()):
         found = f"the shape {result.shape}" if result.dtype.kind in "biuf" else "no numbers"
         raise blame(term, f"{what} returned {found}. {RULE}: the shape {state.step.shape}.")
-    return result.astype(float) if result.shape else np.full(state.count, result, float)
+    return result.astype(float) if result.shape else state.xp.full(state.count, result, float)
 
 
 def blame(term: Callable, message: str) -> InputError:

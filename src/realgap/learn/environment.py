@@ -51,11 +51,17 @@ class TrainingEnvironment(Environment):
         return outcome
 
     def oppose(self, adversary: ppo.Learner) -> None:
-        """Let the adversary act from now on. It is spared on some robots, as it is in reality."""
-        strength = np.clip(np.linspace(-0.5, 1.5, self.count), 0, 1)[:, None]
-        bounds = self.settings.adversary * strength * full_forces(self.sim.rig)
+        """Let the adversary act from now on."""
         deviation = np.exp(np.asarray(adversary.weights["log_std"]))
-        self._adversary, self._moves = (ppo.actor(adversary), deviation, bounds), []
+        self._adversary, self._moves = (
+            (ppo.actor(adversary), deviation, self.adversary_bounds()),
+            [],
+        )
+
+    def adversary_bounds(self) -> np.ndarray:
+        """(robots, degrees of freedom). Some robots are spared, as they are in reality."""
+        strength = np.clip(np.linspace(-0.5, 1.5, self.count), 0, 1)[:, None]
+        return self.settings.adversary * strength * full_forces(self.sim.rig)
 
     def reversed(self, batch: ppo.Batch) -> ppo.Batch:
         """The steps since `oppose` from the adversary's side: it gains what the policy loses."""

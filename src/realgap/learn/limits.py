@@ -1,6 +1,7 @@
 """What stops learning before it goes wrong: numbers that are not finite, and too little memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from realgap.env.environment import Environment
 
 IN_TASK = "Correct the task's own functions, or the ranges under [vary]."
 IN_UPDATE = "Look for a reward, a weight or an input of huge size."
+OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Failed to allocate", "out of memory")  # JAX, Warp, CUDA
 
 
 def require_finite(values: Mapping[str, Any], fix: str = IN_TASK) -> None:
@@ -50,3 +52,17 @@ def require_memory(size: float, what: str, fix: str) -> None:
             f"{what} would take at least {size / 1e9:,.0f} GB of memory, of {most / 1e9:,.0f} GB "
             f"that there are. {fix}"
         )
+
+
+@contextmanager
+def memory_explained() -> Iterator[None]:
+    """Running out of memory, on the host or on a GPU, names the settings that use it."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and not any(w in str(error) for w in OUT_OF_MEMORY):
+            raise
+        raise InputError(
+            "Training ran out of memory, and any checkpoint stands. Under [train], lower `robots`, "
+            "`horizon`, or the widths of `actor` and `critic`."
+        ) from error

@@ -1,7 +1,7 @@
 """Proximal policy optimisation with a critic that sees the truth.
 
-The simulator runs on the CPU, so the actor is evaluated there in NumPy, where a call costs
-microseconds. All the learning from one batch is a single compiled JAX function.
+Beside a simulator on the CPU, the actor is evaluated in NumPy, where a call costs microseconds.
+All the learning from one batch is a single compiled JAX function.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from realgap.core.arrays import traced
 from realgap.core.errors import InputError
 from realgap.core.program import Op, network, run
 from realgap.env.environment import Environment, World
@@ -105,7 +106,8 @@ def with_normaliser(learner: Learner, other: Learner) -> Learner:
 def critic_inputs(env: Environment) -> np.ndarray:
     parts = [env.observation, env.task.privileged(env.state)]
     inputs = np.concatenate(parts, axis=1, dtype=np.float32)
-    require_sound(env, inputs)
+    if not traced(inputs):
+        require_sound(env, inputs)
     return inputs
 
 
@@ -134,7 +136,16 @@ def mean_action(learner: Learner, observation: np.ndarray) -> np.ndarray:
     """The same, as the learner itself computes it."""
     size = observation.shape[1]
     normalised = _normalise(observation, learner.mean[:size], learner.variance[:size])
-    return np.asarray(forward(learner.weights["actor"], normalised))
+    with jax.default_matmul_precision("highest"):  # A GPU would keep only three digits.
+        return np.asarray(forward(learner.weights["actor"], normalised))
+
+
+def explore(learner: Learner, inputs: jax.Array, key: jax.Array) -> jax.Array:
+    """An action with its exploration noise, from the critic's inputs."""
+    size = len(learner.weights["actor"][0][0])
+    normalised = _normalise(inputs, learner.mean, learner.variance)[:, :size]
+    mean = forward(learner.weights["actor"], normalised)
+    return mean + jnp.exp(learner.weights["log_std"]) * jax.random.normal(key, mean.shape)
 
 
 def collect(
@@ -151,13 +162,13 @@ def collect(
         inputs.append(critic_inputs(env))
         jolted.append(env.state.jolted > 0)
 
-    def explore(values: dict[str, np.ndarray]) -> np.ndarray:
+    def act(values: dict[str, np.ndarray]) -> np.ndarray:
         observe()
         mean = run(ops, {"observation": values["observation"]})["action"]
         actions.append(mean + noise[len(actions)])
         return actions[-1]
 
-    for step, outcome in enumerate(rollout(env, explore, settings.horizon, restart=True)):
+    for step, outcome in enumerate(rollout(env, act, settings.horizon, restart=True)):
         if not np.abs(outcome.reward).max() <= np.finfo(np.float32).max:
             terms = {f"the reward term {name}": term for name, term in outcome.terms.items()}
             require_finite(terms | {"the reward": outcome.reward})
@@ -209,6 +220,11 @@ def advantages(
         return advantage, advantage
 
     return jax.lax.scan(back, jnp.zeros_like(reward[0]), (td_error, going), reverse=True)[1]
+
+
+def constants(settings: TrainSettings) -> tuple[float, float, float, float]:
+    """The arguments of `update` for which it is compiled."""
+    return settings.discount, settings.trace, settings.entropy, settings.exploration
 
 
 @partial(jax.jit, static_argnames=("discount", "trace", "entropy", "exploration"))

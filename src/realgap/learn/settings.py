@@ -76,8 +76,10 @@ class TrainSettings(Table):
         description="How many of its teacher's steps or pictures a student learns from. They are "
         "all kept in memory. By default their number follows `steps`.",
     )
-    backend: Literal["cpu", "warp"] = Field(
-        default="cpu", description="What simulates training: MuJoCo, or MuJoCo Warp on a GPU."
+    backend: Literal["auto", "cpu", "warp"] = Field(
+        default="cpu",
+        description="What simulates training: MuJoCo, or MuJoCo Warp on a GPU. `auto` takes a GPU "
+        "if there is one and the task can run there, with more `robots` and `steps` to suit it.",
     )
     residual: Literal["simulate", "correct", "off"] = Field(
         default="simulate",

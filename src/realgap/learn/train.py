@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,19 @@ from threadpoolctl import threadpool_limits
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
+from realgap.env.compiled import Uncompilable
 from realgap.env.environment import World
 from realgap.env.rollout import record_vectors, run_trials
 from realgap.learn import checkpoint, ppo, ranges
 from realgap.learn.checkpoint import Checkpoint
 from realgap.learn.curves import Record, tensorboard
+from realgap.learn.device import DeviceTrainer, Learners
 from realgap.learn.environment import ADVERSARY, TrainingEnvironment, hardest
-from realgap.learn.limits import IN_UPDATE, require_finite
+from realgap.learn.limits import IN_UPDATE, memory_explained, require_finite
 from realgap.learn.settings import TrainSettings
 
 ROUND = 300_000  # steps between checkpoints
+DEVICE_ROUND = 1000  # the same for each robot, on a device, which has many more of them
 TEST_ROBOTS = 128
 TEST_VECTOR_STEPS = 100
 TRAINING, TESTING = 0, 1  # streams of random numbers; validation uses others
@@ -34,6 +38,7 @@ ANCHOR, HALF_LIFE = 0.05, 100_000  # the first weight of that, and the steps in 
 Tally = dict[str, list]
 
 
+@memory_explained()
 @threadpool_limits.wrap(limits=1)  # The actor is small, and its threads would fight MuJoCo's.
 def train(
     world: World,
@@ -59,7 +64,13 @@ def train(
     learner, best, adversary, hard, record, interface = state
     former = world.task.formerly
     world = world.through(interface or (former() if former else world.task.interface))
+    device = None
+    if getattr(world.simulator, "traceable", False):
+        with suppress(Uncompilable):  # It then trains with its own code on the host.
+            device = on_device(world, settings, record, hard)
+            settings = device.settings
     size = settings.robots // settings.groups * settings.groups * settings.horizon
+    rounds = max(max(ROUND, DEVICE_ROUND * settings.robots * bool(device)) // size, 1)
     last = max(settings.steps // size, 1) * size
     events = tensorboard(folder / "curves", record.steps + 1) if folder else nullcontext()
 
@@ -70,14 +81,23 @@ def train(
             write(name, float(value), record.steps)
 
     with ThreadPoolExecutor(settings.groups) as pool, events as write:
+        if device:
+            device.begin(pool)
         while record.steps < last and not record.converged:
-            # Each round starts its episodes afresh, so a resumed run repeats an unbroken one.
-            envs = [_environment(world, settings, record, hard, k) for k in range(settings.groups)]
+            if device:
+                envs = [device.pause()]
+                _set_ranges(device.env, record)
+                device.env.hard, device.env.met, device.env.diverged = hard, [], 0
+            else:
+                # Each round starts its episodes afresh, so a resumed run repeats an unbroken one.
+                envs = [
+                    _environment(world, settings, record, hard, k) for k in range(settings.groups)
+                ]
             ended, edges = [], []
-            for _ in range(min(max(ROUND // size, 1), (last - record.steps) // size)):
+            for _ in range(min(rounds, (last - record.steps) // size)):
                 before = learner
                 learner, adversary, tally = _improve(
-                    learner, adversary, envs, pool, record.steps, last, clone
+                    learner, adversary, envs, pool, record.steps, last, clone, device
                 )
                 if start and record.steps < min(CLONE_WARM_UP if clone else WARM_UP, last / 4):
                     learner = ppo.with_actor(learner, before)
@@ -116,6 +136,21 @@ def train(
     return Policy(world.task.interface, ppo.actor(best), _test_vectors(world, best)), record
 
 
+def on_device(
+    world: World,
+    settings: TrainSettings,
+    record: Record | None = None,
+    hard: np.ndarray | None = None,
+) -> DeviceTrainer:
+    """Raises `Uncompilable` if the task cannot run there. The world's simulator must be Warp's."""
+    hard = np.zeros((0, len(world.population.names))) if hard is None else hard
+    settings, record = settings.model_copy(update={"groups": 1}), record or Record()
+    trainer = DeviceTrainer(env := _environment(world, settings, record, hard, 0))
+    env.restart(env.sim.everyone)
+    _stagger(env)
+    return trainer
+
+
 def _begin(
     world: World, settings: TrainSettings, start: Policy | Path | None, hard: np.ndarray | None
 ) -> Checkpoint:
@@ -144,16 +179,24 @@ def _environment(
     world: World, settings: TrainSettings, record: Record, hard: np.ndarray, group: int
 ) -> TrainingEnvironment:
     env = TrainingEnvironment(world, settings, [settings.seed, TRAINING, record.steps, group], hard)
-    env.state.difficulty = _difficulty(settings, record.steps)
-    if settings.automatic:
-        env.widths[:] = [record.widths.get(pattern, 1) for pattern in world.population.patterns]
-        env.edge = ranges.probes(env.count, len(env.widths))
+    _set_ranges(env, record)
     if settings.automatic or settings.curriculum:
         env.restart(env.sim.everyone)
+    _stagger(env)
+    return env
+
+
+def _set_ranges(env: TrainingEnvironment, record: Record) -> None:
+    env.state.difficulty = _difficulty(env.settings, record.steps)
+    if env.settings.automatic:
+        env.widths[:] = [record.widths.get(pattern, 1) for pattern in env.world.population.patterns]
+        env.edge = ranges.probes(env.count, len(env.widths))
+
+
+def _stagger(env: TrainingEnvironment) -> None:
     # First episodes end at different times, so that a batch holds all stages of the task. Only
     # a few such times are used, since restarting many robots costs little more than one.
     env.deadline[:] = np.ceil(env.state.rng.integers(1, 11, env.count) * env.length / 10)
-    return env
 
 
 def _difficulty(settings: TrainSettings, steps: int) -> float:
@@ -169,13 +212,30 @@ def _improve(
     steps: int,
     last: int,
     clone: ppo.Learner | None = None,
+    device: DeviceTrainer | None = None,
 ) -> tuple[ppo.Learner, ppo.Learner | None, Tally]:
     """One batch of steps, and one update from it."""
-    settings, rng = envs[0].settings, envs[0].state.rng
+    settings = envs[0].settings
+    for env in envs:
+        env.state.difficulty = _difficulty(settings, steps)
+    target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - steps / last))  # smaller, to settle
+    anchor = clone and (clone.weights["actor"], ANCHOR * 0.5 ** (steps / HALF_LIFE))
+    improve = device.improve if device else partial(_improve_on_host, envs, pool)
+    learner, adversary, tally = improve((learner, adversary), target_kl, anchor)
+    return ppo.with_normaliser(learner, clone) if clone else learner, adversary, tally
+
+
+def _improve_on_host(
+    envs: Sequence[TrainingEnvironment],
+    pool: Executor,
+    learners: Learners,
+    target_kl: float,
+    anchor: Any,
+) -> tuple[ppo.Learner, ppo.Learner | None, Tally]:
+    settings, rng, (learner, adversary) = envs[0].settings, envs[0].state.rng, learners
 
     def collect(env: TrainingEnvironment) -> tuple[ppo.Batch, Tally]:
         tally: Tally = defaultdict(list)
-        env.state.difficulty = _difficulty(settings, steps)
         if adversary:
             env.oppose(adversary)
         return ppo.collect(env, learner, settings, tally), tally
@@ -185,14 +245,12 @@ def _improve(
     tally: Tally = defaultdict(list)
     for name, values in (item for own in tallies for item in own.items()):
         tally[name] += values
-    done, mirror = steps / last, envs[0].task.mirror
-    anchor = clone and (clone.weights["actor"], ANCHOR * 0.5 ** (steps / HALF_LIFE))
-    learner, measures = _update(learner, ppo.joined(batches), settings, rng, done, mirror, anchor)
-    if clone:
-        learner = ppo.with_normaliser(learner, clone)
+    given = settings, rng, target_kl, envs[0].task.mirror, anchor
+    learner, measures = _update(learner, ppo.joined(batches), *given)
     if adversary:
         batch = ppo.joined([a.reversed(b) for a, b in zip(envs, batches, strict=True)])
-        adversary, _ = _update(adversary, batch, settings.model_copy(update=ADVERSARY), rng, done)
+        own = settings.model_copy(update=ADVERSARY)
+        adversary, _ = _update(adversary, batch, own, rng, target_kl)
     tally.update(measures)
     return learner, adversary, tally
 
@@ -202,7 +260,7 @@ def _update(
     batch: ppo.Batch,
     settings: TrainSettings,
     rng: np.random.Generator,
-    done: float,
+    target_kl: float,
     mirror: Any = None,
     anchor: Any = None,
 ) -> tuple[ppo.Learner, dict[str, Any]]:
@@ -210,8 +268,7 @@ def _update(
     rows = size - size % settings.minibatches
     order = np.array([rng.permutation(size)[:rows] for _ in range(settings.epochs)])
     order = order.reshape(settings.epochs * settings.minibatches, -1)
-    target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - done))  # smaller steps, to settle
-    constants = settings.discount, settings.trace, settings.entropy, settings.exploration
+    constants = ppo.constants(settings)
     learner, measures = ppo.update(learner, batch, order, mirror, target_kl, *constants, anchor)
     numbers = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves((learner, measures))])
     require_finite({"an update of the networks": numbers}, IN_UPDATE)

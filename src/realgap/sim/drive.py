@@ -134,7 +134,7 @@ class Drive:
         """MuJoCo's control, and a further force on each degree of freedom."""
         values, rig, joints = self.values, self.rig, self.joints
         position, speed = self.batch.qpos[:, rig.qpos], self.batch.qvel[:, rig.dofs]
-        force = np.zeros(self.batch.qvel.shape)
+        force = np.zeros_like(self.batch.qvel)
         if values.has("motor/heat_loss", "battery/sag"):
             self._heat_and_sag()
         control = self.control(target)
@@ -173,7 +173,7 @@ class Drive:
 
     def twist(self) -> np.ndarray:
         """How far each encoder is from its motor."""
-        twist = np.zeros(self.sensed.shape)
+        twist = np.zeros_like(self.sensed)
         twist[:, self.rig.gap_joints] = self.batch.qpos[:, self.rig.gap_qpos]
         return twist * self.values["joint/output_encoder"]
 

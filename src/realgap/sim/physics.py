@@ -152,7 +152,7 @@ class Physics:
         return warned | ~np.all(np.abs(self.qvel) < RUNAWAY, axis=1)
 
     def _drag(self) -> np.ndarray:
-        force, quat = np.zeros(self.qvel.shape), self.qpos[:, 3:7]
+        force, quat = np.zeros_like(self.qvel), self.qpos[:, 3:7]
         airspeed = rotation.unrotate(quat, self.qvel[:, :3] - self.wind)
         drag = np.concatenate([self.values[kind] for kind in DRAG], axis=1)
         force[:, :3] = rotation.rotate(quat, -drag * airspeed)

@@ -1,6 +1,5 @@
 """The stage that makes a policy."""
 
-import importlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -19,11 +18,13 @@ from realgap.project.folder import ROBOT, Folder
 from realgap.project.policy import maker
 from realgap.project.settings import checked
 from realgap.project.world import world
+from realgap.sim.backends import Refusal, gpu
 
 if TYPE_CHECKING:
     from realgap.env.environment import World
 
 FAILURES_VERSION = 1
+GPU_ROBOTS = 4096
 
 
 def train(project: Folder, seed: int | None = None, steps: int | None = None) -> Policy:
@@ -37,7 +38,8 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
     if maker(project) != "train" and seed is None and not steps and not project.stale("train"):
         project.say(f"The policy came from {command(maker(project))}. Give --seed to train afresh.")
         return Policy.load(project.result("train", "policy.json"))
-    if project.is_current("train", settings.model_dump()):
+    choices = [settings, *_for_gpu(project, settings, steps)]
+    if any(project.is_current("train", each.model_dump()) for each in choices):
         project.say("The policy is up to date with these settings.")
         return Policy.load(project.result("train", "policy.json"))
     if settings.teacher and not project.settings.task.history:
@@ -46,11 +48,16 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
             "set `history` under [task] (try 20), or remove `teacher` under [train]."
         )
     begun = project.unfinished("train")
-    if begun and "imitate" not in begun and begun.get("seed") == settings.seed:
-        earlier_release = begun.keys() < TrainSettings.model_fields.keys()
-        # It goes on as it began, whatever today's defaults.
-        if begun.get("steps") == settings.steps or (earlier_release and not steps):
-            settings = checked({"train": begun}, "train.partial/plan.json").train
+    if begun and _resumes(begun, choices, steps):  # It goes on as it began, whatever the defaults.
+        settings = checked({"train": begun}, "train.partial/plan.json").train
+    elif len(choices) > 1 and (card := gpu()):
+        if obstacle := _obstacle(project, choices[1]):
+            project.say(f"Training on the CPU, which is slower than the {card}: {obstacle}")
+        else:
+            settings = choices[1]
+            project.say(f"Training on the {card}, with {settings.robots:,} robots.")
+    elif settings.backend == "warp" and (obstacle := _obstacle(project, settings, False)):
+        project.say(f"Only the physics runs in Warp, which is slower: {obstacle}")
     with project.producing("train", settings.model_dump()) as folder:
         return reinforce(project, settings, folder)
 
@@ -68,6 +75,8 @@ def reinforce(
     if (folder / "checkpoint.npz").exists():
         project.say("Resuming from the last checkpoint.")
     simulation = _training_world(project, settings)
+    if settings.backend == "warp" and not gpu():
+        project.say("JAX and MuJoCo Warp have no GPU in common here, so this will be slow.")
     if doubt := simulation.task.doubt(simulation):
         project.say(f"Warning: {doubt}")
     teaching = (
@@ -107,16 +116,52 @@ def train_settings(
     project: Folder, simulation: "World", seed: int | None = None, steps: int | None = None
 ) -> TrainSettings:
     """The task's defaults, then the project file, then the arguments."""
-    return project.settings.chosen("train", simulation.task.learning, seed=seed, steps=steps)
+    settings = project.settings.chosen("train", simulation.task.learning, seed=seed, steps=steps)
+    return settings.model_copy(update={"backend": "cpu"} if settings.backend == "auto" else {})
+
+
+def _for_gpu(project: Folder, settings: TrainSettings, steps: int | None) -> list[TrainSettings]:
+    """What `backend = "auto"` would train with on a GPU. A student learns on the CPU."""
+    stated = project.settings.train
+    if stated.backend != "auto" or settings.teacher or project.settings.task.camera:
+        return []
+    changes: dict[str, Any] = {"backend": "warp"}
+    if not steps and not {"robots", "steps"} & stated.model_fields_set:
+        times = max(GPU_ROBOTS // settings.robots, 1)  # as many updates, each from more robots
+        changes |= {"robots": times * settings.robots, "steps": times * settings.steps}
+    return [settings.model_copy(update=changes)]
+
+
+def _resumes(begun: dict[str, Any], choices: list[TrainSettings], steps: int | None) -> bool:
+    if "imitate" in begun or begun.get("seed") != choices[0].seed:
+        return False
+    earlier_release = begun.keys() < TrainSettings.model_fields.keys()
+    return begun.get("steps") in [c.steps for c in choices] or (earlier_release and not steps)
+
+
+def _obstacle(project: Folder, settings: TrainSettings, optional: bool = True) -> str:
+    """Why training cannot all run on Warp's device. If that is not `optional`, refusals stand."""
+    from realgap.env.compiled import Uncompilable
+    from realgap.learn.train import on_device
+
+    try:
+        on_device(_training_world(project, settings), settings.model_copy(update={"robots": 8}))
+    except Uncompilable as error:
+        return f"JAX cannot compile the task, because {error}."
+    except Refusal as error:
+        if not optional:
+            raise
+        return f"MuJoCo Warp cannot simulate {error.effect}."
+    return ""
 
 
 def _training_world(project: Folder, settings: TrainSettings, **changes: Any) -> "World":
     """The world as training meets it."""
     simulation = world(project, **changes)
     if settings.backend == "warp":
-        simulation = replace(
-            simulation, simulator=importlib.import_module("realgap.sim.backends.warp").WarpSimulator
-        )
+        from realgap.sim.backends.warp import WarpSimulator
+
+        simulation = replace(simulation, simulator=WarpSimulator)
     if settings.residual != "simulate":
         simulation = replace(simulation, residual=())
     return simulation.tailored()

@@ -1,19 +1,22 @@
-"""A `mujoco.batch.Batch` that steps on Warp's device, with one copy each way a call."""
+"""A `mujoco.batch.Batch` that steps on Warp's device, from NumPy or from inside a JAX program."""
 
 import copy
-import os
+import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
+import jax
 import mujoco
 import numpy as np
 from mujoco.batch import MODEL_FIELDS, Batch
 
+from realgap.core.arrays import Array, traced
 from realgap.core.errors import InputError
+from realgap.sim.backends import Refusal
+from realgap.sim.backends.traced import lifted
 
-# JAX would otherwise claim most of the GPU's memory for the learner, when it first computes.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 try:
     import mujoco_warp as mjw
     import warp as wp
@@ -21,171 +24,221 @@ except ImportError:
     raise InputError('backend = "warp" needs MuJoCo Warp. Run `pip install ".[warp]"`.') from None
 
 wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # It would list every kernel.
+if wp.get_device().is_cuda and not jax.config.values["jax_compilation_cache_dir"]:
+    jax.config.update("jax_compilation_cache_dir", f"{wp.config.kernel_cache_dir}/jax")
+
 STATE = ("qpos", "qvel", "act", "qacc_warmstart", "time", "history")
-INPUTS = ("qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat")
+INPUTS = ("ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat")
+UNUSED = ("dof_M0", "bvh_aabb")  # fields of the model that Warp's step does without
 Overflow = mjw.OverflowType
 FULL = int(
     Overflow.NEFC | Overflow.NJMAX_NNZ | Overflow.BROADPHASE | Overflow.NARROWPHASE | Overflow.CCD
 )
+MOST_ROOM = 16  # times the first room for contacts and constraints
 ALIGNMENT = 64  # numbers
 DEVICE = threading.Lock()  # Warp records one graph at a time.
-
-
-def refusal(effect: str, or_else: str = "") -> InputError:
-    return InputError(
-        f'MuJoCo Warp cannot simulate {effect}. Set backend = "cpu" under [train]{or_else}.'
-    )
+_graphs: WeakValueDictionary[int, "_Graph"] = WeakValueDictionary()  # JAX can pass only a number.
+_keys = itertools.count()
 
 
 class WarpBatch(Batch):
-    """The host's arrays stay the truth, so resets, pushes and new parameters work as on the CPU."""
+    """Its arrays stay the truth, so resets, pushes and new parameters work as on the CPU.
+
+    In a copy that holds `Traced` arrays in their place, a step never leaves the device.
+    """
 
     def __init__(self, model: mujoco.MjModel, count: int, threads: int = 0) -> None:
         super().__init__(model, count, threads)
-        self._outputs: dict[str, np.ndarray] = {}
-        self._asked: set[str] = set()  # the model's fields that callers write
-        self._trip: _Trip | None = None
-        self._constant, self._room = True, 1
+        self.data_fields: dict[str, Array] = {}
+        self.model_fields: dict[str, Array] = {}  # those that differ among the simulations
+        self.asked: set[str] = set()  # those of them that callers write
+        self.crowded = np.zeros((count, 1), bool)  # Contacts have outgrown their room.
+        self.graphs: dict[int, _Graph] = {}  # by their number of substeps
+        for name in (*STATE, *INPUTS):
+            self.bind(name)
 
-    def bind(self, name: str) -> np.ndarray:
-        host = super().bind(name)
-        if host.flags.writeable or name == "warning":
-            return host
-        if name not in self._outputs:
-            self._outputs[name], self._trip = host.copy(), None
-        return self._outputs[name]
+    def bind(self, name: str) -> Array:
+        if name == "warning" or name == "eq_active":
+            return super().bind(name)
+        if name not in self.data_fields:
+            host = super().bind(name)
+            self.data_fields[name] = host if host.flags.writeable else host.copy()
+            self.graphs.clear()
+        return self.data_fields[name]
 
-    def expand(self, name: str) -> np.ndarray:
-        if name not in self._asked:
-            self._asked.add(name)
-            self._trip = None
-        return super().expand(name)
+    def expand(self, name: str) -> Array:
+        if name not in self.asked:
+            self.asked.add(name)
+            self.model_fields[name] = super().expand(name)
+            self.graphs.clear()
+            if name in ("geom_pos", "body_pos"):  # Warp never moves the world's own geoms.
+                self.bind("geom_xpos")
+        return self.model_fields[name]
 
     def set_const(self, ids: Any = None) -> None:
-        if self._constant:  # From now on, what it derives differs among the simulations too.
-            self._constant, self._trip = False, None
         super().set_const(ids)
+        for name in sorted(set(MODEL_FIELDS).difference(self.model_fields)):
+            if (derived := self.expanded(name)) is not None:
+                self.model_fields[name] = derived
+                self.graphs.clear()
 
     def forward(self, ids: Any = None, **options: Any) -> None:
+        if traced(self.qpos):
+            return self.rollout(0, None)
         rows = slice(None) if ids is None else ids
         super().forward(ids, **options)
-        for name, output in self._outputs.items():
-            output[rows] = super().bind(name)[rows]
+        for name, array in self.data_fields.items():
+            if not (host := super().bind(name)).flags.writeable:
+                array[rows] = host[rows]
 
     def step(self) -> None:  # type: ignore[override]
         self.rollout(1, self.ctrl[:, None])
 
     def rollout(self, nstep: int, control: Any, record: Sequence = ()) -> None:  # type: ignore[override]
         if self.model.neq and np.any(self.eq_active != self.model.eq_active0):
-            raise refusal("constraints that are switched during an episode")
-        with DEVICE:
-            while True:
-                if not self._trip or self._trip.substeps != nstep:
-                    self._trip = _Trip(self, nstep)
-                overflow = self._trip.make(control)
-                if not np.any(overflow & FULL) or self._room >= 16:
-                    break
-                self._room, self._trip = 2 * self._room, None  # Do it again, with more room.
-        self._trip.keep()
+            raise Refusal("constraints that are switched during an episode")
+        graph = self.graph(nstep)
+        controls = [control[:, k] for k in range(nstep)]
+        results, overflow = graph(controls, self.model_fields | self.data_fields)
+        while not traced(overflow) and np.any(overflow & FULL) and self.make_room():
+            results, overflow = graph(controls, self.model_fields | self.data_fields)
+        for name, result in results.items():
+            self.data_fields[name][...] = result
+        self.crowded |= overflow[:, None] & FULL > 0
         self.qvel[overflow & (FULL | int(Overflow.BADQACC)) > 0] = np.nan  # It has diverged.
 
+    def graph(self, substeps: int) -> "_Graph":
+        """With no substeps, it brings the outputs up to date."""
+        if substeps not in self.graphs:
+            self.graphs[substeps] = _Graph(self, substeps)
+        return self.graphs[substeps]
 
-class _Trip:
-    """To the device, through some substeps, and back."""
+    def make_room(self) -> bool:
+        """Double the room for contacts, if it is not at its limit. Nothing of JAX's recompiles."""
+        cramped = [graph for graph in self.graphs.values() if graph.room < MOST_ROOM]
+        for graph in cramped:
+            graph.record(2 * graph.room)
+        return bool(cramped)
+
+
+class _Graph:
+    """Some substeps as one launch. Every array that changes is a part of one buffer.
+
+    Its inputs come first. MuJoCo's data, which is also the output, comes last.
+    """
 
     def __init__(self, batch: WarpBatch, substeps: int) -> None:
-        self.substeps = substeps
-        model, data, fields = _put(batch)
-        state = [(batch.bind(name), getattr(data, name)) for name in STATE]
-        inputs = [(batch.bind(name), getattr(data, name)) for name in INPUTS]
-        outputs = [(host, getattr(data, name, None)) for name, host in batch._outputs.items()]
-        for name, (host, device) in zip(batch._outputs, outputs, strict=True):
-            if not _alike(host, device):
-                raise refusal(f"a task that reads MuJoCo's {name}")
-        self.control = np.zeros((substeps, *batch.ctrl.shape))
-        self.overflow = np.zeros(batch.nsim, np.int32)
-        controls = [(each, data.ctrl) for each in self.control]
-        self.there = _Load([*controls, *state, *inputs, *fields])
-        self.back = _Load([*state, *outputs, (self.overflow, data.overflow)])
+        self.count, self.substeps, self.key = batch.nsim, substeps, next(_keys)
+        self.own, self.model, fields = _put(batch)
+        self.outputs = [name for name, array in batch.data_fields.items() if array.size]
+        arrays = batch.model_fields | batch.data_fields
+        sizes = {f"control {k}": batch.ctrl.size for k in range(substeps)}
+        sizes |= {name: arrays[name].size for name in (*fields, *self.outputs)}
+        ends = np.cumsum([-(-size // ALIGNMENT) * ALIGNMENT for size in sizes.values()]).tolist()
+        self.places = dict(zip(sizes, itertools.pairwise([0, *ends]), strict=True))
+        self.buffer = wp.zeros(ends[-1], wp.float32)
+        self.first_output = self.places[self.outputs[0]][0]
+        self._data_sizes = {name: (arrays[name].size, arrays[name].dtype) for name in self.outputs}
+        for name in fields:
+            owner, short = _owner(self.model, name)
+            shared = getattr(owner, short)
+            setattr(owner, short, self._part(name, shared.dtype, (self.count, *shared.shape[1:])))
+        self.record(1)
+        _graphs[self.key] = self
 
-        def advance() -> None:
-            data.overflow.zero_()
-            for field, staged in self.there.staged[substeps:]:
-                wp.copy(field, staged)
-            for field, staged in self.there.staged[:substeps]:
-                wp.copy(field, staged)
-                mjw.step(model, data)
-            for field, staged in self.back.staged:
-                wp.copy(staged, field)
+    def record(self, room: int) -> None:
+        own = self.own
+        contacts = 0 if own.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CONTACT else 8
+        limits = own.nv + own.njnt + 2 * own.ntendon + 6 * own.neq
+        most = {"nconmax": contacts * room, "njmax": (limits + 4 * contacts) * room}
+        with DEVICE:
+            self.room, self.data = room, mjw.make_data(own, self.count, **most)
+            for name, (size, dtype) in self._data_sizes.items():
+                if not _holds(field := getattr(self.data, name, None), size, dtype):
+                    raise Refusal(f"a task that reads MuJoCo's {name}")
+                setattr(self.data, name, self._part(name, field.dtype, field.shape))  # type: ignore[union-attr]
+            with wp.ScopedCapture() as capture:  # A substep is about a hundred kernels.
+                self.data.overflow.zero_()
+                for k in range(self.substeps):
+                    ctrl = self.data.ctrl
+                    wp.copy(ctrl, self._part(f"control {k}", ctrl.dtype, ctrl.shape))
+                    mjw.step(self.model, self.data)
+                if not self.substeps:
+                    mjw.forward(self.model, self.data)
+            self.graph = capture.graph
+            wp.synchronize_device()
 
-        self.held, self.advance = (model, data), _recorded(advance)
-
-    def make(self, control: np.ndarray) -> np.ndarray:
-        """Takes (simulations, substeps, controls), and returns each simulation's `Overflow`."""
-        self.control[:] = control.swapaxes(0, 1)
+    def __call__(self, controls: list, arrays: dict[str, Array]) -> tuple[dict[str, Array], Array]:
+        """MuJoCo's data afterward, and each simulation's `Overflow`."""
+        arrays, parts = arrays | {f"control {k}": each for k, each in enumerate(controls)}, []
+        for name, (start, end) in self.places.items():
+            parts += [arrays[name].ravel(), np.zeros(end - start - arrays[name].size)]
         with np.errstate(over="ignore"):  # An unlimited force becomes infinite, as it should.
-            for array, packed in self.there.packed:
-                packed[...] = array
-        wp.copy(self.there.device, self.there.host)
-        self.advance()
-        wp.copy(self.back.host, self.back.device)
-        wp.synchronize_device()
-        return self.back.packed[-1][1]
+            packed = np.concatenate(parts, dtype=np.float32)
+        sizes = {"result": len(packed) - self.first_output, "overflow": self.count}
+        if traced(packed):
+            result, overflow = lifted(_in_jax, self.key, packed, output_dims=sizes)
+        else:
+            result = wp.empty(sizes["result"], wp.float32, device="cpu")
+            overflow = wp.empty(self.count, wp.int32, device="cpu")
+            _launch(self.key, wp.array(packed, device="cpu", copy=False), result, overflow)
+            result, overflow = result.numpy(), overflow.numpy()
+        starts = {name: self.places[name][0] - self.first_output for name in self.outputs}
+        return {
+            name: result[start : start + arrays[name].size].reshape(arrays[name].shape)
+            for name, start in starts.items()
+        }, overflow
 
-    def keep(self) -> None:
-        for array, packed in self.back.packed:
-            array[...] = packed
-
-
-class _Load:
-    """Pairs of an array on the host and its field on the device, packed to cross as one."""
-
-    def __init__(self, pairs: Sequence[tuple[np.ndarray, Any]]) -> None:
-        sizes = [-(-array.size // ALIGNMENT) * ALIGNMENT for array, _ in pairs]
-        self.device = wp.zeros(sum(sizes), dtype=wp.float32)
-        self.host = wp.zeros(sum(sizes), wp.float32, "cpu", pinned=wp.get_device().is_cuda)
-        self.packed, self.staged, numbers = [], [], self.host.numpy()
-        for (array, field), start in zip(pairs, np.cumsum([0, *sizes]).tolist(), strict=False):
-            part = numbers[start : start + array.size].reshape(array.shape)
-            self.packed.append((array, part if array.dtype.kind == "f" else part.view(np.int32)))
-            place = {"ptr": self.device.ptr + 4 * start, "device": self.device.device}
-            self.staged.append((field, wp.array(dtype=field.dtype, shape=field.shape, **place)))
+    def _part(self, name: str, dtype: Any, shape: tuple) -> Any:
+        start = self.buffer.ptr + 4 * self.places[name][0]
+        return wp.array(ptr=start, dtype=dtype, shape=shape, device=self.buffer.device)
 
 
-def _put(batch: WarpBatch) -> tuple[Any, Any, list[tuple[np.ndarray, Any]]]:
-    """Warp's model and data, and the model's fields that differ among the simulations."""
-    own = copy.copy(batch.model)
+def _launch(
+    key: int, packed: wp.array[float], result: wp.array[float], overflow: wp.array[int]
+) -> None:
+    graph = _graphs[key]
+    wp.copy(graph.buffer, packed)
+    wp.capture_launch(graph.graph)
+    wp.copy(result, graph.buffer, src_offset=graph.first_output, count=result.size)
+    wp.copy(overflow, graph.data.overflow)
+    if result.device != graph.buffer.device:
+        wp.synchronize_device(graph.buffer.device)
+
+
+# It is given JAX's own memory, and runs in JAX's stream. JAX cannot record the solver's loop.
+_in_jax = wp.jax_callable(_launch, 2, wp.JaxCallableGraphMode.NONE)
+
+
+def _put(batch: WarpBatch) -> tuple[mujoco.MjModel, Any, list[str]]:
+    """The model for MuJoCo and for Warp, and its fields that differ among the simulations."""
+    own, fields = copy.copy(batch.model), []
     if own.opt.solver == mujoco.mjtSolver.mjSOL_PGS:  # Warp lacks it. Both solve one problem.
         own.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+    given = {name: rows for name, rows in batch.model_fields.items() if rows.size}
+    for name, rows in list(given.items()):
+        if rows.dtype.kind != "f" and (rows == rows[0]).all():
+            setattr(*_owner(own, name), given.pop(name)[0])
     try:
         model = mjw.put_model(own)
     except (NotImplementedError, ValueError) as error:
-        raise refusal(f"this model ({error})") from None
-    model.opt.warn_overflow, fields = 0, []
-    for name in sorted(MODEL_FIELDS):
-        if (host := batch.expanded(name)) is None or not host.size:
-            continue
-        owner, short = (model.opt, name[4:]) if name.startswith("opt.") else (model, name)
+        raise Refusal(f"this model ({error})") from None
+    model.opt.warn_overflow = 0
+    for name, rows in given.items():
+        owner, short = _owner(model, name)
         shape = getattr(type(owner).__annotations__.get(short), "shape", ())
-        if shape[:1] == ("*",) and _alike(host[:1], shared := getattr(owner, short)):
-            setattr(owner, short, wp.empty((batch.nsim, *shared.shape[1:]), shared.dtype))
-            fields.append((host, getattr(owner, short)))
-        elif name in batch._asked:
-            raise refusal(f"robots that differ in MuJoCo's {name}")
-    contacts = 0 if own.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CONTACT else 8
-    limits = own.nv + own.njnt + 2 * own.ntendon + 6 * own.neq
-    room = {"nconmax": contacts * batch._room, "njmax": (limits + 4 * contacts) * batch._room}
-    return model, mjw.make_data(own, batch.nsim, **room), fields
+        if shape[:1] == ("*",) and _holds(getattr(owner, short), rows[0].size, rows.dtype):
+            fields.append(name)
+        elif name in batch.asked and name not in UNUSED:
+            raise Refusal(f"robots that differ in MuJoCo's {name}")
+    return own, model, fields
 
 
-def _alike(host: np.ndarray, device: Any) -> bool:
-    """Whether a field on the device holds the same real numbers as one on the host."""
-    reals = isinstance(device, wp.array) and host.dtype.kind == "f"
-    return reals and device.size * wp.types.type_size_in_bytes(device.dtype) == 4 * host.size
+def _owner(model: Any, name: str) -> tuple[Any, str]:
+    return (model.opt, name[4:]) if name.startswith("opt.") else (model, name)
 
 
-def _recorded(work: Callable[[], None]) -> Callable[[], None]:
-    """A step is about a hundred kernels. As a graph, they cost one launch."""
-    with wp.ScopedCapture() as capture:
-        work()
-    return lambda: wp.capture_launch(capture.graph)
+def _holds(field: Any, size: int, dtype: np.dtype) -> bool:
+    """Whether a field on the device holds that many real numbers."""
+    reals = isinstance(field, wp.array) and dtype.kind == "f"
+    return reals and field.size * wp.types.type_size_in_bytes(field.dtype) == 4 * size
