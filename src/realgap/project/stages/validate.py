@@ -85,7 +85,7 @@ def _own(project: Folder, source: "Source | str") -> tuple[str, "Candidate"]:
     from realgap.validate.controller import PythonPolicy
 
     if not isinstance(source, str):
-        name = mistakes.name(getattr(source, "step", source))
+        name = mistakes.name(source if callable(source) else source.step)
         return name, PythonPolicy(source, world(project).task)
     file, _, name = source.rpartition(":")
     if not file.endswith(".py"):
