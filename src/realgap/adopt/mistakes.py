@@ -1,9 +1,14 @@
 """The usual mistakes in a policy's description, each with the description that would mend it."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+from realgap.adopt.trial import Trial, trial
+from realgap.core.errors import InputError
+from realgap.core.policy import Policy
+from realgap.core.progress import Progress
+from realgap.env.environment import World
 from realgap.importers.policies.description import Description, Term
 from realgap.importers.policies.joints import Joints
 
@@ -17,6 +22,32 @@ SCALES: dict[str, list[Any]] = {
     "joint_velocities": [0.05, 0.1, 1.0],
 }
 ACTION_SCALES, GAIN_FACTORS, RATES = (0.25, 0.5, 1.0), (2, 0.5, 4, 0.25), (50, 100, 25, 200)
+
+
+class Mend(NamedTuple):
+    cause: str
+    description: Description
+    result: Trial
+
+
+def likeliest(
+    description: Description,
+    joints: Joints,
+    wired: Callable[[Description], tuple[World, Policy]],
+    progress: Progress,
+) -> Mend | None:
+    """Of the usual mistakes, that without which the policy stays up and does its task best."""
+    candidates, found = list(mends(description, joints)), []
+    for k, (cause, mended) in enumerate(candidates):
+        progress("mistakes", k / len(candidates), "It falls. Trying causes.")
+        try:
+            result = trial(*wired(mended), enough=1)
+        except InputError:  # This one does not fit the network or the robot.
+            continue
+        if not result.falls:
+            found.append(Mend(cause, mended, result))
+    progress("mistakes", 1.0, f"{len(candidates)} causes tried")
+    return min(found, key=lambda mend: mend.result.error, default=None)
 
 
 def mends(description: Description, joints: Joints) -> Mends:

@@ -11,6 +11,7 @@ from realgap.core.interface import Interface
 from realgap.core.log import GYRO, IMU_QUAT, IMU_VELOCITY
 from realgap.core.policy import Policy
 from realgap.core.program import Op, op
+from realgap.core.robot import Robot
 from realgap.env import imu
 from realgap.env.signals import ControlStep, Signal, concat
 from realgap.importers.policies.description import Description, Term
@@ -54,6 +55,26 @@ def wire(network: Network, description: Description, scene: Scene, goals: Sequen
     if clips := tables["command_clip"]:
         command = command.clip(*np.transpose([clips.get(name, (-1e30, 1e30)) for name in names]))
     return Policy(_unclipped(step.finish(observed, command)), tuple(head))
+
+
+def cautions(description: Description, robot: Robot, interface: Interface) -> list[str]:
+    """What the user should know of this step before it meets a robot."""
+    own, gains, said = description.joints or [], dict(description)["kp"] or {}, []
+    if held := [a.name for a in robot.driven if a.name not in own]:
+        said.append(f"The policy does not drive these, which are held at home: {', '.join(held)}.")
+    servos = [a for a in robot.driven if a.name in own and a.mode == "position"]
+    if any(a.name not in gains for a in servos):
+        said.append("The project's gains stand, as none are described. They must be training's.")
+    if servos and not any(a.kd for a in servos):
+        said.append("kd is 0, so only the model's joints damp. Give a real drive that as its kd.")
+    if not description.overshoot:
+        said.append("The step does not clip its targets: the drive clamps them, as in training.")
+    if IMU_VELOCITY[0] in interface.readings:
+        said.append(
+            "The policy needs the base's velocity, imu.velocity_x, _y and _z, which no IMU "
+            "measures. Validation gives it the true one. A real robot must supply an estimate."
+        )
+    return said
 
 
 def _unclipped(interface: Interface) -> Interface:
