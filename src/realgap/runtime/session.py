@@ -13,6 +13,7 @@ from realgap.runtime.console import Console, finite_numbers
 from realgap.runtime.controller import Controller
 from realgap.runtime.effort import Effort
 from realgap.runtime.info import info_of
+from realgap.runtime.jitter import jitter_report
 from realgap.runtime.limits import command_limits
 from realgap.runtime.loop import Episode, Goal, run_episode
 from realgap.runtime.schedule import Schedule, read_schedule
@@ -35,6 +36,8 @@ def drive(
     def before() -> None:
         for note in (*info_of(plant).notes, *Effort(setup, plant).warnings()):
             console.say(note)
+        if not getattr(plant, "lockstep", False):
+            console.say(jitter_report(setup.period, setup.max_late))
         if setup.effort:
             stops = " or ".join(dict.fromkeys(setup.stops()))
             console.say(f"Effort {setup.effort:.0%}. Safe stop: {stops}. Enter or Ctrl-C stops.")
