@@ -86,6 +86,11 @@ def _keypoints_in_onnx(g: Any, x: str, shape: np.ndarray) -> str:
     return g.Flatten(g.Transpose(g.Add(found, lost), perm=[0, 2, 1]))
 
 
+def _dense_int8_in_onnx(g: Any, x: str, levels: Any, scale: Any, bias: Any) -> str:
+    """TensorRT takes int8 only in a network that is quantised in its own way."""
+    return g.Add(g.Mul(g.MatMul(x, levels.astype(np.float32)), scale), bias)
+
+
 def _dense_int8_in_c(c: Any, x: str, levels: Any, scale: Any, bias: Any) -> str:
     heaviest = np.abs(levels.astype(int)).sum(axis=0).max(initial=1)
     top = float(min(0.99 * 2**31 // heaviest, 2**22))  # the largest input that cannot overflow
@@ -197,7 +202,7 @@ KINDS = {
     ),
     "dense_int8": Kind(  # for finite or NaN inputs; each output has its own `scale`
         lambda xp, x, levels, scale, bias: x @ levels * scale + bias,
-        lambda g, x, levels, scale, bias: g.Add(g.Mul(g.MatMul(x, g.float(levels)), scale), bias),
+        _dense_int8_in_onnx,
         _dense_int8_in_c,
     ),
     "convolve": Kind(

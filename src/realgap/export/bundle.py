@@ -1,6 +1,7 @@
 """The files that go onto the robot, each checked against training before it is written."""
 
 from collections.abc import Mapping
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from realgap.export.onnx_step import onnx_step, to_onnx
 
 
 def write_bundle(policy: Policy, robot: Robot, folder: Path, view: Mapping[str, Any] = {}) -> float:
-    """Write policy.onnx, .json, .c and .h. Returns the largest mismatch of ONNX with training.
+    """Write the policy in each form, and the systemd unit. Returns ONNX's mismatch with training.
 
     `view` describes the camera of a policy that has one.
     """
@@ -23,6 +24,8 @@ def write_bundle(policy: Policy, robot: Robot, folder: Path, view: Mapping[str, 
     write_atomic(folder / "policy.onnx", model)
     for name, text in to_c(policy, robot).items():
         write_atomic(folder / name, text)
+    unit = files("realgap.export") / "templates" / "realgap.service"
+    write_atomic(folder / unit.name, unit.read_text("utf-8"))
     description: dict[str, Any] = {
         "period": interface.period,
         "readings": interface.readings,

@@ -74,8 +74,8 @@ class _Graph:
     def __getattr__(self, kind: str) -> Callable[..., str]:
         return partial(self._node, kind)
 
-    def float(self, whole: np.ndarray) -> str:
-        return self.Cast(whole, to=TensorProto.FLOAT)
+    def float(self, truth: str) -> str:
+        return self.Cast(truth, to=TensorProto.FLOAT)
 
     def _node(self, kind: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         names = []
