@@ -43,7 +43,7 @@ def demo(
     def project(folder: Path, model: Path, options: dict) -> Project:
         if not _holds(folder, name):
             init(model, folder, task=task, say=say, **options)
-            (folder / ".demo").write_text(name)
+            (folder / ".demo").write_text(name, "utf-8")
         return Project(folder, say, progress)
 
     if real:
@@ -83,4 +83,4 @@ def hidden_successes(project: Project, machine: Machine) -> int:
 
 
 def _holds(folder: Path, name: str) -> bool:
-    return (folder / ".demo").is_file() and (folder / ".demo").read_text() == name
+    return (folder / ".demo").is_file() and (folder / ".demo").read_text("utf-8") == name

@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+import sys
 import time
 from typing import Any
 
@@ -37,7 +38,10 @@ class _Socket:
         self.address = "udp:{}:{}".format(*self.file.getsockname())
 
     def receive(self) -> list[tuple[bytes, Any]]:
-        return [self.file.recvfrom(protocol.LONGEST)]
+        try:
+            return [self.file.recvfrom(protocol.LONGEST)]
+        except ConnectionResetError:  # Windows' way to say that the last answer found nobody.
+            return []
 
     def send(self, line: bytes, peer: Any) -> None:
         self.file.sendto(line, peer)
@@ -45,6 +49,8 @@ class _Socket:
 
 class _Terminal:
     def __init__(self) -> None:
+        if sys.platform == "win32":
+            raise InputError("Windows has no pseudo-terminals. Leave out --serial, to use UDP.")
         import tty
 
         own, theirs = os.openpty()  # Theirs stays open, so that runtimes may come and go.

@@ -129,7 +129,7 @@ def _packed(ops: Sequence[Op], sizes: Mapping[str, int]) -> dict[str, int]:
 
 def _kernels(body: str) -> list[str]:
     """Only the functions that `body` comes to call, since compilers warn of the others."""
-    source = (files("realgap.export") / "templates" / "kernels.c").read_text()
+    source = (files("realgap.export") / "templates" / "kernels.c").read_text("utf-8")
     used: list[str] = []
     for function in reversed(source.strip().split("\n\n")[1:]):
         name = re.findall(r"(?m)^static \w+ (\w+)\(", function)[0]

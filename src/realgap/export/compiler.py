@@ -102,7 +102,7 @@ def cortex_m4_image(sources: Mapping[str, str]) -> bytes:
 def _holding(sources: Mapping[str, str]) -> Iterator[Path]:
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows locks a loaded file.
         for name, text in sources.items():
-            Path(folder, name).write_text(text)
+            Path(folder, name).write_text(text, "utf-8")
         yield Path(folder)
 
 

@@ -14,7 +14,10 @@ from realgap.core.files import plain, write_atomic
 
 
 def main(folder: Path) -> None:
-    threading.Thread(target=_die_with_parent, args=[folder], daemon=True).start()
+    # On Windows, a read that waits on standard input can hang the loading of a library.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_die_with_parent, args=[pipe, folder], daemon=True).start()
     call = json.loads((folder / "call.json").read_bytes())
     sys.path.insert(0, str(folder / "code"))
     os.chdir(folder / "work")
@@ -29,8 +32,8 @@ def main(folder: Path) -> None:
     write_atomic(folder / "answer.json", answer)
 
 
-def _die_with_parent(folder: Path) -> None:
-    os.read(0, 1)  # Nothing is ever sent: this returns when the parent's end of the pipe closes.
+def _die_with_parent(pipe: int, folder: Path) -> None:
+    os.read(pipe, 1)  # Nothing is ever sent: this returns when the parent's end closes.
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 

@@ -48,7 +48,7 @@ def _attempt(parcel: Parcel, folder: Path, cancelled: Callable[[], bool]) -> int
     unpack(parcel.files, folder / "work")
     unpack(parcel.code, folder / "code")
     (folder / "work" / "out").mkdir(exist_ok=True)
-    (folder / "call.json").write_text(parcel.call)
+    (folder / "call.json").write_text(parcel.call, "utf-8")
     threads = json.loads(parcel.call)["threads"]
     limits = dict.fromkeys(THREAD_LIMITS, str(threads)) if threads else {}
     with (

@@ -30,7 +30,7 @@ class VirtualClock:
 
 class WallClock:
     def now(self) -> float:
-        return time.monotonic()
+        return time.perf_counter()  # On Windows, `monotonic` moves in steps of 16 ms.
 
     def wait_until(self, moment: float) -> None:
         time.sleep(max(moment - self.now(), 0))

@@ -168,9 +168,8 @@ def _mp4(ffmpeg: str, frames: Iterator[Image.Image], seconds: float) -> bytes:
             file.writelines(frame.tobytes() for frame in frames)
         given = f"-f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT} -r {1 / seconds:g}".split()
         command = [ffmpeg, "-v", "error", *given, "-i", str(raw), "-pix_fmt", "yuv420p", str(film)]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode:
-            raise InputError(
-                f"{ffmpeg} failed: {done.stderr.strip()} End the name in .gif instead."
-            )
+            said = done.stderr.decode(errors="replace").strip()
+            raise InputError(f"{ffmpeg} failed: {said} End the name in .gif instead.")
         return film.read_bytes()
