@@ -23,7 +23,7 @@ from realgap.sim.backends import gpu
 
 AIM = 0.25  # m/s
 GO1 = DATA / "robots/go1/go1.xml", {"task": "walk", "control": "position", "kp": 35, "kd": 0.5}
-EFFECTS = """[vary]
+EFFECTS = """[randomization]
 "joint/*/load_friction" = { uniform = [0, 0.1] }
 "joint/*/backlash" = { uniform = [0, 0.01] }
 "motor/*/heat_loss" = { uniform = [0, 0.001] }
@@ -37,7 +37,11 @@ CASES |= {
 def make_project(case: str, backend: str, folder: Path) -> realgap.Project:
     model, options, lines = CASES[case]
     realgap.init(model, folder, say=str, **options)
-    text = (folder / "realgap.toml").read_text().replace("[vary]\n", lines or "[vary]\n")
+    text = (
+        (folder / "realgap.toml")
+        .read_text()
+        .replace("[randomization]\n", lines or "[randomization]\n")
+    )
     text = text.replace("[train]\n", f'[train]\nbackend = "{backend}"\n')
     if case.endswith("rough"):
         text = text.replace('# terrain = "flat"', 'terrain = "rough"')

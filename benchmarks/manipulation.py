@@ -36,7 +36,7 @@ def project(task: str, name: str, seed: int) -> realgap.Project:
         realgap.init(MODELS[name], folder, task=task)
         if name.endswith("joint"):
             file = folder / "realgap.toml"
-            file.write_text(file.read_text().replace('# commands = "tool"', 'commands = "joint"'))
+            file.write_text(file.read_text().replace("[task]\n", '[task]\ncommands = "joint"\n'))
         if name in ("so101", "so101-joint"):  # A fit does not depend on the task.
             if not (fitted := reaching("so101")).record("fit"):
                 fitted.identify(DATA / "logs/so101-arm/fit")

@@ -83,8 +83,11 @@ def project(folder, model, settings, **options):
 
 
 def edit(project, changes):
-    file = project.path / "realgap.toml"
-    text = file.read_text()
+    """Replace the starts of lines. A default that the short file lacks is found in the full one."""
+    project = project if isinstance(project, realgap.Project) else realgap.Project(project)
+    text = (file := project.path / "realgap.toml").read_text()
+    if not all(f"\n{old}" in text for old in changes):
+        text = project.settings_text()
     for old, new in changes.items():
         assert f"\n{old}" in text
         text = text.replace(f"\n{old}", f"\n{new}", 1)
@@ -94,7 +97,7 @@ def edit(project, changes):
 def pole_project(folder, settings=None, model=POLE):
     """With `servo` in place of a trained policy."""
     quick = {"# trials = 500": "trials = 60", "# drake = true": "drake = false"}
-    quick["[vary]\n"] = '[vary]\n"motor/*/gain" = { uniform = [0.9, 1.1] }\n'
+    quick["[randomization]\n"] = '[randomization]\n"motor/*/gain" = { uniform = [0.9, 1.1] }\n'
     made = project(folder, model, quick | (settings or {})).reload()
     with made.producing("train", {}) as draft:
         servo(world(made)).save(draft / "policy.json")

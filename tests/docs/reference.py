@@ -4,7 +4,7 @@ import inspect
 import json
 from pathlib import Path
 
-from realgap.project.settings import TABLES
+from realgap.project.settings import TABLES, usual_name
 from realgap.sim.catalog import KINDS
 from realgap.sim.variation import Spread
 from realgap.tasks.catalog import BUILT_IN, Recipe
@@ -15,7 +15,9 @@ HEAD = """# Settings
 <!-- Written by `python tests/docs/reference.py`, from the descriptions in the source. -->
 
 These are the tables of `realgap.toml`. A setting with no default is off, or is worked out as its
-meaning says. One whose default is "the task's" shows that value in the file that `init` writes.
+meaning says. One whose default is "the task's" is printed by
+`realgap settings PROJECT`. `[vary]`, `robots` and `trace` are other names for
+`[randomization]`, `num_envs` and `gae_lambda`.
 """
 VARY = """Each key is a pattern of the [parameters](#parameters) below, and its value is a table
 with one distribution. [Training](training.md#the-robots) has examples.
@@ -57,7 +59,12 @@ def settings_of(model, by_task=()):
         default = "" if value in (None, [], {}) else f"`{json.dumps(value)}`"
         meaning = schema["description"].replace("*", r"\*")
         rows.append(
-            [f"`{key}`", takes(schema), "the task's" if key in by_task else default, meaning]
+            [
+                f"`{usual_name(key)}`",
+                takes(schema),
+                "the task's" if key in by_task else default,
+                meaning,
+            ]
         )
     return table(["setting", "takes", "default", "meaning"], rows)
 
@@ -67,7 +74,7 @@ def page():
     parts = [HEAD]
     for name, model in TABLES.items():
         if name == "train":
-            parts += ["## [vary]\n", VARY, settings_of(Spread)]
+            parts += ["## [randomization]\n", VARY, settings_of(Spread)]
         by_task = {key for task in tasks for key in task.LEARNING} if name == "train" else ()
         parts += [f"## [{name}]\n", settings_of(model, by_task)]
     kinds = [[f"`{name}`", kind.unit, kind.meaning] for name, kind in KINDS.items()]

@@ -10,7 +10,7 @@ import pytest
 import realgap
 from docs import reference, terms
 from realgap.cli.app import app
-from realgap.cli.shared import ORDER
+from realgap.cli.guide import EXAMPLES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,7 +51,7 @@ def test_the_readme_lists_every_page():
 def test_every_command_is_listed():
     commands = {command.name or command.callback.__name__ for command in app.registered_commands}
     rows = re.findall(r"(?m)^\| `.*?` \|", prose(ROOT / "docs" / "projects.md"))
-    assert commands == set(ORDER) and commands <= set(re.findall(r"`(\w+)", "".join(rows)))
+    assert commands == set(EXAMPLES) and commands <= set(re.findall(r"`(\w+)", "".join(rows)))
 
 
 def test_the_reference_of_settings_is_up_to_date():

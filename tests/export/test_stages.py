@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from export.policies import RESET, episode
 from robots import ROD
+from toys import edit
 
 import realgap
 from realgap.core.policy import Policy
@@ -40,15 +41,9 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     (folder / "rod.xml").write_text(ROD)
     project = realgap.init(folder / "rod.xml", folder / "p", task="swing-up")
-    change(project.path, "# trials = 500", "trials = 16")
+    edit(project, {"# trials = 500": "trials = 16"})
     teach(project.reload())
     return project.path
-
-
-def change(project, old, new):
-    file = Path(project, "realgap.toml")
-    assert old in file.read_text()
-    file.write_text(file.read_text().replace(old, new, 1))
 
 
 @pytest.fixture
@@ -83,7 +78,7 @@ def test_a_policy_that_cannot_make_its_period_is_refused_and_the_last_export_sta
     cost = stored("export/cost.json")
     assert cost["chip"]["seconds"] == 2 * cost["chip"]["instructions"] / 80e6
     assert cost["chip"]["flash"] > 4 * 48 * 48 and "C" in cost["host"]
-    change("p", "# clock = ...", "clock = 1")
+    edit("p", {"# clock = ...": "clock = 1"})
     code, said = cli("export")
     assert (
         code == 2 and "at 1 MHz, of 20 allowed" in said and "`realgap distill p --clock 1`" in said

@@ -14,7 +14,9 @@ def test_the_real_pendulum_scores_under_41(data, tmp_path):
     options = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
     project = realgap.init(folder / "model.urdf", tmp_path / "p", passive=["Joint2"], **options)
     file = project.path / "realgap.toml"
-    file.write_text(file.read_text().replace("# effects = ...", 'effects = ["zero_per_run"]'))
+    file.write_text(
+        file.read_text().replace("[identify]\n", '[identify]\neffects = ["zero_per_run"]\n')
+    )
     fit = project.identify(folder / "fit")
     p = fit.parameters
     assert not fit.warnings

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from realgap import InputError
-from realgap.lesson.experiments import Options, run_experiments
+from realgap.lesson.experiments import run_experiments
 from realgap.lesson.grid import Grid
 from realgap.lesson.learner import q_learning
+from realgap.lesson.options import Options
 from realgap.lesson.telling import tell
 
 FLOOR = Grid(Options.map, 10, 1, 100)

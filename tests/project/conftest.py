@@ -13,7 +13,7 @@ QUICK = {
     "# trials = 500": "trials = 20",
     "# gate_only = false": "gate_only = true",
 }
-QUICK |= {"# robots = 256": "robots = 16", "# steps = 4500000": "steps = 1024"}
+QUICK |= {"# num_envs = 256": "num_envs = 16", "# steps = 4500000": "steps = 1024"}
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from robots import ROD, rod_log
+from toys import edit
 
 import realgap
 from realgap.demo import EXAMPLES
@@ -19,15 +20,6 @@ from realgap.project.settings import read_settings
 from realgap.project.world import world
 
 STORED = Path(__file__).parent / "stored"
-
-
-def edit(project, changes):
-    file = Path(project, "realgap.toml")
-    text = file.read_text()
-    for old, new in changes.items():
-        assert old in text
-        text = text.replace(old, new, 1)
-    file.write_text(text)
 
 
 def test_a_failed_gate_exits_1_and_still_exports_and_reports(here, cli):
@@ -143,7 +135,11 @@ def test_bad_input_exits_2_with_its_cause(here, cli, command, content, words):
         ("# gate = 0.9", "kp = 3", r"belongs under \[robot\]"),
         ("[validate]", "[validation]", "Did you mean 'validate'"),
         ("format_version = 1", "format_version = 2", "Upgrade"),
-        ("[vary]", '[vary]\n"base/payload" = { uniform = [2, 1] }', "runs upward"),
+        (
+            "[randomization]",
+            '[randomization]\n"base/payload" = { uniform = [2, 1] }',
+            "runs upward",
+        ),
     ],
 )
 def test_a_mistyped_setting_is_placed(here, cli, old, new, words):
@@ -170,7 +166,7 @@ def test_every_commented_default_is_the_default(here):
     file = Path("p/realgap.toml")
     project = realgap.Project("p")
     before = project.settings.model_dump(exclude={"train"})
-    file.write_text(re.sub(r"(?m)^# (?=\w+ = [^.]|\[)", "", file.read_text()))
+    file.write_text(re.sub(r"(?m)^# (?=\w+ = [^.]|\[)", "", project.settings_text()))
     assert project.reload().settings.model_dump(exclude={"train"}) == before
 
 

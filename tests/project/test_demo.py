@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+from toys import edit
 
 from realgap import init
 from realgap.demo.hidden_pendulum import HiddenPendulum, Machine
@@ -25,9 +26,10 @@ def test_the_hidden_pendulum_keeps_its_energy_without_friction():
 def test_the_demo_runs_the_whole_loop_and_compares_two_policies(tmp_path, monkeypatch):
     def quick_init(model, folder, **options):
         # With a motor at the elbow too, it learns in seconds.
-        file = init(model, folder, **options | {"passive": []}).path / "realgap.toml"
-        text = file.read_text().replace("# gate_only = false", "gate_only = true")
-        file.write_text(text.replace("# effects = ...", "effects = []"))
+        project = init(model, folder, **options | {"passive": []})
+        edit(
+            project, {"# gate_only = false": "gate_only = true", "# effects = ...": "effects = []"}
+        )
 
     monkeypatch.setattr("realgap.demo.run.init", quick_init)
     said = []

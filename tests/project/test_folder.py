@@ -54,7 +54,7 @@ def test_a_full_disk_ends_training_and_loses_nothing(here, cli):
 
 
 def test_a_full_disk_leaves_nothing_that_stops_a_second_init(here, cli):
-    with files_limited_to(4096):  # The model fits, and realgap.toml does not.
+    with files_limited_to(1200):  # The model fits, and realgap.toml does not.
         code, _, error = cli("init", "rod.xml", "--out", "q")
     assert code == 2 and "realgap.toml" in error and not Path("q").exists()
     assert cli("init", "rod.xml", "--out", "q")[0] == 0
@@ -129,12 +129,14 @@ def test_a_damaged_export_is_made_anew(here):
     assert {name: (out / name).read_bytes() for name in whole} == whole and states() == {"current"}
 
 
-@pytest.mark.parametrize("setting", ["robots = 65536\nhorizon = 4096", "actor = [999999, 999999]"])
+@pytest.mark.parametrize(
+    "setting", ["num_envs = 65536\nhorizon = 4096", "actor = [999999, 999999]"]
+)
 def test_a_batch_that_cannot_fit_is_refused_at_once(here, cli, setting):
-    wide = "\ncritic = [4096]" if "robots" in setting else ""
-    edit(realgap.Project("p"), {"robots = 16": setting + wide})
+    wide = "\ncritic = [4096]" if "num_envs" in setting else ""
+    edit(realgap.Project("p"), {"num_envs = 16": setting + wide})
     code, _, error = cli("train", "p")
-    assert code == 2 and all(f"`{name}`" in error for name in ("robots", "horizon", "actor"))
+    assert code == 2 and all(f"`{name}`" in error for name in ("num_envs", "horizon", "actor"))
 
 
 STAGE_FILES = {
@@ -172,7 +174,12 @@ def test_an_edit_deep_in_a_file_is_traced_to_it(here, cli):
 @pytest.mark.parametrize("name", ["policy.onnx", "policy.c", "../train/checkpoint.npz"])
 def test_another_file_in_place_of_a_policy_gets_one_line(here, cli, name):
     code, _, error = cli("compare", "p", f"p/export/{name}")
-    assert code == 2 and "policy.json" in error and len(error) < 120
+    assert (
+        code == 2
+        and ("adopt" if "onnx" in name else "policy.json") in error
+        and len(error) < 160
+        and error.count("\n") == 1
+    )
 
 
 def test_no_error_repeats_a_whole_file(here, cli):

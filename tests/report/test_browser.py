@@ -37,7 +37,9 @@ def opened(browser, file):
 
 def test_the_report_in_a_browser(browser, tmp_path):
     name = HOSTILE.replace("<", "&lt;").replace(">", "&gt;")
-    changes = {"[vary]\n": '[vary]\n"motor/*/delay" = { uniform = [0.04, 0.08] }\n'}
+    changes = {
+        "[randomization]\n": '[randomization]\n"motor/*/delay" = { uniform = [0.04, 0.08] }\n'
+    }
     changes["# drake = true"] = "drake = true"
     project = pole_project(tmp_path, changes, POLE.replace('"rod"', f'"{name}"'))
     for number in range(5):

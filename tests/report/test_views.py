@@ -26,7 +26,7 @@ def test_the_report_shows_the_views_that_the_project_asks_for(tmp_path):
     assert (len(colour), len(depth)) == (32, 8) and "img-src data:" in html
     assert colour.mean(axis=(1, 2)).std(axis=0).min() > 20
 
-    edit(project, {"[vary]\n": '[vary]\n"camera/saturation" = { value = 0 }\n'})
+    edit(project, {"[randomization]\n": '[randomization]\n"camera/saturation" = { value = 0 }\n'})
     colour, _ = tiles(project.report().read_text())
     assert not np.ptp(colour, axis=-1).any()
 

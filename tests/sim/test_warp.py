@@ -365,5 +365,5 @@ def test_running_out_of_memory_names_the_settings(monkeypatch, error):
         raise error
 
     monkeypatch.setattr(training, "_improve", fail)
-    with pytest.raises(InputError, match=r"out of memory.*lower `robots`"):
+    with pytest.raises(InputError, match=r"out of memory.*lower `num_envs`"):
         training.train(example_world("swing-up"), short(robots=8))

@@ -64,7 +64,7 @@ def test_a_policy_that_tolerates_no_delay_is_caught_explained_and_cured(tmp_path
     assert found.margins[0]["pattern"] == "motor/*/delay" and found.margins[0]["above"][0] < 0.008
     assert "round trip" in flag["fix"] and "gaming" not in {flag["kind"] for flag in found.flags}
     advice = re.search("`(.*uniform.*)`", flag["fix"])[1]
-    edit(hasty, {"[vary]\n": f"[vary]\n{advice}\n"})
+    edit(hasty, {"[randomization]\n": f"[randomization]\n{advice}\n"})
     assert not hasty.validate().passed
     assert stored_study(hasty).margins[0]["pattern"] == "motor/*/delay"
     failures = json.loads((hasty.path / "validation" / "failures.json").read_text())

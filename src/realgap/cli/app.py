@@ -1,23 +1,25 @@
 """The commands. Each only calls the method of the same name on a `Project`."""
 
 import json
-from fnmatch import fnmatchcase
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from realgap.cli import adopt, deploy, export, finetune, imitate, lesson, sweep, validate  # noqa: F401
+from realgap.cli import adopt, deploy, export, finetune, imitate, lesson, look, sweep, validate  # noqa: F401
 from realgap.cli.convert import convert
+from realgap.cli.guide import say_next
 from realgap.cli.screen import screen
-from realgap.cli.shared import AnyLogs, Folder, Force, Joints, Logs, Seed, Steps, app, opened
-from realgap.core.errors import command, unknown
+from realgap.cli.shared import AnyLogs, Folder, Force, Logs, Seed, Steps, app, opened
+
+TASKS = "swing-up, reach, lift, insert, push, walk, balance, get-up, fly, navigate"
 
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         typer.echo(version("realgap"))
         raise typer.Exit
 
@@ -33,19 +35,26 @@ def realgap(
 def init(
     model: Annotated[Path, Argument(help="A URDF, xacro or MJCF file.")],
     out: Annotated[Path, Option(metavar="PROJECT", help="The folder to make.")],
-    task: Annotated[
-        str | None, Option(help="swing-up, reach, walk, fly, navigate, lift or insert.")
+    task: Annotated[str | None, Option(help=f"{TASKS}, or your own FILE.py:FUNCTION.")] = None,
+    control: Annotated[
+        str | None,
+        Option(
+            metavar="torque|position|velocity", help="What a command is; by default, the file's."
+        ),
     ] = None,
-    control: Annotated[str | None, Option(metavar="torque|position|velocity")] = None,
     kp: Annotated[float | None, Option(help="Position gain, in N m/rad.")] = None,
     kd: Annotated[float | None, Option(help="Velocity gain, in N m s/rad.")] = None,
     max_effort: Annotated[float | None, Option(help="The policy's limit, in N m or N.")] = None,
     rate: Annotated[float | None, Option(metavar="HZ", help="Of the policy; 50.")] = None,
     fixed_base: Annotated[bool, Option("--fixed-base", help="Weld the base in place.")] = False,
-    continuous: Joints = None,
-    passive: Joints = None,
+    continuous: Annotated[
+        list[str] | None, Option(metavar="JOINT", help="Remove its range. May be repeated.")
+    ] = None,
+    passive: Annotated[
+        list[str] | None, Option(metavar="JOINT", help="The policy leaves it. May be repeated.")
+    ] = None,
 ) -> None:
-    """Make a project from a robot file, and say what was repaired or assumed."""
+    """Make a project from a robot file. It says what it repaired or assumed."""
     from realgap.project.api import init as make
 
     make(
@@ -62,8 +71,7 @@ def init(
         passive=passive or (),
         say=typer.echo,
     )
-    following = command("run" if task else "identify", out, "LOG...")
-    typer.echo(f"Next, with the robot's logs: {following.strip('`')}")
+    say_next("with the robot's logs", "run" if task else "identify", out, "LOG...")
 
 
 @app.command()
@@ -84,12 +92,14 @@ def check(
     else:
         total = f"Faults: {faults}. Notes: {len(findings) - faults}."
         typer.echo(f"{describe(findings)}\n{total}".lstrip())
+    why, stage = ("once they are mended", "check") if faults else ("to fit the logs", "identify")
+    say_next(why, stage, project, *(logs if logs and len(logs) < 4 else ["LOG..."]), err=as_json)
     raise typer.Exit(int(faults > 0))
 
 
 @app.command()
 def identify(project: Folder, logs: Logs, force: Force = False) -> None:
-    """Fit the simulator to logs."""
+    """Fit the simulator to logs: system identification."""
     with opened(project) as it:
         it.identify(logs, force)
         it.report()
@@ -116,7 +126,7 @@ def excite(
     seed: Annotated[int, Option(min=0, help="Another seed gives another sequence.")] = 0,
 ) -> None:
     """Design the commands to record next, to pin down what is least known."""
-    with opened(project) as it:
+    with opened(project, "to play it on the robot", "record", project, "FILE") as it:
         it.excite(out, seconds, amplitude, seed)
 
 
@@ -149,38 +159,8 @@ def run(
 
 
 @app.command()
-def status(project: Folder) -> None:
-    """Say which results are current, stale or missing."""
-    with opened(project) as it:
-        for stage, state in it.status().items():
-            typer.echo(f"{stage:9} {state}")
-
-
-@app.command()
-def parameters(
-    project: Folder, pattern: Annotated[str, Argument(help="Such as 'motor/*/delay'.")] = "*"
-) -> None:
-    """List the simulator's parameters, with their fitted or stated values."""
-    from realgap.project.fit import stored_fit
-    from realgap.sim.catalog import KINDS
-    from realgap.sim.rig import Rig
-
-    with opened(project) as it:
-        catalog, fit = Rig(it.robot).catalog, stored_fit(it)
-    if not any(fnmatchcase(name, pattern) for name in catalog.places):
-        raise unknown("parameter", pattern, catalog.places)
-    for name, (kind, _) in catalog.places.items():
-        if fnmatchcase(name, pattern):
-            value = f"{catalog.value(name):.4g}"
-            if fit and name in fit.parameters.names:
-                spread = fit.parameters.std[fit.parameters.index(name)]
-                value = f"{fit.parameters[name]:.4g} ± {spread:.1g}"
-            typer.echo(f"{name:44} {value:>20} {KINDS[kind].unit:10} {KINDS[kind].meaning}")
-
-
-@app.command()
 def demo(
-    task: Annotated[str, Option(help="Whose example robot to use.")] = "swing-up",
+    task: Annotated[str, Option(help=f"Whose example robot to use: {TASKS}.")] = "swing-up",
     out: Annotated[Path | None, Option(metavar="PROJECT", help="realgap-demo by default.")] = None,
     real: Annotated[
         bool, Option("--real", help="Use a real pendulum's logs: from REALGAP_DATA, or downloaded.")
@@ -193,6 +173,7 @@ def demo(
 
     with screen() as shown:
         verdict = show(task, out, real, seed, steps, shown.say, shown.progress)
+    say_next("with your own robot", "init", "MODEL", "--out", "PROJECT", "--task", task)
     raise typer.Exit(int(not verdict.passed))
 
 

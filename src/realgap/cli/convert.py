@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from realgap.cli.guide import say_next
+
 
 def convert(
     paths: Annotated[
@@ -24,7 +26,7 @@ def convert(
     from realgap.core.errors import InputError
     from realgap.project.stages import convert as stage
 
-    if not (paths[0] / "realgap.toml").is_file():
+    if alone := not (paths[0] / "realgap.toml").is_file():
         stage.convert_alone(paths, out, settings, typer.echo)
     elif settings:
         raise InputError(f"{paths[0]} has its own settings, in realgap.toml. Leave out --settings.")
@@ -34,3 +36,4 @@ def convert(
         from realgap.project.folder import Folder
 
         stage.convert(Folder(paths[0], say=typer.echo), paths[1:], out)
+    say_next("to look for faults", "check", "PROJECT" if alone else paths[0], out)

@@ -58,7 +58,9 @@ def deploy(
 
     options = {"driver": driver, "stop": stop, "effort": 0 if motors_off else effort}
     options["calibration"] = _from_here(calibration)
-    with opened(project) as it:
+    judged = "to set the run beside the verdict", "validate", project, out or project / "runs"
+    gently = "once no joint is at fault", "deploy", project, "--seconds", 5
+    with opened(project, *(gently if check else judged)) as it:
         if check:
             from realgap.project.findings import describe
             from realgap.project.stages.bringup import bring_up
@@ -94,7 +96,7 @@ def record(
 
     options = {"driver": driver, "stop": stop, "effort": effort}
     options["calibration"] = _from_here(calibration)
-    with opened(project) as it:
+    with opened(project, "to fit the logs", "identify", project, out or project / "runs") as it:
         episode = it.record_log(commands, seconds, amplitude, seed, out, yes, **options)
     raise typer.Exit(exit_status(episode))
 

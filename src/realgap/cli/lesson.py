@@ -5,12 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
+from realgap.cli.guide import say_next
 from realgap.cli.screen import screen
 from realgap.cli.shared import app
 from realgap.core.errors import InputError
-from realgap.core.files import write_atomic
-from realgap.lesson.experiments import Options, run_experiments
-from realgap.lesson.telling import tell
+from realgap.lesson.options import Options
 
 MAP_HELP = "Rows between slashes: S start, G goal, # wall, H hazard, . floor."
 
@@ -38,7 +37,10 @@ def lesson(
 ) -> None:
     """See the reality gap in ten seconds, on a grid of 4 by 4 cells."""
     options = Options(**{name: value for name, value in locals().items() if name != "out"})
+    from realgap.core.files import write_atomic
+    from realgap.lesson.experiments import run_experiments
     from realgap.lesson.picture import draw
+    from realgap.lesson.telling import tell
 
     if (kind := out.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
         raise InputError(f"{out} is no name for a figure. End --out in .png, .svg or .pdf.")
@@ -47,3 +49,4 @@ def lesson(
         shown.say(tell(options, experiments))
         write_atomic(out, draw(experiments, kind))
         shown.say(f"\nWrote {out}.")
+    say_next("to see the same on a robot", "demo")

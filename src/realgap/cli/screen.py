@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 LINE_EVERY = 10.0  # s between lines of progress, where there is no terminal to draw a bar on
 
 
 class Screen:
     def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         columns = TextColumn("{task.description:9}"), BarColumn(), TimeElapsedColumn()
         self.bars = Progress(*columns, TextColumn("{task.fields[status]}"), console=self.console)

@@ -3,36 +3,26 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
-from typer.core import TyperGroup
 
+from realgap.cli.guide import ByStage, say_next, say_next_stage
 from realgap.cli.screen import screen
 from realgap.core.errors import InputError
 
 if TYPE_CHECKING:
     from realgap.project.api import Project
 
-ORDER = """demo lesson init convert check identify predict excite train adopt imitate validate
-compare play distill export report run serve record deploy finetune sweep
-status parameters""".split()  # noqa: SIM905
-
-
-class InOrder(TyperGroup):
-    """Lists the commands in the order of their use."""
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        return sorted(self.commands, key=lambda name: [*ORDER, name].index(name))
-
-
 app = typer.Typer(
-    cls=InOrder,
+    cls=ByStage,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+    epilog="`realgap COMMAND --help` has its options, and an example.",
 )
 
 Folder = Annotated[Path, Argument(metavar="PROJECT", help="The folder that init made.")]
@@ -41,7 +31,6 @@ AnyLogs = Annotated[list[Path] | None, Argument(metavar="[LOG]...", help="Log fi
 Seed = Annotated[int | None, Option(help="Of training. The same seed gives the same policy.")]
 Steps = Annotated[int | None, Option(help="The most control steps to learn from.")]
 Force = Annotated[bool, Option("--force", help="Fit even if the check finds a fault.")]
-Joints = Annotated[list[str] | None, Option(metavar="JOINT", help="May be given several times.")]
 
 
 def goal_numbers(text: str) -> list[float]:
@@ -53,8 +42,13 @@ def goal_numbers(text: str) -> list[float]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator["Project"]:
+def opened(path: Path, *then: object, err: bool = False) -> Iterator["Project"]:
+    """It ends by naming the next step: `then`, as `say_next` takes it, or else the next stage."""
     from realgap.project.api import Project
 
     with screen() as shown:
-        yield Project(path, shown.say, shown.progress)
+        yield (project := Project(path, shown.say, shown.progress))
+    if then:
+        say_next(str(then[0]), *then[1:])
+    else:
+        say_next_stage(project, err)

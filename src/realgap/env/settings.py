@@ -26,7 +26,9 @@ class TaskSettings(Table):
     feet: list[str] | None = Field(
         default=None, description="For walk and get-up: the links that are feet."
     )
-    terrain: Literal["flat", "rough"] = Field(default="flat", description="For walk.")
+    terrain: Literal["flat", "rough"] = Field(
+        default="flat", description='For walk: "flat" or "rough".'
+    )
     top_speed: tuple[PositiveFloat, ...] | None = Field(
         default=None,
         min_length=2,

@@ -10,7 +10,7 @@ import psutil
 from realgap.core.errors import InputError
 from realgap.env.environment import Environment
 
-IN_TASK = "Correct the task's own functions, or the ranges under [vary]."
+IN_TASK = "Correct the task's own functions, or the ranges under [randomization]."
 IN_UPDATE = "Look for a reward, a weight or an input of huge size."
 OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Failed to allocate", "out of memory")  # JAX, Warp, CUDA
 
@@ -29,7 +29,7 @@ def require_sound(env: Environment, seen: np.ndarray) -> None:
     """`seen` is what a network is about to be given. A fault is traced to where it entered."""
     if np.isnan(env.parameters).any():  # A limit may be infinite.
         name = env.world.population.names[np.isnan(env.parameters).any(axis=0).argmax()]
-        require_finite({f"the parameter {name}": np.nan}, "Correct the fit, or [vary].")
+        require_finite({f"the parameter {name}": np.nan}, "Correct the fit, or [randomization].")
     if np.isfinite(seen).all() and np.isfinite(env.state.goal).all():
         return
     interface, values = env.task.interface, env.values
@@ -63,6 +63,6 @@ def memory_explained() -> Iterator[None]:
         if not isinstance(error, MemoryError) and not any(w in str(error) for w in OUT_OF_MEMORY):
             raise
         raise InputError(
-            "Training ran out of memory, and any checkpoint stands. Under [train], lower `robots`, "
-            "`horizon`, or the widths of `actor` and `critic`."
+            "Training ran out of memory, and any checkpoint stands. Under [train], lower "
+            "`num_envs`, `horizon`, or the widths of `actor` and `critic`."
         ) from error

@@ -119,7 +119,7 @@ def require_room(world: World, settings: TrainSettings) -> None:
     sample = 3 * inputs + max(map(max, nets)) + 2 * settings.epochs
     require_memory(
         4 * (settings.robots * settings.horizon * sample + 8 * weights),
-        f"A batch of {settings.robots:,} `robots` by a `horizon` of {settings.horizon:,}",
+        f"A batch of {settings.robots:,} `num_envs` by a `horizon` of {settings.horizon:,}",
         "Under [train], lower those, or the widths of `actor` and `critic`.",
     )
 

@@ -17,7 +17,9 @@ class TrainSettings(Table):
         gt=0,
         description="Stop early once two tests in a row reach this success rate. Above 1: never.",
     )
-    robots: int = Field(default=512, ge=8, le=65536, description="How many run at once.")
+    robots: int = Field(
+        default=512, ge=8, le=65536, description="How many simulated robots run at once."
+    )
     groups: int = Field(
         default=1,
         ge=1,
@@ -79,7 +81,7 @@ class TrainSettings(Table):
     backend: Literal["auto", "cpu", "warp"] = Field(
         default="cpu",
         description="What simulates training: MuJoCo, or MuJoCo Warp on a GPU. `auto` takes a GPU "
-        "if there is one and the task can run there, with more `robots` and `steps` to suit it.",
+        "if there is one and the task can run there, with more `num_envs` and `steps` to suit it.",
     )
     residual: Literal["simulate", "correct", "off"] = Field(
         default="simulate",

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from realgap.lesson.experiments import Experiment, Options
+from realgap.lesson.experiments import Experiment
+from realgap.lesson.options import Options
 
 ARROWS = "^>v<"
 # What each experiment shows. They hold for the usual options, and are told only with those.

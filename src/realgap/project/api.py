@@ -1,10 +1,12 @@
 """A project, with one method a stage."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from realgap.core.errors import InputError
 from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
 from realgap.project.paths import Paths, as_paths
 from realgap.project.plant import plant
@@ -81,6 +83,17 @@ class Project(Folder):
         self.export()
         self.report()
         return verdict
+
+    def settings_text(self) -> str:
+        """A project file with the same settings, and every other as a comment."""
+        from realgap.project.template import full
+        from realgap.tasks.catalog import make_task
+
+        settings, learning = self.reload().settings, dict[str, Any]()
+        with suppress(InputError):  # A task that cannot be built is when the settings are wanted.
+            task = make_task(self.robot, settings.task, settings.simulator.timestep, self.path)
+            learning |= task.learning
+        return full(settings.model_dump(mode="json", by_alias=True, exclude_unset=True), learning)
 
     def status(self) -> dict[str, str]:
         """For each stage: "missing", "current", or "stale" and why."""

@@ -36,6 +36,7 @@ STAGES = {
 OPTIONAL = ("distill",)
 LIBRARIES = ("realgap", "mujoco", "jax", "numpy", "scipy", "onnx")
 ROBOT, TASK, TEACHER = "the robot's model or [robot]", "[task]", "the trained policy"
+RANGES = "[randomization]"
 # Files are hashed with the first line end, as git may change theirs. The first release hashed them
 # as they were, so the others are tried too.
 NEWLINES = (b"\n", b"\r\n", None)
@@ -46,7 +47,7 @@ class Record:
     """How a stage's result was made: its stage.json. Paths are relative to the project."""
 
     settings: dict[str, Any]
-    inputs: dict[str, str]  # hashes, under the names that the user is told
+    inputs: dict[str, str]  # hashes, under the names that the user sees
     logs: dict[str, str]  # hashes
     versions: dict[str, str]
     made: str = ""
@@ -100,9 +101,10 @@ class Folder:
         if not (file := self.path / stage / name).exists():
             return None
         record = load(Record, file, FORMAT_VERSION)
-        # The first release stored absolute paths.
+        # Earlier releases stored absolute paths, and another name for the ranges.
         logs = {self.relative(self.path / log): digest for log, digest in record.logs.items()}
-        return replace(record, logs=logs)
+        inputs = {RANGES if name == "[vary]" else name: h for name, h in record.inputs.items()}
+        return replace(record, logs=logs, inputs=inputs)
 
     def result(self, stage: str, name: str) -> Path:
         if not self.record(stage):
@@ -126,7 +128,7 @@ class Folder:
         if not (record := self.record(stage)):
             return []
         changed = self._changed(stage, record)
-        # A log that has moved away is no reason to doubt the fit. One that has changed is.
+        # A log that has moved away is no reason to distrust the fit. One that has changed is.
         logs = {log: digest for log, digest in record.logs.items() if (self.path / log).is_file()}
         changed += [log for log, digest in logs.items() if not _holds(self.path / log, digest)]
         if stage == "export":  # Other results may be pruned or edited on purpose.
@@ -246,7 +248,7 @@ class Folder:
     def _inputs(
         self, stage: str, options: Mapping, from_logs: bool, newline: bytes | None
     ) -> dict[str, str]:
-        """A hash of everything that a stage depends on, under the name that the user is told."""
+        """A hash of everything that a stage depends on, under the name that the user sees."""
         from realgap.tasks.catalog import own_files
 
         settings = self.settings
@@ -270,7 +272,7 @@ class Folder:
         else:  # The others run or describe the task.
             inputs |= {TASK: table("task", "weights", "terms"), "[simulator]": table("simulator")}
             inputs |= {name: file(name) for name in own_files(settings.task)}
-            inputs |= {"[vary]": table("vary"), "the fit": file("fit/fit.json")}
+            inputs |= {RANGES: table("vary"), "the fit": file("fit/fit.json")}
         if stage == "train":
             inputs["the reward"] = table("task")
             inputs["[train]"] = settings.train.model_dump(exclude_unset=True)

@@ -1,7 +1,6 @@
-"""realgap.toml: reading it as people edit it, and writing it with its comments."""
+"""realgap.toml: reading it as people edit it, and changing it as they left it."""
 
 import re
-import textwrap
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,12 +24,9 @@ from realgap.validate.settings import ValidateSettings
 FORMAT_VERSION = 1
 LARGEST = 1 << 22  # bytes
 CHOICES = ("control", "base", "residual", "how")  # settings whose value is a word of ours
-VARY_HELP = """What really differs between episodes, on top of what the logs left unknown. A key is
-a pattern of the names that `realgap parameters` lists. These lines replace the task's own."""
-VARY_EXAMPLES = """# "body/*/mass" = { uniform = [0.85, 1.15], how = "scale" }
-# "motor/*/delay" = { uniform = [0.0, 0.02], shared = true }
-# "base/payload" = { log_uniform = [0.01, 0.2] }
-# "sensor/*.position/zero" = { normal = [0.0, 0.01], how = "add" }"""
+# The field's usual words, which files and messages use, for names that are stored otherwise.
+USUAL = {"vary": "randomization", "robots": "num_envs", "trace": "gae_lambda"}
+_STORED = {usual: name for name, usual in USUAL.items()} | {"randomisation": "vary"}
 
 
 class SimulatorSettings(Table):
@@ -59,7 +55,8 @@ class Settings(Table):
         """One table: `defaults`, then the project file, then the `options` that are not None."""
         stated = self.model_dump(by_alias=True, exclude_unset=True).get(table, {})
         given = {key: value for key, value in options.items() if value is not None}
-        whole = checked({table: {**defaults, **stated, **given}}, "The options")
+        defaults = {stored_name(key): value for key, value in defaults.items()}
+        whole = checked({table: defaults | stated | given}, "The options")
         return getattr(whole, "validation" if table == "validate" else table)
 
 
@@ -99,45 +96,21 @@ def checked(content: Mapping[str, Any], source: str, text: str = "") -> Settings
         return Settings.model_validate(content)
     except ValidationError as errors:
         error = errors.errors()[0]
-    table, *keys = map(str, error["loc"])
-    where = source + _line_of(text, table, keys[0] if keys else "")
+    stored, *keys = map(str, error["loc"])
+    where = source + _line_of(text, stored, keys[0] if keys else "")
+    table = usual_name(stored)
     if error["type"] != "extra_forbidden":
         problem = error["msg"].removeprefix("Value error, ")
-        place = f"`{keys[0]}` under [{table}]" if keys else f"[{table}]"
+        place = f"`{usual_name(keys[0])}` under [{table}]" if keys else f"[{table}]"
         raise InputError(f"{where}: {place} cannot be {brief(repr(error['input']))}. {problem}.")
     key = keys[-1] if keys else table
     homes = [name for name, model in TABLES.items() if key in model.model_fields]
-    if homes and table != "vary":
-        raise InputError(f"{where}: `{key}` belongs under [{homes[0]}]. Move it there.")
+    if homes and stored != "vary":
+        raise InputError(f"{where}: `{usual_name(key)}` belongs under [{homes[0]}]. Move it there.")
     if not keys:
-        raise unknown("table", table, [*TABLES, "vary"], where)
-    raise unknown(f"setting of [{table}]", key, TABLES.get(table, Spread).model_fields, where)
-
-
-def render(content: Mapping[str, Mapping[str, Any]], learning: Mapping[str, Any]) -> str:
-    """A project file that sets `content`, and shows every other setting as a comment.
-
-    `learning` holds the task's own defaults for [train].
-    """
-    lines = ["# A realgap project. A commented line shows a default; remove its # to change it."]
-    lines.append(f"format_version = {FORMAT_VERSION}")
-    for table, model in TABLES.items():
-        if table == "train":
-            lines += ["", "[vary]", *_comment(VARY_HELP), VARY_EXAMPLES]
-        lines += ["", f"[{table}]"]
-        # Empty tables come last, as headers: `convert` adds to them, and a header takes many lines.
-        for key, field in sorted(
-            model.model_fields.items(), key=lambda item: item[1].default == {}
-        ):
-            default = learning.get(key, field.default) if table == "train" else field.default
-            lines += _comment(field.description or "")
-            if key in content.get(table, {}):
-                lines.append(f"{key} = {_value(content[table][key])}")
-            elif default == {}:
-                lines.append(f"# [{table}.{key}]")
-            else:
-                lines.append(f"# {key} = {'...' if default is None else _value(default)}")
-    return "\n".join(lines) + "\n"
+        raise unknown("table", table, [*TABLES, USUAL["vary"]], where)
+    known = map(usual_name, TABLES.get(table, Spread).model_fields)
+    raise unknown(f"setting of [{table}]", key, known, where)
 
 
 def with_values(path: Path, tables: Mapping[str, Mapping[str, Any]]) -> str:
@@ -147,31 +120,34 @@ def with_values(path: Path, tables: Mapping[str, Mapping[str, Any]]) -> str:
     stated = _plain_keys(tomllib.loads(text), path)
     for table, values in tables.items():  # A setting takes the place of its commented default.
         for key in values.keys() - stated.get(table, {}).keys():
-            shown = rf"(?m)(^\[{table}\]\n(?:(?!\s*\[).*\n)*?)# (?:{key} = .*|\[{table}\.{key}\])$"
-            text = re.sub(shown, rf"\1{key} = 0", text, count=1)
+            start, name = rf"(?m)(^\[{table}\]\n(?:(?!\s*\[).*\n)*?)", usual_name(key)
+            shown = rf"{start}# (?:{name} = .*?|\[{table}\.{name}\])(  # .*)?$"
+            text = re.sub(shown, rf"\1{name} = 0\2", text, count=1)
     document = tomlkit.parse(text)
     for table, values in tables.items():
         own = document.setdefault(_as_typed(table, document), tomlkit.table())
         for key, value in values.items():
-            own[_as_typed(key, own)] = tomlkit.value(_value(value))
+            own[_as_typed(key, own)] = tomlkit.value(as_toml(value))
     text = tomlkit.dumps(document)
     checked(_plain_keys(tomllib.loads(text), path), str(path))
     return text.replace("\n", "\r\n") if "\r\n" in saved else text
 
 
 def _as_typed(key: str, table: Mapping[str, Any]) -> str:
-    return next((typed for typed in table if _plain(typed) == key), key)
+    return next((typed for typed in table if stored_name(typed) == key), usual_name(key))
 
 
-def _plain(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
+def stored_name(typed: str) -> str:
+    """The name of the setting or table that the user means."""
+    key = typed.strip().lower().replace("-", "_")
+    return _STORED.get(key, key)
 
 
-def _comment(text: str) -> list[str]:
-    return textwrap.wrap(text, 100, initial_indent="## ", subsequent_indent="## ")
+def usual_name(key: str) -> str:
+    return USUAL.get(key, key)
 
 
-def _value(value: Any) -> str:
+def as_toml(value: Any) -> str:
     if not isinstance(value, Mapping):
         return tomlkit.item(list(value) if isinstance(value, tuple) else value).as_string()
     table = tomlkit.inline_table()
@@ -183,23 +159,29 @@ def _plain_keys(content: Mapping[str, Any], path: Path, depth: int = 0) -> dict[
     """Our own names in any letter case, and with dashes as on the command line."""
     plain: dict[str, Any] = {}
     for typed, value in content.items():
-        key = _plain(typed)
-        if key in plain:
-            raise InputError(f"{path}: `{typed}` is given twice, in different spellings. Keep one.")
-        if key == "vary" and isinstance(value, dict):
-            value = {
+        key = stored_name(typed)
+        if key == "vary" and isinstance(value, dict) and isinstance(plain.get(key, {}), dict):
+            earlier = plain.pop(key, {})  # A script may add [vary] to a file with [randomization].
+            if twice := earlier.keys() & value.keys():
+                raise InputError(f"{path}: `{min(twice)}` is given two ranges. Keep one.")
+            value = earlier | {
                 k: _plain_keys(v, path, 1) if isinstance(v, dict) else v for k, v in value.items()
             }
         elif isinstance(value, dict) and not depth:
             value = _plain_keys(value, path, 1)
         elif isinstance(value, str) and (key in CHOICES or (key == "name" and ":" not in value)):
             value = value.strip().lower()
+        if key in plain:
+            raise InputError(f"{path}: `{typed}` is given twice, in different spellings. Keep one.")
         plain[key] = value
     return plain
 
 
 def _line_of(text: str, table: str, key: str) -> str:
-    start = re.search(rf"(?im)^\s*?\[?\s*{re.escape(table)}\b", text)
-    found = start and re.compile(rf"(?im)^[^#\n]*{re.escape(key)}").search(text, start.end())
+    def spelled(name: str) -> str:
+        return "|".join([re.escape(name), *(word for word in _STORED if _STORED[word] == name)])
+
+    start = re.search(rf"(?im)^\s*?\[?\s*({spelled(table)})\b", text)
+    found = start and re.compile(rf"(?im)^[^#\n]*({spelled(key)})").search(text, start.end())
     last = (key and found) or start
     return f", line {text.count(chr(10), 0, last.end()) + 1}" if last else ""

@@ -38,7 +38,7 @@ def validation_world(project: Folder) -> "World":
 
 
 def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
-    """A task on robots drawn from a fit, which vary as the task and the project's [vary] say."""
+    """A task on robots drawn from a fit, randomised as the task and the project say."""
     fitted = fit.plausible if fit else NOTHING
     if task.feet:  # Backlash costs a third more time, and a gait learned without it copes with it.
         fitted = fitted.only([name for name in fitted.names if not name.endswith(GEARBOX)])

@@ -16,7 +16,8 @@ Registers = dict[Literal["p", "i", "d"], Annotated[int, Field(ge=0)]]
 class DeploySettings(Table):
     driver: str | None = Field(
         default=None,
-        description='"udp:HOST:PORT", "serial:DEVICE", "feetech:DEVICE", "dynamixel:DEVICE", '
+        description="How to reach the robot. "
+        '"udp:HOST:PORT", "serial:DEVICE", "feetech:DEVICE", "dynamixel:DEVICE", '
         '"file.py:Class", or an installed driver\'s "NAME:ADDRESS".',
     )
     stop: dict[str, Literal["hold", "damp", "off"]] | None = Field(

@@ -44,7 +44,9 @@ class Population:
             rule |= {n: (pattern, spread) for n in matches(pattern) if n not in fitted.names}
         for pattern, spread in chosen.items():
             if not matches(pattern):
-                raise unknown("parameter", pattern, catalog.places, "[vary] in realgap.toml")
+                raise unknown(
+                    "parameter", pattern, catalog.places, "[randomization] in realgap.toml"
+                )
             rule |= dict.fromkeys(matches(pattern), (pattern, spread))
         bodies = [name.removesuffix("mass") for name in rule if fnmatchcase(name, "body/*/mass")]
         whole = [stem + quantity for stem in bodies for quantity in inertia.QUANTITIES]

@@ -1,4 +1,4 @@
-"""One line of the `[vary]` table of realgap.toml."""
+"""One line of the `[randomization]` table of realgap.toml."""
 
 from typing import Literal
 
@@ -53,8 +53,10 @@ def scaled(share: float, shared: bool = False) -> Spread:
 
 
 def shifted(reach: float, shared: bool = False) -> Spread:
+    """Within that much of the model's or the fit's value."""
     return Spread(uniform=(-reach, reach), how="add", shared=shared)
 
 
 def between(low: float, high: float, shared: bool = False) -> Spread:
+    """Uniform, whatever the model or the fit says."""
     return Spread(uniform=(low, high), shared=shared)

@@ -82,7 +82,7 @@ GEOMETRY = ("shift", "tilt", "zoom", "distortion", "latency", "distractors", "oc
 class Axis:
     """A place on it is an offset from the typical robot: in `unit`, or a share if `relative`."""
 
-    pattern: str  # as a key under [vary]
+    pattern: str  # as a key under [randomization]
     kind: str
     relative: bool
     columns: np.ndarray  # of a robot's row: those that move

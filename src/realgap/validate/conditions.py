@@ -48,7 +48,7 @@ def other_physics(
         if not opengl.missing():
             step("a second renderer")
             other = replace(bench, simulator=opengl.OpenGLSimulator).run("usual", usual.parameters)
-            fix = "Widen `look/*` and `light/*` under [vary], or train for longer."
+            fix = "Widen `look/*` and `light/*` under [randomization], or train for longer."
             yield _paired("renderer", RENDERER, usual, other, fix)
 
 

@@ -91,7 +91,7 @@ def _contact_gauges(wear: Wear, less_sliding: str, handling: bool) -> Iterator[G
     if any(depth > 0 for depth, _ in contacts.depths):
         depth, pair = sorted(contacts.depths)[int(0.95 * len(contacts.depths))]
         what = "Depth of the deepest contact, exceeded a twentieth of the time"
-        cause = "`max_effort` under [robot]" if handling else "`floor/softness` under [vary]"
+        cause = "`max_effort` under [robot]" if handling else "the range of `floor/softness`"
         fix = (
             f"It may rely on a softer contact than yours. Lower {cause} and `timestep` under "
             "[simulator], and train again."
@@ -157,5 +157,5 @@ def thin(margins: Sequence[dict[str, Any]], trained: bool = True) -> Iterator[Fl
                 f"trials there succeed. {alone or 'The'} robots range from {low:.2g} to "
                 f"{high:.2g}, and an error of {row['error']:.2g} is plausible."
             )
-            widen = f" Or train with this under [vary]: `{row['widen']}`" if trained else ""
+            widen = f" Or add this under [randomization]: `{row['widen']}`" if trained else ""
             yield Flag("margin", message, f"{row['measure']}.{widen}")

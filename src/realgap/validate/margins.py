@@ -140,7 +140,7 @@ def _measure(axis: Axis) -> str:
 
 
 def _widen(axis: Axis, side: str) -> str:
-    """A line for [vary], which is relative to the model's or the fit's value."""
+    """A line for [randomization], which is relative to the model's or the fit's value."""
     places = np.clip([-WIDEN * axis.scale, WIDEN * axis.scale], *axis.ends) + axis.centre
     if not axis.relative and not axis.ends[0]:
         places[0] = KINDS[axis.kind].low

@@ -1,4 +1,4 @@
-"""Domain randomisation: ranges for patterns of parameters, as under [vary] in realgap.toml."""
+"""Domain randomisation: ranges for patterns of parameters, as in realgap.toml."""
 
 from glob import escape
 

@@ -13,7 +13,8 @@ from realgap.core.files import write_atomic
 from realgap.core.robot import Robot
 from realgap.importers import import_model, load_robot
 from realgap.project.proposal import propose
-from realgap.project.settings import checked, render
+from realgap.project.settings import checked
+from realgap.project.template import short
 from realgap.tasks.catalog import Recipe
 
 
@@ -45,7 +46,7 @@ def create(
     content["task"] |= {"name": name} if name else {}
     content["robot"]["model"] = "model/robot.xml"
     content["deploy"] = {"calibration": "auto"}  # The default keeps older projects' zeros.
-    text = render(content, task.learning if task else {})
+    text = short(content, task.learning if task else {})
     _write(
         out, {f"model/{file}": data for file, data in files.items()} | own | {"realgap.toml": text}
     )

@@ -17,7 +17,7 @@ from realgap.learn.curves import Record
 from realgap.project.folder import Folder
 from realgap.project.paths import Paths, as_paths
 from realgap.project.policy import usable_policy
-from realgap.project.settings import TABLES, Settings, checked
+from realgap.project.settings import TABLES, Settings, checked, stored_name
 from realgap.project.stages.identify import identify
 from realgap.project.stages.train import train
 from realgap.project.stages.validate import validate
@@ -121,9 +121,9 @@ def _check_plan(settings: Mapping[str, Sequence], stage: str, seeds: int, refit:
 def _parts(key: str) -> list[str]:
     """A table, a setting, and perhaps a name within that. Names may hold dots of their own."""
     table, _, rest = key.strip().partition(".")
-    ours = [table] if table.lower() == "vary" else [table, rest.partition(".")[0]]
+    ours = [table] if stored_name(table) == "vary" else [table, rest.partition(".")[0]]
     name = rest if len(ours) == 1 else rest.partition(".")[2]
-    return [*(w.lower().replace("-", "_") for w in ours if w), *filter(None, [name.strip("\"'")])]
+    return [*map(stored_name, filter(None, ours)), *filter(None, [name.strip("\"'")])]
 
 
 def _changed(content: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -180,7 +180,7 @@ def _corrected(project: Folder, settings: TrainSettings, interface: Interface) -
 def _failures(project: Folder, simulation: "World") -> np.ndarray | None:
     """The robots on which the last validation saw a failure, if they are still of this world."""
     file = project.path / "validation" / "failures.json"
-    if not file.exists() or {"the fit", "[vary]", ROBOT} & {*project.stale("validation")}:
+    if not file.exists() or {"the fit", "[randomization]", ROBOT} & {*project.stale("validation")}:
         return None
     stored, names = read_json(file, FAILURES_VERSION), simulation.population.names
     with intact(file):

@@ -1,4 +1,4 @@
-"""How far cameras, lights and scenes differ, unless [vary] says otherwise."""
+"""How far cameras, lights and scenes differ, unless [randomization] says otherwise."""
 
 from math import pi, radians
 
