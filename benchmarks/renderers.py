@@ -17,7 +17,8 @@ from realgap.demo import EXAMPLES, ROBOTS
 from realgap.env.environment import Environment, World
 from realgap.env.settings import TaskSettings
 from realgap.importers import open_model
-from realgap.sim.camera import LOOKS, opengl
+from realgap.render.camera import opengl
+from realgap.sim.camera import LOOKS
 from realgap.sim.camera.mount import NAME
 from realgap.sim.population import Population
 from realgap.sim.simulator import Simulator

@@ -27,8 +27,8 @@ from realgap.learn.distill.history import with_privileged
 from realgap.project import world as worlds
 from realgap.project.fit import stored_fit
 from realgap.project.stages.train import train_settings
+from realgap.render.camera.opengl import OpenGLSimulator
 from realgap.sim.camera import LOOKS
-from realgap.sim.camera.opengl import OpenGLSimulator
 
 HELD_OUT = [2026, 99]  # a stream of random numbers that nothing else uses
 DRONES, HISTORY, EPISODES = 1000, 20, 200

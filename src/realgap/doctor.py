@@ -100,7 +100,7 @@ def _compiler() -> str:
 
 
 def _opengl() -> str:
-    from realgap.sim.camera.opengl import missing
+    from realgap.render.camera.opengl import missing
 
     if reason := missing():
         raise InputError(f"Only the second test of a camera policy needs it. {reason}")

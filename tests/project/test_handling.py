@@ -7,7 +7,6 @@ import time
 from dataclasses import replace
 
 import gymnasium
-import mujoco
 import numpy as np
 import onnxruntime
 import pytest
@@ -16,7 +15,7 @@ from robots import example_world
 from toys import edit
 
 import realgap
-from realgap.core import frames
+from realgap.core import frames, rotation
 from realgap.core.errors import InputError
 from realgap.core.policy import Policy
 from realgap.core.program import op, run
@@ -25,13 +24,13 @@ from realgap.emulator.firmware import Firmware
 from realgap.env.environment import World
 from realgap.env.rollout import record_vectors, run_trials
 from realgap.gym.policies import starter
+from realgap.play.episodes import Show
 from realgap.project.emulation import emulated_robot
 from realgap.project.hardware import setup_of
 from realgap.project.recordings import load_logs
 from realgap.project.world import world
+from realgap.render.camera import opengl
 from realgap.runtime import read_frames, run_episode
-from realgap.sim import objects
-from realgap.sim.camera import opengl
 from realgap.sim.rig import OBJECT, Rig
 from realgap.tasks.manipulation.insert import LENGTH
 from realgap.validate import conditions, flags
@@ -39,7 +38,6 @@ from realgap.validate.axes import Axes
 from realgap.validate.bench import Bench
 from realgap.validate.motion import Wear
 from realgap.validate.real import score
-from realgap.validate.show import Show
 
 SHAPE = (32, 32, 4)  # more than one line of the protocol holds
 
@@ -198,12 +196,10 @@ def test_a_squeeze_is_flagged_only_if_it_sinks_in(soft):
 def test_play_shows_each_episodes_own_object():
     usual = example_world("lift")
     arena = replace(usual, task=replace(usual.task, seconds=0.04))
-    show, types = Show(arena, idle(arena.task.interface), 0), set()
+    show, forms = Show(arena, idle(arena.task.interface), 0), set()
     for _ in show.moments(12):
-        geom, found = show.model.geom(OBJECT), np.zeros(1, np.int32)
-        below = show.data.geom_xpos[geom.id] * [1, 1, 0] + [0, 0, -0.0005]
-        # From just under the table, the object's own underside is the next thing up.
-        far = mujoco.mj_ray(show.model, show.data, below, [0, 0, 1.0], None, False, -1, found)
-        assert found[0] == geom.id and far < 0.001
-        types.add(geom.type[0])
-    assert types == set(objects.TYPES[:3])
+        (part,) = (part for part in show.scenery.parts() if part.body == arena.task.rig.object)
+        pose = show.scenery.poses[part.body]
+        assert abs(pose[2] + rotation.rotate(pose[3:], part.mesh.vertices)[:, 2].min()) < 0.001
+        forms.add(len(part.mesh.faces))
+    assert len(forms) == 3  # a box, a cylinder and a ball

@@ -23,7 +23,8 @@ from matplotlib.colors import hsv_to_rgb, rgb_to_hsv
 from scipy import ndimage
 
 from realgap.core.errors import InputError
-from realgap.sim.camera import LOOKS, Camera, opengl
+from realgap.render.camera import opengl
+from realgap.sim.camera import LOOKS, Camera
 from realgap.sim.catalog import KINDS, VISUAL
 from realgap.sim.population import Population
 from realgap.sim.simulator import Simulator

@@ -1,6 +1,7 @@
 """A task as a Gymnasium `VectorEnv`, all simulated in one batch, and as a single `Env`."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, ClassVar
 
 import gymnasium
@@ -11,10 +12,12 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from realgap.core.errors import InputError
 from realgap.env.environment import Environment, Outcome
-from realgap.gym.picture import stick_figure
 from realgap.gym.worlds import Source, make_world
+from realgap.render.scenery import Scenery
+from realgap.render.spectator import Painter, Spectator
 
 LARGEST = 1e6  # of an observation; only a phantom reading could pass it
+PICTURE = 320, 320  # pixels
 Info = dict[str, Any]
 
 
@@ -102,8 +105,14 @@ class TaskVectorEnv(VectorEnv):
         return self._observe(), outcome.reward, outcome.failed, outcome.timed_out, info
 
     def render(self) -> tuple[np.ndarray, ...] | None:
-        sim = self._env.sim
-        return tuple(stick_figure(sim.rig, q) for q in sim.qpos) if self.render_mode else None
+        if not self.render_mode:
+            return None
+        spectator = Spectator(self._painter, self._env.sim, self._env.state.goal)
+        return tuple(spectator.image(self._env.sim.everyone))
+
+    @cached_property
+    def _painter(self) -> Painter:
+        return Painter(Scenery(self._env.sim.rig, self.interface.goals), PICTURE)
 
     def _begin(self) -> Environment:
         seed: Any = self.np_random

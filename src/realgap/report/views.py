@@ -23,7 +23,7 @@ def views(own: World, second: bool) -> dict[str, Any]:
     page = {"error": "", "camera": camera, "trained": _sheets(own, Simulator, 4), "tested": []}
     page["varied"] = sum(name.startswith(VISUAL) for name in own.population.names)
     if second:
-        from realgap.sim.camera import opengl
+        from realgap.render.camera import opengl
 
         page["tested"] = [] if opengl.missing() else _sheets(own, opengl.OpenGLSimulator, 2)
     return page

@@ -150,7 +150,7 @@ class Simulator(Physics):
         """Nothing needs letting go."""
 
     def _new_renderer(self, stage: Stage) -> Any:
-        from realgap.sim.camera.rays import RayCaster  # JAX takes a second to import.
+        from realgap.render.camera.rays import RayCaster  # JAX takes a second to import.
 
         return RayCaster(stage)
 

@@ -43,7 +43,7 @@ def other_physics(
         name = "collisions between the robot's parts, which the task ignores"
         yield _paired("collisions", name, usual, again(solid), fix)
     if bench.world.task.interface.image:
-        from realgap.sim.camera import opengl
+        from realgap.render.camera import opengl
 
         if not opengl.missing():
             step("a second renderer")

@@ -1,9 +1,6 @@
 """Show a policy, live or as a video."""
 
 import itertools
-import os
-import subprocess
-import sys
 from os import PathLike
 from pathlib import Path
 
@@ -21,8 +18,9 @@ def play(
     policy: Place | None = None,
 ) -> Path | None:
     """Show the policy in a window. With `out`, or with no display, write a video and return it."""
-    from realgap.validate.show import Show, live
-    from realgap.validate.video import write_video
+    from realgap.play.episodes import Show
+    from realgap.play.video import write_video
+    from realgap.play.window import live, no_window
 
     if (episodes is not None and episodes < 1) or seed < 0:
         raise InputError("Play 1 episode or more, with a seed of 0 or more.")
@@ -30,7 +28,7 @@ def play(
         raise InputError(f"{out} exists, and stays as it is. Give --out another name.")
     simulation = world(project.reload())
     show = Show(simulation, policy_at(project, simulation, policy or project.path), seed)
-    if not out and not (obstacle := _no_window()):
+    if not out and not (obstacle := no_window()):
         live(show, episodes, project.say)
         return None
     if not out:
@@ -43,15 +41,3 @@ def play(
         raise InputError(f"{out} cannot be written: {error}. Give --out another place.") from None
     project.say(f"Wrote {out}.")
     return Path(out)
-
-
-def _no_window() -> str:
-    """Why no window can open, if none can. MuJoCo's viewer would end the process."""
-    if sys.platform == "darwin":
-        return (
-            "" if "MJPYTHON_BIN" in os.environ else "On macOS a window needs `mjpython -m realgap`"
-        )
-    probe = "import glfw; glfw.init(); glfw.window_hint(glfw.VISIBLE, 0); "
-    probe += "raise SystemExit(not glfw.create_window(9, 9, '', None, None))"
-    opened = subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
-    return "" if opened else "No window can be opened"

@@ -112,7 +112,7 @@ def _produce(
     verdict, found, failed = study(arena, policy, settings, known, project.progress, wide, logged)
     found.save(folder / "study.json")
     if policy.interface.image:
-        from realgap.sim.camera.opengl import missing
+        from realgap.render.camera.opengl import missing
 
         if reason := missing():
             project.say(f"No trial ran under the second renderer. {reason}")

@@ -16,11 +16,12 @@ import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
 from realgap.core.errors import InputError
-from realgap.sim.camera import studio
+from realgap.render import Renderer
+from realgap.render.camera import studio
+from realgap.render.camera.sensor import CHUNK, Frame, Sensor, stored
+from realgap.render.camera.studio import FAR, NEAR
 from realgap.sim.camera.mount import NAME
-from realgap.sim.camera.sensor import CHUNK, Frame, Sensor, stored
 from realgap.sim.camera.stage import Stage
-from realgap.sim.camera.studio import FAR, NEAR
 from realgap.sim.rig import Rig
 from realgap.sim.simulator import Simulator
 
@@ -31,7 +32,7 @@ _busy = threading.Lock()  # One thread at a time may use the context.
 class OpenGLSimulator(Simulator):
     """The same plant, with pictures of scenes that training never draws."""
 
-    def _new_renderer(self, stage: Stage) -> Any:
+    def _new_renderer(self, stage: Stage) -> Renderer:
         if reason := missing():
             raise InputError(reason)
         return Rasteriser(stage)

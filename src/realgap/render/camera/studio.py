@@ -5,9 +5,9 @@ import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
 
-from realgap.sim.camera import props
+from realgap.render.camera import props
+from realgap.render.camera.surfaces import SIDE, surfaces
 from realgap.sim.camera.stage import Stage, View, true_spec
-from realgap.sim.camera.surfaces import SIDE, surfaces
 from realgap.sim.rig import Rig
 
 NEAR, FAR = 0.004, 12.0  # m

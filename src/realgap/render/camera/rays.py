@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from realgap.sim.camera import props
-from realgap.sim.camera.patterns import patterns
-from realgap.sim.camera.sensor import Sensor
-from realgap.sim.camera.shading import draw
-from realgap.sim.camera.shapes import CYLINDER, ELLIPSOID, Outline, Shapes, joined
+from realgap.render.camera import props
+from realgap.render.camera.patterns import patterns
+from realgap.render.camera.sensor import Sensor
+from realgap.render.camera.shading import draw
+from realgap.render.camera.shapes import CYLINDER, ELLIPSOID, Outline, Shapes, joined
 from realgap.sim.camera.stage import Stage, View
 from realgap.sim.catalog import WHITE
 

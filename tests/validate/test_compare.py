@@ -4,27 +4,25 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from robots import example_world
-from toys import POLE, edit, pole_log, pole_project, pole_world, servo
+from toys import edit, pole_log, pole_project, pole_world, servo
 
 from realgap import Policy
 from realgap.core.program import op
 from realgap.logs import write_log
+from realgap.play.episodes import Show
 from realgap.project.world import world
+from realgap.render.spectator import Painter
 from realgap.sim.variation import between
 from realgap.validate import engines
 from realgap.validate.bench import Bench
 from realgap.validate.compare import compare
 from realgap.validate.estimates import difference, estimate, paired_difference, paired_test
 from realgap.validate.settings import ValidateSettings
-from realgap.validate.show import Show
 from realgap.validate.study import study
 from realgap.validate.verdict import validate
-from realgap.validate.video import FOCUS, HEIGHT, Camera
 
 
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(1, 30))
@@ -93,42 +91,8 @@ def test_every_task_can_be_studied_and_seen(name, tmp_path):
     assert all(row["room"] is None for row in found.margins)
     show = Show(arena, idle(arena), 0)
     assert [moment.ending for moment in show.moments(1)] == ["", "", "success"]
-    camera = Camera(show)
-    seen = camera.picture(True)
-    show.model.geom_group[show.parts] = 5
-    assert 0.002 < np.any(seen != camera.picture(True), axis=2).mean() < 0.5
-
-
-def test_play_writes_a_video_with_no_display_and_no_shapes(tmp_path, cli, monkeypatch):
-    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MJPYTHON_BIN"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
-    project = pole_project(tmp_path)
-    code, out, _ = cli("play", project.path)
-    assert code == 0 and "writes a video" in out and "Episode 1: success" in out
-    with Image.open(project.path / "play-1.gif") as film:
-        leans, seconds = [], 0
-        for frame in range(film.n_frames):
-            film.seek(frame)
-            red, _, blue = np.array(film.convert("RGB"), int)[40:].T
-            leans.append(abs(np.nonzero(blue > red + 60)[0].mean() - 240))
-            seconds += film.info["duration"] / 1000
-    assert leans[0] > 2 > leans[-1] and seconds == pytest.approx(2.8, abs=0.1)
-    for name, words in {"play-1.gif": "stays as it is", "film.avi": ".mp4"}.items():
-        code, _, error = cli("play", project.path, "--out", project.path / name)
-        assert code == 2 and words in error
-
-
-def test_a_mesh_that_is_only_for_show_is_drawn(tmp_path):
-    trimesh.creation.box([0.1, 0.1, 0.1]).export(tmp_path / "cube.stl")
-    model = POLE.replace("<worldbody>", '<asset><mesh file="cube.stl"/></asset><worldbody>')
-    geom = '<geom type="mesh" mesh="cube" contype="0" conaffinity="0" rgba="1 0 0 1"/></body>'
-    arena = world(pole_project(tmp_path, model=model.replace("</body>", geom)))
-    show = Show(arena, servo(arena), 0)
-    next(show.moments(1))
-    camera = Camera(show)
-    face = (0.1 / camera.distance * FOCUS * HEIGHT) ** 2  # pixels
-    assert face < np.sum(camera.picture(True)[..., 1] == 0) < 1.9 * face
+    seen = np.asarray(Painter(show.scenery).picture(), int)
+    assert 0.002 < np.mean(seen[..., 2] - seen[..., 0] > 20) < 0.5  # The robots are blue.
 
 
 def test_the_verdict_stands_without_drake(tmp_path, cli, monkeypatch):
@@ -145,12 +109,6 @@ def test_the_verdict_stands_without_drake(tmp_path, cli, monkeypatch):
     monkeypatch.setattr(engines, "cross_check", broken)
     code, out, _ = cli("validate", project.path)
     assert code == 0 and "no such joint" in out and not (project.path / "history").exists()
-
-
-def test_play_writes_mp4_given_ffmpeg(tmp_path):
-    reader = pytest.importorskip("imageio_ffmpeg")
-    film = pole_project(tmp_path).play(tmp_path / "film.mp4")
-    assert reader.count_frames_and_secs(film)[1] == pytest.approx(2.8, abs=0.1)
 
 
 def test_the_commands(tmp_path, cli):

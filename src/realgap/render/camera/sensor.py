@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ive
 
-from realgap.sim.camera import patterns
+from realgap.render.camera import patterns
 from realgap.sim.camera.mount import CHANNELS
 from realgap.sim.camera.stage import Stage
 

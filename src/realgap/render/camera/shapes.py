@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 import trimesh
 
+from realgap.render.meshes import stored
 from realgap.sim.camera.stage import Stage, View
 
 Geom = mujoco.mjtGeom
@@ -70,8 +71,7 @@ def _mesh_boxes(model: mujoco.MjModel, mesh: int) -> list[Box]:
     """Boxes around parts of a mesh's surface. What is no mesh gets one of no size."""
     if mesh < 0:
         return [(np.zeros(3), np.eye(3), np.zeros(3))]
-    vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-    faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+    vertices, faces = stored(model, mesh)
     surface = trimesh.Trimesh(vertices, faces, process=False)
     samples = trimesh.sample.sample_surface(surface, 1500, seed=0)[0]
     # MuJoCo turns a mesh to its principal axes. A machined part is square to its file's.

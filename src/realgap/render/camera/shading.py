@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from realgap.sim.camera.patterns import SIDE
-from realgap.sim.camera.sensor import Frame, stored
+from realgap.render.camera.patterns import SIDE
+from realgap.render.camera.sensor import Frame, stored
 
 TEXELS = SIDE**2
 LIFT = 2e-4  # m: a shadow's ray starts this far off its surface

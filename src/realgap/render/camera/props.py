@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from realgap.sim.camera.shapes import BOX, CYLINDER, ELLIPSOID, Shapes
+from realgap.render.camera.shapes import BOX, CYLINDER, ELLIPSOID, Shapes
 from realgap.sim.camera.stage import Stage, View
 from realgap.sim.catalog import KINDS
 
