@@ -239,11 +239,17 @@ def test_a_project_stored_by_an_earlier_release_opens_whole(folder, tmp_path):
 def test_an_unfinished_walk_of_the_first_format_goes_on_with_its_own_gait(tmp_path):
     """Its checkpoint holds no interface, and the task's defaults and pattern have since changed."""
     project = realgap.Project(shutil.copytree(STORED / "format_1_walk", tmp_path / "p"))
-    then = realgap.Policy.load(project.path / "train" / "policy.json").test_vectors
+    before = realgap.Policy.load(project.path / "train" / "policy.json")
     draft = (project.path / "train").rename(project.path / "train.partial")
     plan = json.loads((draft / "stage.json").read_text())
     (draft / "stage.json").unlink()
     (draft / "plan.json").write_text(json.dumps(plan | {"versions": {"realgap": "0.0"}}))
-    command, _ = project.train().step(then["readings"], then["goal"], then["memory"])
-    np.testing.assert_allclose(command, then["command"], atol=1e-5)
+
+    def commands(policy):  # Each keeps its memory in an order of its own.
+        given, memory = before.test_vectors, 0 * before.test_vectors["memory"]
+        for _ in range(8):
+            command, memory = policy.step(given["readings"], given["goal"], memory)
+            yield command
+
+    np.testing.assert_allclose([*commands(project.train())], [*commands(before)], atol=1e-5)
     assert not (project.path / "history").exists()

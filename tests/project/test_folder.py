@@ -54,7 +54,7 @@ def test_a_full_disk_ends_training_and_loses_nothing(here, cli):
 
 
 def test_a_full_disk_leaves_nothing_that_stops_a_second_init(here, cli):
-    with files_limited_to(1200):  # The model fits, and realgap.toml does not.
+    with files_limited_to(800):  # The model fits, and realgap.toml does not.
         code, _, error = cli("init", "rod.xml", "--out", "q")
     assert code == 2 and "realgap.toml" in error and not Path("q").exists()
     assert cli("init", "rod.xml", "--out", "q")[0] == 0
