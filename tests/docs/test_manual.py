@@ -13,7 +13,7 @@ from realgap.cli.app import app
 from realgap.cli.guide import EXAMPLES
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 API = (ROOT / "docs" / "api.md").read_text("utf-8")
 # For each module, the name and any arguments in the first column of its tables.
 LISTED = {
@@ -45,7 +45,7 @@ def test_every_link_resolves(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
 
 
 def test_every_command_is_listed():
