@@ -74,7 +74,8 @@ class Arm(emulators.Feetech):
     """Servos calibrated to the model's ranges, on the arm in plain MuJoCo."""
 
     def __init__(self, file):
-        self.model = mujoco.MjModel.from_xml_path(file)
+        bare = re.sub(r"<(geom|mesh) [^>]*>", "", Path(file).read_text())  # It has no meshes.
+        self.model = mujoco.MjModel.from_xml_string(bare)
         self.data, self.spans = mujoco.MjData(self.model), self.model.jnt_range[:6]
         self.zeros = 2048 - self.spans.mean(axis=1) * TICKS * [0, 0, 0, 0, 0, 1]
         super().__init__(range(1, 7))
@@ -89,8 +90,9 @@ class Arm(emulators.Feetech):
         for k in range(6):
             if self.get(k + 1, 40, "B"):  # Until its torque is on, the user holds it.
                 self.data.ctrl[k] = (self.get(k + 1, 42, "H") - self.zeros[k]) / TICKS
+        before = self.data.qpos.copy()
         mujoco.mj_step(self.model, self.data, round(self.PERIOD / self.model.opt.timestep))
-        for k, speed in enumerate(self.data.qvel * TICKS):
+        for k, speed in enumerate((self.data.qpos - before) / self.PERIOD * TICKS):
             self.set(k + 1, 56, "H", round(self.zeros[k] + self.data.qpos[k] * TICKS))
             self.set(k + 1, 58, "H", round(abs(speed)) | 0x8000 * int(speed < 0))
 

@@ -59,7 +59,8 @@ def deploy(
     options = {"driver": driver, "stop": stop, "effort": 0 if motors_off else effort}
     options["calibration"] = _from_here(calibration)
     judged = "to set the run beside the verdict", "validate", project, out or project / "runs"
-    gently = "once no joint is at fault", "deploy", project, "--seconds", 5
+    gently = ["once no joint is at fault", "deploy", project, "--seconds", 5]
+    gently += ["--driver", driver] if driver else []
     with opened(project, *(gently if check else judged)) as it:
         if check:
             from realgap.project.findings import describe
