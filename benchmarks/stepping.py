@@ -1,91 +1,116 @@
 """How close the Go1's environment, and its training, come to bare `mujoco.batch`.
 
-The bare batch replays the states and controls that the environment met, on the same compiled
-model, so both solve the same contacts. Their turns alternate, so that noise hits both alike.
-It needs the policy that `tasks.py --only go1` trains.
+The bare batch replays states and controls that the policy met, on the same compiled model, so both
+solve like contacts. It takes a turn after each update, so that noise hits both alike.
 """
 
+import argparse
 import resource
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from common import show
 from mujoco.batch import Batch
 from tasks import project
-from threadpoolctl import threadpool_limits
 
-from realgap.core.program import run
-from realgap.env.environment import Environment
+from realgap.core.program import network, run
+from realgap.env.environment import Environment, World
+from realgap.env.rollout import rollout
+from realgap.identify.residual import HIDDEN
 from realgap.learn import ppo
+from realgap.learn.compiled import CompiledRollouts
+from realgap.learn.networks import orthogonal_layers
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
-from realgap.project.policy import usable_policy
 from realgap.project.world import world
 from realgap.sim.physics import THREADS
+from realgap.sim.population import Population
+from realgap.sim.variation import between
 
-STEPS, TURNS = 16, 8
-
-
-def walk(env: Environment, network: tuple, noise: float, states: list | None = None) -> None:
-    for _ in range(STEPS):
-        before = [env.sim.batch.bind(name).copy() for name in ("qpos", "qvel", "qacc_warmstart")]
-        action = run(network, env.values)["action"]
-        outcome = env.step(action + noise * env.state.rng.standard_normal(action.shape, np.float32))
-        if states is not None:
-            states.append([*before, env.command])
-        if len(ended := np.flatnonzero(outcome.failed | outcome.timed_out)):
-            env.restart(ended)
+SETTLING = 4  # updates before the clock starts
+EFFECTS = {"joint/*/load_friction": between(0, 0.1), "joint/*/backlash": between(0, 0.01)}
+CASES = {"plain": (1, 16), "effects": (1, 8), "ten times": (10, 2)}  # robots, and updates timed
 
 
-def bare_seconds(batch: Batch, states: list, substeps: int) -> float:
-    """For one control step of one robot."""
-    spent = 0.0
-    for batch.qpos, batch.qvel, batch.qacc_warmstart, batch.ctrl in states:
-        started = time.perf_counter()
-        batch.step(nstep=substeps)
-        spent += time.perf_counter() - started
-    return spent / len(states) / batch.nsim
+def with_effects(arena: World) -> World:
+    task, joints = arena.task, len(arena.task.rig.dofs)
+    robots = Population(task.rig.catalog, assumed=task.assumed, varied=task.varied, chosen=EFFECTS)
+    layers = orthogonal_layers(np.random.default_rng(0), [3 * joints, HIDDEN * joints, joints], 0.1)
+    return replace(arena, population=robots, residual=network(layers, "state", "force"))
 
 
-def environment_seconds(envs: list[Environment], network: tuple, noise: float) -> float:
-    with ThreadPoolExecutor(len(envs)) as pool:
-        started = time.perf_counter()
-        list(pool.map(lambda env: walk(env, network, noise), envs))
-    return (time.perf_counter() - started) / STEPS / sum(env.count for env in envs)
+class Bare:
+    def __init__(self, arena: World, learner: ppo.Learner, settings: TrainSettings) -> None:
+        env, actor = Environment(arena, 256, 0, settings.episode), ppo.actor(learner)
+        self.states, self.substeps = [], env.sim.substeps
+
+        def act(values: dict[str, np.ndarray]) -> np.ndarray:
+            noise = settings.exploration * env.state.rng.standard_normal(env.state.action.shape)
+            return run(actor, values)["action"] + np.float32(noise)
+
+        for _ in rollout(env, act, 24, restart=True):
+            state = (env.sim.batch.bind(name).copy() for name in ("qpos", "qvel", "qacc_warmstart"))
+            self.states.append([*state, env.command])
+        self.batch = Batch(env.sim.rig.model, env.count, THREADS)
+
+    def seconds(self) -> float:
+        """For one control step of one robot, once the robots have landed."""
+        batch, spent = self.batch, []
+        for before, after in zip(self.states[-9:], self.states[-8:], strict=False):
+            batch.qpos, batch.qvel, batch.qacc_warmstart, batch.ctrl = *before[:3], after[3]
+            started = time.perf_counter()
+            batch.step(nstep=self.substeps)
+            spent.append(time.perf_counter() - started)
+        return float(np.mean(spent)) / batch.nsim
 
 
-@threadpool_limits.wrap(limits=1)  # as in training
-def main() -> None:
-    arena = world(project("go1"))
-    settings = TrainSettings(**arena.task.learning)
-    probe, states = Environment(arena, settings.robots, 0, settings.episode), []
-    network, noise = usable_policy(project("go1")).network, settings.exploration / 2
-    for kept in (None, None, states):
-        walk(probe, network, noise, kept)
-    batch = Batch(probe.sim.rig.model, settings.robots, THREADS)
+def measure(case: str) -> list[Any]:
+    plain, (times, updates) = world(project("go1")), CASES[case]
+    arena, own = with_effects(plain) if case == "effects" else plain, plain.task.learning
+    settings = TrainSettings(**own | {name: times * own[name] for name in ("robots", "steps")})
+    size, settling = settings.robots * settings.horizon, max(SETTLING // times, 2)
+    collect, collecting, rows, bare = CompiledRollouts.collect, [], [], []
 
-    def bare() -> float:
-        return bare_seconds(batch, states, probe.sim.substeps)
+    def clocks() -> np.ndarray:
+        return np.array([time.perf_counter(), time.process_time()])
 
-    rows, marks = [], []
-    for times, groups, turns in ((1, 1, TURNS), (10, 1, 2), (10, 2, 2)):
-        count = times * settings.robots // groups
-        envs = [Environment(arena, count, k, settings.episode) for k in range(groups)]
-        environment_seconds(envs, network, noise)  # The robots land.
-        pairs = [(environment_seconds(envs, network, noise), bare()) for _ in range(turns)]
-        rows.append([f"environment, {groups} × {count} robots", *np.mean(pairs, axis=0)])
+    def timed(*given: Any) -> Any:
+        started, steps = time.perf_counter(), collect(*given)
+        collecting.append(time.perf_counter() - started)
+        return steps
 
     def watch(steps: int, learner: ppo.Learner) -> None:
-        ppo.actor(learner)  # It waits for the update.
-        marks.append((time.perf_counter(), bare(), time.perf_counter()))
+        nonlocal began
+        if steps == settling * size:
+            bare.extend(Bare(each, learner, settings) for each in dict.fromkeys([arena, plain]))
+        elif bare:
+            spent = np.array([collecting[-1], *clocks() - began]) / size
+            rows.append([*spent, *(each.seconds() for each in bare)])
+        if len(rows) == updates:
+            raise StopIteration
+        began = clocks()
 
-    size = settings.robots * settings.horizon
-    train(arena, settings.model_copy(update={"steps": 3 * TURNS * size}), watch=watch)
-    ended, plain, began = np.array(marks[2:]).T  # The first updates compile.
-    rows.append(["training", np.mean(ended[1:] - began[:-1]) / size, plain.mean()])
-    table = [[name, 1e6 * own, 1e6 * plain, f"{plain / own:.0%}"] for name, own, plain in rows]
-    show([f"on {THREADS} cores", "µs a control step", "bare", "share of bare speed"], table)
+    began, CompiledRollouts.collect = clocks(), timed  # type: ignore[method-assign]
+    with suppress(StopIteration):
+        train(arena, settings, watch=watch)
+    CompiledRollouts.collect = collect  # type: ignore[method-assign]
+    stepping, whole, cpu, *physics = 1e6 * np.mean(rows, axis=0)
+    # With n cores, all idle but one in the serial part, n × wall - CPU = (n - 1) × serial.
+    serial = (THREADS * whole - cpu) / (THREADS - 1) if THREADS > 1 else np.nan
+    shares = [f"{physics[0] / stepping:.0%}", f"{physics[0] / whole:.0%}"]
+    return [case, physics[0], stepping, whole, serial, *shares, f"{physics[-1] / whole:.0%}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    rows = [measure(case) for case in parser.parse_args().only]
+    print(f"On {THREADS} cores. Times are µs for one control step of one robot.\n")
+    shares = ["environment's share", "training's share", "of the plain model's"]
+    show(["case", "bare", "environment", "training", "serial", *shares], rows)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 

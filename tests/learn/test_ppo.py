@@ -12,6 +12,8 @@ from realgap.env.environment import Environment, World
 from realgap.env.settings import TaskSettings
 from realgap.learn import ppo, ranges
 from realgap.learn import train as training
+from realgap.learn.environment import TrainingEnvironment
+from realgap.learn.rollouts import Rollouts
 from realgap.learn.settings import TrainSettings
 from realgap.sim.population import Population
 from realgap.sim.variation import between
@@ -124,10 +126,11 @@ def test_the_adversary_learns_to_hurt_within_its_bounds():
     task = replace(task, mirror=None)
     settings = SMALL.model_copy(update={"adversary": 0.2, "episode": 0.2, "discount": 0.5})
     state = training._begin(replace(WORLD, task=task), settings, None, None)
-    arena = training._environment(replace(WORLD, task=task), settings, state.record, state.hard, 0)
-    learner, adversary = state.learner, state.adversary
+    rollouts = Rollouts(replace(WORLD, task=task), settings, None)
+    rollouts.begin(state.record, state.hard)
+    learner, adversary, (arena,) = state.learner, state.adversary, rollouts.envs
     for _ in range(36):
-        _, adversary, _ = training._improve(learner, adversary, [arena], None, 0, 1)
+        _, adversary, _ = training._improve(learner, adversary, rollouts, 0, 1)
     arena.restart(arena.sim.everyone)
     arena.step(np.zeros((arena.count, 1), np.float32))
     force, most = arena.sim.force[:, 0], 0.2 * TASK.rig.robot.actuators[0].limits[1]
@@ -145,7 +148,7 @@ def test_training_comes_back_to_the_worst_robots(tmp_path):
     training.train(world, settings, tmp_path)
     hard = np.load(tmp_path / "checkpoint.npz")["hard"]
     assert len(hard) > 50 and hard.max() < 0.3
-    drawn = training._environment(world, settings, training.Record(), hard, 0).parameters
+    drawn = TrainingEnvironment(world, settings, [0], hard).parameters
     assert np.mean(drawn < 0.3) == pytest.approx(0.5 + 0.5 * 0.3, abs=0.16)
 
 

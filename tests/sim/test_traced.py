@@ -21,7 +21,10 @@ def in_place(a, b):
     b[a[:, 0] > 0] = 5
     whole, b[:, 1] = np.divmod(np.clip(before[:, 0], 0.25, 2), 1)
     stacked = np.hstack([view, np.ones((4, 1))], dtype=np.float32)
-    return a, b, view, copy, before, whole, np.linalg.norm(stacked, axis=1), *a.T
+    cube, run = np.stack([a, b, a * b], axis=2), np.array([1, 2])
+    cube[np.arange(4)[:, None], run] += cube[:, [0, 1]]
+    runs = cube[1, :, run], cube[run, :, 0], cube[:, run, 1], cube[:, np.array([True, False, True])]
+    return *runs, a, b, view, copy, before, whole, np.linalg.norm(stacked, axis=1), *a.T
 
 
 compiled = jax.jit(lambda a, b: plain(in_place(Traced(a), Traced(b))))
@@ -41,13 +44,21 @@ def test_what_cannot_be_compiled_is_an_error_and_never_a_constant(use):
         jax.eval_shape(lambda x: use(Traced(x)), np.ones(1))
 
 
+def with_chance(function, *given):
+    counting, rng = Generator(), np.random.default_rng(1)
+    jax.eval_shape(lambda *given: plain(function(counting, *given)), *given)
+    uniform, normal = counting.used.values()
+    chance = {"uniform": rng.random(uniform), "normal": rng.standard_normal(normal)}
+    return jax.jit(lambda own, *given: plain(function(Generator(own), *given)))(chance, *given)
+
+
 def test_draws_have_the_distributions_of_numpys():
     def draws(rng, shape=(20_000, 2)):
         plain_ones = rng.random(shape), rng.random(shape), rng.exponential(3, shape)
         shifted = rng.uniform([-1, 2], 5, shape), rng.normal([1, 2], 3, shape)
         return *plain_ones, *shifted, rng.integers(2, 9, shape), rng.chisquare(np.full(shape, 4.0))
 
-    found = jax.jit(lambda key: plain(draws(Generator(key))))(jax.random.key(0))
+    found = with_chance(draws)
     assert abs(np.corrcoef(found[0].ravel(), found[1].ravel())[0, 1]) < 0.03
     for ours, numpys in zip(found, draws(np.random.default_rng(0)), strict=True):
         levels = [np.quantile(np.asarray(x), [0.1, 0.5, 0.9], axis=0) for x in (ours, numpys)]
@@ -65,10 +76,10 @@ def test_the_compiled_lidar_sees_what_numpys_does_with_the_same_faults():
         values = Values(catalog, [f"lidar/{name}" for name in faults], count)
         values.write(np.tile([faults[name] * (name in active) for name in faults], (count, 1)), ids)
 
-        def scan(pose, key):
-            return plain(lidar.scan(Traced(pose), posts, values, ids, Generator(key)))
-
-        return jax.jit(scan)(pose, jax.random.key(0)), lidar.scan(pose, posts, values, ids, rng)
+        found = with_chance(
+            lambda rng, pose: lidar.scan(Traced(pose), posts, values, ids, rng), pose
+        )
+        return found, lidar.scan(pose, posts, values, ids, rng)
 
     found, clean = scans("divergence")
     assert np.mean(np.abs(found - clean) > 1e-3) < 1e-4 and np.mean(clean < lidar.RANGE) > 0.1

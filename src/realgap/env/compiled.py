@@ -18,10 +18,11 @@ from mujoco.batch import Batch
 from realgap.core.arrays import Array
 from realgap.core.interface import Interface
 from realgap.core.program import run
-from realgap.env import change
+from realgap.env import change, mistakes
 from realgap.env.change import Event, Interval
 from realgap.env.environment import Environment
 from realgap.env.state import State
+from realgap.env.task import Task
 from realgap.sim.backends.traced import Generator, Traced, plain
 from realgap.sim.catalog import Values
 from realgap.sim.delay import Delay
@@ -52,69 +53,81 @@ class Step(NamedTuple):
 
 
 class Compiled:
-    """`env` must be new, with a batch that can step `Traced` arrays. Restart it afterward.
+    """One step for each of `envs`, which are alike and new, and whose simulator is `traceable`.
 
-    `see` gives what a learner needs of an environment, and is kept in the episodes as "seen".
+    Restart them afterward. `see` gives what a learner needs of an environment, and is kept in the
+    episodes as "seen".
     """
 
-    def __init__(self, env: Environment, see: Callable[[Environment], Array]) -> None:
-        task, self.env, self.see = env.task, env, see
-        if (getattr(task.start, "func", None), getattr(task.update, "func", None)) != (
-            change.reset,
-            change.update,
-        ):
-            raise Uncompilable("the task has a `start` or an `update` that `compose` did not make")
-        if task.interface.image:
-            raise Uncompilable("the policy sees through a camera")
-        self._events, started = task.update.args, set(env.state.notes)  # type: ignore[attr-defined]
-        # Notes and fields of MuJoCo's come to be when they are first used.
-        for interval in self._events[1]:
-            change.happen(interval.event, env.state, slice(None))
-        for action in (0.1, -0.1):
-            outcome = env.step(np.full_like(env.state.action, action))
-            see(env)
-        for name, earned in outcome.terms.items():  # Compiling would freeze what it keeps.
-            weight, term = task.terms[name]
-            if not env.diverged and np.any(earned != weight * np.asarray(term(env.state), float)):
-                raise Uncompilable(f"the reward term {name!r} depends on more than the state")
-        if env.sim._reads_motors:
-            env.sim.batch.graph(0)  # type: ignore[attr-defined]
-        self._kept = [name for name in env.state.notes if name not in started]
-        self._needed = set(self._arrays())
-        needed: set[str] = set()
+    def __init__(self, envs: Sequence[Environment], see: Callable[[Environment], Array]) -> None:
+        self.env, self.see = envs[0], see
+        require_composed(self.env.task)
+        self._events = self.env.task.update.args  # type: ignore[attr-defined]
+        started = set(self.env.state.notes)
+        for env in envs:  # Notes and fields of MuJoCo's come to be when they are first used.
+            for interval in self._events[1]:
+                change.happen(interval.event, env.state, slice(None))
+            for action in (0.1, -0.1):
+                env.step(np.full_like(env.state.action, action))
+                see(env)
+        self._kept = [name for name in self.env.state.notes if name not in started]
+        self._require_pure()
+        self._needed = set(_arrays(self.env)) | {"seen"}
+        self.draws: dict[str, int] = {}  # how many "uniform" and "normal" numbers a step takes
         try:
-            given = self.episodes(), env.state.action, jax.random.key(0), 1.0
-            jax.eval_shape(partial(self._advance, needed=needed), *given)
+            given = self.episodes(self.env), self.env.state.action, None, 1.0
+            jax.eval_shape(self._advance, *given)
         except Exception as error:  # NumPy has just run the same code, so the task itself is sound.
             raise Uncompilable(_cause(error)) from error
-        self._needed = needed
 
-    def episodes(self) -> Episodes:
-        """Those that the environment holds now."""
-        self.env.state.given = {}
+    def episodes(self, env: Environment) -> Episodes:
+        """Those that one of the environments holds now."""
+        env.state.given = {}
         for name in self._kept:
-            self.env.state.notes[name][:] = 0
-        arrays = {"seen": self.see(self.env)}
-        arrays |= {path: array for path, array in self._arrays().items() if path in self._needed}
+            env.state.notes[name][:] = 0
+        arrays = {"seen": self.see(env)}
+        arrays |= {path: array for path, array in _arrays(env).items() if path in self._needed}
         with np.errstate(over="ignore"):  # An unlimited force becomes infinite, as it should.
             return {path: np.array(array, _single(array)) for path, array in arrays.items()}
 
     def step(
-        self, now: Episodes, fresh: Episodes, action: Array, key: Array, difficulty: Array
+        self, now: Episodes, fresh: Episodes, action: Array, chance: dict, difficulty: Array
     ) -> tuple[Episodes, Step]:
         """An episode that ends gives way to the one in the same row of `fresh`."""
-        after, step = self._advance(now, action, key, difficulty, set())
+        after, step = self._advance(now, action, chance, difficulty)
         ended = step.failed | step.timed_out
         kept = {f"state/notes/{name}": step.diverged for name in self._kept}
         return {p: _where(p, kept.get(p, ended), fresh[p], after[p]) for p in now}, step
 
-    def _arrays(self) -> Episodes:
-        found: Episodes = {}
-        _mapped(self.env, lambda path, array: found.setdefault(path, array), self.env.count)
-        return found
+    def _require_pure(self) -> None:
+        """Compiling would freeze whatever a function keeps, and draw episodes ahead of time."""
+        env, state, task = self.env, self.env.state, self.env.task
+        parts = {f"the reward term {name!r}": term for name, (_, term) in task.terms.items()}
+        parts |= {"the test of success": task.good, "the test of failure": task.failed}
+        parts["a privileged term"] = task.privileged
+        for event in (*self._events[0], *(interval.event for interval in self._events[1])):
+            parts[f"the event {mistakes.name(event)!r}"] = lambda s, event=event: vars(event(s))
+
+        def seeded(function: Callable) -> list:
+            state.rng = env.sim.rng = np.random.default_rng(0)
+            return [np.array(leaf) for leaf in jax.tree.leaves(function(state))]
+
+        def restarted(state: State) -> list:
+            env.restart(env.sim.everyone)
+            own = [note for name, note in state.notes.items() if name not in self._kept]
+            drawn = seeded(lambda state: (state.qpos, state.qvel, state.goal, own))
+            for note in state.notes.values():
+                note += 1
+            return drawn
+
+        for what, function in parts.items():
+            if not _same(seeded(function), seeded(function)):
+                raise Uncompilable(f"{what} depends on more than the state")
+        if not _same(seeded(restarted), seeded(restarted)):
+            raise Uncompilable("a reset depends on the episode before it")
 
     def _advance(
-        self, now: Episodes, action: Array, key: Array, difficulty: Array, needed: set[str]
+        self, now: Episodes, action: Array, chance: dict | None, difficulty: Array
     ) -> tuple[Episodes, Step]:
         before: dict[str, Traced] = {}
 
@@ -122,11 +135,11 @@ class Compiled:
             unread = partial(jnp.zeros, np.shape(array), _single(array))
             return before.setdefault(path, Traced(now[path] if path in now else unread()))
 
-        env = _mapped(self.env, stand_in, self.env.count)
+        env = _mapped(self.env, stand_in)
         env.__class__ = _Traceable
         interface = _Interface(**vars(env.task.interface))
         env.task = replace(env.task, interface=interface, update=partial(_update, *self._events))
-        env.state.rng = env.sim.rng = Generator(key)
+        env.state.rng = env.sim.rng = rng = Generator(chance)
         env.state.difficulty = Traced(jnp.asarray(difficulty))
         with jax.default_matmul_precision("highest"):  # A GPU would keep only three digits.
             outcome = env.step(Traced(action))
@@ -134,10 +147,24 @@ class Compiled:
         parts = outcome.reward, outcome.terms, outcome.failed, outcome.timed_out, outcome.success
         flags = env.state.jolted > 0, env.lost, env.sim.batch.crowded.any(axis=1)
         step = Step(*plain((seen, *parts, *flags)))
-        needed.update(path for path, array in before.items() if array.needed)
+        env.sim.batch.restart(outcome.failed | outcome.timed_out)
+        arrays: Episodes = {}
+        _mapped(env, arrays.setdefault, aliases=True)
         after = {"seen": step.seen}
-        _mapped(env, after.setdefault, env.count, aliases=True)
-        return {path: jnp.asarray(plain(after[path]), now[path].dtype) for path in now}, step
+        # What the next step needs may be an array that this one only moved.
+        while unseen := [path for path, x in before.items() if x.needed and path not in after]:
+            after |= {path: jnp.asarray(plain(arrays[path]), now[path].dtype) for path in unseen}
+        self._needed, self.draws = set(after), rng.used
+        return after, step
+
+
+def require_composed(task: Task) -> None:
+    """What can be told without running the task."""
+    made = getattr(task.start, "func", None), getattr(task.update, "func", None)
+    if made != (change.reset, change.update):
+        raise Uncompilable("the task has a `start` or an `update` that `compose` did not make")
+    if task.interface.image:
+        raise Uncompilable("the policy sees through a camera")
 
 
 class _Traceable(Environment):
@@ -159,16 +186,17 @@ def _update(events: Sequence[Event], intervals: Sequence[Interval], state: State
         sim, wait = state.sim, (state.training and interval.training) or interval.seconds
         due = state.rng.random(state.count) < state.period / wait
         arrays = [sim.qpos, sim.qvel, sim.wind, state.goal, *state.notes.values()]
-        arrays += [sim.batch.expand("body_pos")] if "body_pos" in sim.batch.asked else []  # type: ignore[attr-defined]
-        before = plain(arrays)
+        arrays += sim.batch.model_fields.values()  # type: ignore[attr-defined]
+        before = [array.held for array in arrays]
         change.happen(interval.event, state, slice(None))
         for array, old in zip(arrays, before, strict=True):
-            if plain(array) is not old:
+            if array.held is not old:
+                array.needed = True
                 array[...] = _where("", plain(due), plain(array), old)
         state.jolted[due] = True
 
 
-def _mapped(env: Environment, replaced: Callable, count: int, aliases: bool = False) -> Any:
+def _mapped(env: Environment, replaced: Callable, aliases: bool = False) -> Any:
     """A copy, with `replaced(path, array)` for each array of the episodes.
 
     An array that lies at several paths is replaced once, unless `aliases` are asked for.
@@ -188,7 +216,7 @@ def _mapped(env: Environment, replaced: Callable, count: int, aliases: bool = Fa
             return [walk(x, f"{path}/{k}", owner) for k, x in enumerate(thing)]
         if path.endswith(("/_head", "/_past")):  # a delay's
             return replaced(path, thing)
-        if not isinstance(thing, np.ndarray | Traced) or thing.shape[:1] != (count,):
+        if not isinstance(thing, np.ndarray | Traced) or thing.shape[:1] != (env.count,):
             return thing
         # A vector of the simulator's is about its joints or channels, whatever its length.
         if thing.ndim == 1 and not isinstance(owner, Environment | State | Batch):
@@ -197,6 +225,16 @@ def _mapped(env: Environment, replaced: Callable, count: int, aliases: bool = Fa
         return new if aliases else done.setdefault(id(thing), new)
 
     return walk(env, "", None)
+
+
+def _arrays(env: Environment) -> Episodes:
+    found: Episodes = {}
+    _mapped(env, found.setdefault)
+    return found
+
+
+def _same(ones: list, others: list) -> bool:
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(ones, others, strict=False))
 
 
 def _where(path: str, rows: Array, chosen: Array, otherwise: Array) -> Array:

@@ -188,7 +188,7 @@ class Environment:
             message = f"the reward term {name!r} returned NaN or infinity. {mistakes.RULE}."
             raise mistakes.blame(task.terms[name][1], message)
         timed_out = (state.step >= self.deadline) & ~failed
-        held = state.good_for > max(task.hold - 1e-6, 0)
+        held = state.good_for > task.hold * (1 - 1e-4)  # A sum in single precision falls short.
         return Outcome(reward, terms, failed, timed_out, timed_out & held, good, metrics)
 
     def _look(self, ids: np.ndarray | None = None) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,7 @@ def _place(function: Callable) -> str:
     return ""
 
 
+@cache
 def _is_users(file: str) -> bool:
     ours, installed = Path(file).is_relative_to(PACKAGE), "site-packages" in Path(file).parts
     return not (ours or installed or file.startswith(("<", str(Path(inspect.__file__).parent))))

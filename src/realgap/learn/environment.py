@@ -6,7 +6,8 @@ import numpy as np
 
 from realgap.core.program import run
 from realgap.env.environment import Environment, Outcome, World
-from realgap.learn import ppo
+from realgap.learn import ppo, ranges
+from realgap.learn.curves import Record
 from realgap.learn.settings import TrainSettings
 from realgap.sim.rig import Rig
 
@@ -24,9 +25,21 @@ class TrainingEnvironment(Environment):
         self.settings, self.hard = settings, hard
         self.met: list[tuple[float, np.ndarray]] = []  # whole episodes: reward, and robot
         self._earned = np.zeros(count)
-        self._moves: list[np.ndarray] = []
+        self.moves: list[np.ndarray] = []  # the adversary's, since `oppose`
         self._adversary: tuple | None = None
         super().__init__(world, count, seed, settings.episode)
+
+    def set_ranges(self, record: Record) -> None:
+        """As far as training has come."""
+        self.state.difficulty = difficulty(self.settings, record.steps)
+        if self.settings.automatic:
+            self.widths[:] = [record.widths.get(p, 1) for p in self.world.population.patterns]
+            self.edge = ranges.probes(self.count, len(self.widths))
+
+    def stagger(self) -> None:
+        """First episodes end at different times, so that a batch holds all stages of the task."""
+        # Only a few such times are used, since restarting many robots costs little more than one.
+        self.deadline[:] = np.ceil(self.state.rng.integers(1, 11, self.count) * self.length / 10)
 
     def restart(self, ids: np.ndarray, parameters: np.ndarray | None = None) -> None:
         if self.settings.worst < 1:
@@ -44,7 +57,7 @@ class TrainingEnvironment(Environment):
             ops, deviation, bounds = self._adversary
             move = run(ops, {"observation": ppo.critic_inputs(self)})["action"]
             move += deviation * self.state.rng.standard_normal(move.shape, np.float32)
-            self._moves.append(move)
+            self.moves.append(move)
             self.sim.force[:] = np.clip(move, -1, 1) * bounds
         outcome = super().step(action)
         self._earned += outcome.reward
@@ -53,19 +66,17 @@ class TrainingEnvironment(Environment):
     def oppose(self, adversary: ppo.Learner) -> None:
         """Let the adversary act from now on."""
         deviation = np.exp(np.asarray(adversary.weights["log_std"]))
-        self._adversary, self._moves = (
-            (ppo.actor(adversary), deviation, self.adversary_bounds()),
-            [],
-        )
+        self._adversary, self.moves = (ppo.actor(adversary), deviation, self.adversary_bounds()), []
 
     def adversary_bounds(self) -> np.ndarray:
         """(robots, degrees of freedom). Some robots are spared, as they are in reality."""
         strength = np.clip(np.linspace(-0.5, 1.5, self.count), 0, 1)[:, None]
         return self.settings.adversary * strength * full_forces(self.sim.rig)
 
-    def reversed(self, batch: ppo.Batch) -> ppo.Batch:
-        """The steps since `oppose` from the adversary's side: it gains what the policy loses."""
-        return batch._replace(action=np.array(self._moves), reward=-batch.reward)
+
+def difficulty(settings: TrainSettings, steps: int) -> float:
+    ramp = settings.curriculum * settings.steps
+    return min(1.0, 0.3 + 0.7 * steps / ramp) if ramp else 1.0
 
 
 def full_forces(rig: Rig) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Proximal policy optimisation with a critic that sees the truth.
 
-Beside a simulator on the CPU, the actor is evaluated in NumPy, where a call costs microseconds.
+Beside a task that runs in NumPy, so does the actor, since a call there costs microseconds.
 All the learning from one batch is a single compiled JAX function.
 """
 
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from realgap.core.arrays import traced
@@ -140,12 +141,18 @@ def mean_action(learner: Learner, observation: np.ndarray) -> np.ndarray:
         return np.asarray(forward(learner.weights["actor"], normalised))
 
 
-def explore(learner: Learner, inputs: jax.Array, key: jax.Array) -> jax.Array:
-    """An action with its exploration noise, from the critic's inputs."""
+def acting(learner: Learner) -> Learner:
+    """Only what `explore` needs."""
+    weights = {name: learner.weights[name] for name in ("actor", "log_std")}
+    return Learner(weights, None, None, None, learner.mean, learner.variance)
+
+
+def explore(learner: Learner, inputs: jax.Array, noise: jax.Array) -> jax.Array:
+    """An action from the critic's inputs, and standard normal noise."""
     size = len(learner.weights["actor"][0][0])
-    normalised = _normalise(inputs, learner.mean, learner.variance)[:, :size]
+    normalised = _normalise(inputs[:, :size], learner.mean[:size], learner.variance[:size])
     mean = forward(learner.weights["actor"], normalised)
-    return mean + jnp.exp(learner.weights["log_std"]) * jax.random.normal(key, mean.shape)
+    return mean + jnp.exp(learner.weights["log_std"]) * noise
 
 
 def collect(
@@ -198,6 +205,7 @@ def collect(
 
 def joined(batches: Sequence[Batch]) -> Batch:
     """The batches of equal groups, side by side."""
+    batches = [Batch(*map(np.asarray, batch)) for batch in batches]
     count, groups = batches[0].reward.shape[1], len(batches)
     places = [
         np.where(b.cut_at < 0, -1, (b.cut_at // count * groups + k) * count + b.cut_at % count)
@@ -304,7 +312,9 @@ def update(
     measures = {"kl": kl, "value_error": error.mean(), "learning_rate": rate}
     measures["advantage"] = spread
     measures["exploration"] = jnp.exp(weights["log_std"]).mean()
-    return Learner(weights, optimiser, jnp.clip(rate, 2e-5, 5e-3), seen, *moments), measures
+    learner = Learner(weights, optimiser, jnp.clip(rate, 2e-5, 5e-3), seen, *moments)
+    measures["size"] = jnp.abs(ravel_pytree((learner, measures))[0]).sum()  # finite, if all are
+    return learner, measures
 
 
 def _normalise(inputs: Any, mean: Any, variance: Any) -> jax.Array:

@@ -25,7 +25,7 @@ class TrainSettings(Table):
         ge=1,
         le=8,
         description="The robots run in this many groups, so that one's physics overlaps with "
-        "another's Python. It helps where physics is most of the cost.",
+        "another's rewards. A compiled task on the CPU has at least two.",
     )
     horizon: int = Field(default=32, ge=2, le=4096, description="Steps between updates.")
     episode: float = Field(default=10.0, gt=0, description="A training episode's length, in s.")
@@ -79,7 +79,7 @@ class TrainSettings(Table):
         "all kept in memory. By default their number follows `steps`.",
     )
     backend: Literal["auto", "cpu", "warp"] = Field(
-        default="cpu",
+        default="auto",
         description="What simulates training: MuJoCo, or MuJoCo Warp on a GPU. `auto` takes a GPU "
         "if there is one and the task can run there, with more `num_envs` and `steps` to suit it.",
     )

@@ -1,10 +1,8 @@
 """The training loop: rounds of learning, tests and early stopping."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import nullcontext, suppress
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +13,29 @@ from threadpoolctl import threadpool_limits
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
-from realgap.env.compiled import Uncompilable
+from realgap.env.compiled import Uncompilable, require_composed
 from realgap.env.environment import World
 from realgap.env.rollout import record_vectors, run_trials
 from realgap.learn import checkpoint, ppo, ranges
+from realgap.learn.cache import keep_compiled
 from realgap.learn.checkpoint import Checkpoint
+from realgap.learn.compiled import CompiledRollouts
 from realgap.learn.curves import Record, tensorboard
-from realgap.learn.device import DeviceTrainer, Learners
-from realgap.learn.environment import ADVERSARY, TrainingEnvironment, hardest
+from realgap.learn.environment import ADVERSARY, TrainingEnvironment, difficulty, hardest
 from realgap.learn.limits import IN_UPDATE, memory_explained, require_finite
+from realgap.learn.rollouts import TESTING, TRAINING, Rollouts, Tally
 from realgap.learn.settings import TrainSettings
+from realgap.sim.simulator import Simulator
 
 ROUND = 300_000  # steps between checkpoints
 DEVICE_ROUND = 1000  # the same for each robot, on a device, which has many more of them
 TEST_ROBOTS = 128
 TEST_VECTOR_STEPS = 100
-TRAINING, TESTING = 0, 1  # streams of random numbers; validation uses others
+WORTH_COMPILING = 2000  # steps of each robot. In fewer, NumPy loses less than compiling takes.
 WARM_UP = 50_000  # steps in which only the critic learns, when the actor is not new
 CLONE_WARM_UP = 16_000  # An actor that has only imitated has less to lose.
 # A young critic leads a clone astray, so it is pulled toward where it began.
 ANCHOR, HALF_LIFE = 0.05, 100_000  # the first weight of that, and the steps in which it halves
-Tally = dict[str, list]
 
 
 @memory_explained()
@@ -49,13 +49,15 @@ def train(
     start: Policy | Path | None = None,
     hard: np.ndarray | None = None,
     watch: Callable[[int, ppo.Learner], object] | None = None,
+    say: Callable[[str], object] = lambda line: None,
 ) -> tuple[Policy, Record]:
     """The policy that tested best. With a `folder`, a checkpoint there is resumed.
 
     `deployed` is the policy's interface, if that differs from the one it trains through. `start`
     is a policy or a checkpoint to go on from, and `hard` holds robots on which a policy failed.
-    `watch` is given the steps and the learner after each update.
+    `watch` is given the steps and the learner after each update, and `say` why training is slow.
     """
+    keep_compiled()
     ppo.require_room(world, settings)
     state = _begin(world, settings, start, hard)
     clone = state.learner if _is_clone(start) else None
@@ -64,14 +66,6 @@ def train(
     learner, best, adversary, hard, record, interface = state
     former = world.task.formerly
     world = world.through(interface or (former() if former else world.task.interface))
-    device = None
-    if getattr(world.simulator, "traceable", False):
-        with suppress(Uncompilable):  # It then trains with its own code on the host.
-            device = on_device(world, settings, record, hard)
-            settings = device.settings
-    size = settings.robots // settings.groups * settings.groups * settings.horizon
-    rounds = max(max(ROUND, DEVICE_ROUND * settings.robots * bool(device)) // size, 1)
-    last = max(settings.steps // size, 1) * size
     events = tensorboard(folder / "curves", record.steps + 1) if folder else nullcontext()
 
     def note(name: str, value: Any) -> None:
@@ -80,24 +74,20 @@ def train(
         if write:
             write(name, float(value), record.steps)
 
-    with ThreadPoolExecutor(settings.groups) as pool, events as write:
-        if device:
-            device.begin(pool)
+    with ThreadPoolExecutor(settings.groups + 2) as pool, events as write:
+        rollouts = _rollouts(world, settings, pool, say)
+        settings, on_device = rollouts.settings, getattr(rollouts, "on_device", False)
+        size = settings.robots // settings.groups * settings.groups * settings.horizon
+        rounds = max(max(ROUND, DEVICE_ROUND * settings.robots * on_device) // size, 1)
+        last = max(settings.steps // size, 1) * size
         while record.steps < last and not record.converged:
-            if device:
-                envs = [device.pause()]
-                _set_ranges(device.env, record)
-                device.env.hard, device.env.met, device.env.diverged = hard, [], 0
-            else:
-                # Each round starts its episodes afresh, so a resumed run repeats an unbroken one.
-                envs = [
-                    _environment(world, settings, record, hard, k) for k in range(settings.groups)
-                ]
+            rollouts.begin(record, hard)
+            envs = rollouts.envs
             ended, edges = [], []
             for _ in range(min(rounds, (last - record.steps) // size)):
                 before = learner
                 learner, adversary, tally = _improve(
-                    learner, adversary, envs, pool, record.steps, last, clone, device
+                    learner, adversary, rollouts, record.steps, last, clone
                 )
                 if start and record.steps < min(CLONE_WARM_UP if clone else WARM_UP, last / 4):
                     learner = ppo.with_actor(learner, before)
@@ -136,26 +126,25 @@ def train(
     return Policy(world.task.interface, ppo.actor(best), _test_vectors(world, best)), record
 
 
-def on_device(
-    world: World,
-    settings: TrainSettings,
-    record: Record | None = None,
-    hard: np.ndarray | None = None,
-) -> DeviceTrainer:
-    """Raises `Uncompilable` if the task cannot run there. The world's simulator must be Warp's."""
-    hard = np.zeros((0, len(world.population.names))) if hard is None else hard
-    settings, record = settings.model_copy(update={"groups": 1}), record or Record()
-    trainer = DeviceTrainer(env := _environment(world, settings, record, hard, 0))
-    env.restart(env.sim.everyone)
-    _stagger(env)
-    return trainer
+def _rollouts(
+    world: World, settings: TrainSettings, pool: Executor, say: Callable[[str], object]
+) -> Rollouts:
+    warp, long = world.simulator.traceable, settings.steps >= WORTH_COMPILING * settings.robots
+    try:
+        require_composed(world.task)
+        if warp or (long and world.simulator is Simulator):
+            return CompiledRollouts(world, settings, pool)
+    except Uncompilable as error:
+        how = "Only the physics runs in Warp" if warp else "The task's own code runs in NumPy"
+        say(f"{how}, which is slower: JAX cannot compile the task, because {error}.")
+    return Rollouts(world, settings, pool)
 
 
 def _begin(
     world: World, settings: TrainSettings, start: Policy | Path | None, hard: np.ndarray | None
 ) -> Checkpoint:
     hard = np.zeros((0, len(world.population.names))) if hard is None else hard
-    env = _environment(world, settings, Record(), hard, 0)
+    env = TrainingEnvironment(world, settings, [settings.seed, TRAINING, 0, 0], hard)
     learner, adversary = ppo.begin(env, settings), None
     if isinstance(start, Policy):
         learner = ppo.adopt(learner, start.network)
@@ -175,84 +164,26 @@ def _is_clone(start: Policy | Path | None) -> bool:
     return "imitated" in made and "steps" not in made
 
 
-def _environment(
-    world: World, settings: TrainSettings, record: Record, hard: np.ndarray, group: int
-) -> TrainingEnvironment:
-    env = TrainingEnvironment(world, settings, [settings.seed, TRAINING, record.steps, group], hard)
-    _set_ranges(env, record)
-    if settings.automatic or settings.curriculum:
-        env.restart(env.sim.everyone)
-    _stagger(env)
-    return env
-
-
-def _set_ranges(env: TrainingEnvironment, record: Record) -> None:
-    env.state.difficulty = _difficulty(env.settings, record.steps)
-    if env.settings.automatic:
-        env.widths[:] = [record.widths.get(pattern, 1) for pattern in env.world.population.patterns]
-        env.edge = ranges.probes(env.count, len(env.widths))
-
-
-def _stagger(env: TrainingEnvironment) -> None:
-    # First episodes end at different times, so that a batch holds all stages of the task. Only
-    # a few such times are used, since restarting many robots costs little more than one.
-    env.deadline[:] = np.ceil(env.state.rng.integers(1, 11, env.count) * env.length / 10)
-
-
-def _difficulty(settings: TrainSettings, steps: int) -> float:
-    ramp = settings.curriculum * settings.steps
-    return min(1.0, 0.3 + 0.7 * steps / ramp) if ramp else 1.0
-
-
 def _improve(
     learner: ppo.Learner,
     adversary: ppo.Learner | None,
-    envs: Sequence[TrainingEnvironment],
-    pool: Executor,
+    rollouts: Rollouts,
     steps: int,
     last: int,
     clone: ppo.Learner | None = None,
-    device: DeviceTrainer | None = None,
 ) -> tuple[ppo.Learner, ppo.Learner | None, Tally]:
     """One batch of steps, and one update from it."""
-    settings = envs[0].settings
-    for env in envs:
-        env.state.difficulty = _difficulty(settings, steps)
+    settings, rng = rollouts.settings, rollouts.rng
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - steps / last))  # smaller, to settle
     anchor = clone and (clone.weights["actor"], ANCHOR * 0.5 ** (steps / HALF_LIFE))
-    improve = device.improve if device else partial(_improve_on_host, envs, pool)
-    learner, adversary, tally = improve((learner, adversary), target_kl, anchor)
-    return ppo.with_normaliser(learner, clone) if clone else learner, adversary, tally
-
-
-def _improve_on_host(
-    envs: Sequence[TrainingEnvironment],
-    pool: Executor,
-    learners: Learners,
-    target_kl: float,
-    anchor: Any,
-) -> tuple[ppo.Learner, ppo.Learner | None, Tally]:
-    settings, rng, (learner, adversary) = envs[0].settings, envs[0].state.rng, learners
-
-    def collect(env: TrainingEnvironment) -> tuple[ppo.Batch, Tally]:
-        tally: Tally = defaultdict(list)
-        if adversary:
-            env.oppose(adversary)
-        return ppo.collect(env, learner, settings, tally), tally
-
-    # MuJoCo lets go of Python's lock, so one group's rewards are computed during another's physics.
-    batches, tallies = zip(*(pool.map if len(envs) > 1 else map)(collect, envs), strict=True)
-    tally: Tally = defaultdict(list)
-    for name, values in (item for own in tallies for item in own.items()):
-        tally[name] += values
-    given = settings, rng, target_kl, envs[0].task.mirror, anchor
-    learner, measures = _update(learner, ppo.joined(batches), *given)
-    if adversary:
-        batch = ppo.joined([a.reversed(b) for a, b in zip(envs, batches, strict=True)])
+    batch, moves, tally = rollouts.collect(learner, adversary, difficulty(settings, steps))
+    mirror = rollouts.world.task.mirror
+    learner, measures = _update(learner, batch, settings, rng, target_kl, mirror, anchor)
+    if adversary:  # It gains what the policy loses.
+        batch = batch._replace(action=moves, reward=-batch.reward)  # type: ignore[arg-type]
         own = settings.model_copy(update=ADVERSARY)
         adversary, _ = _update(adversary, batch, own, rng, target_kl)
-    tally.update(measures)
-    return learner, adversary, tally
+    return ppo.with_normaliser(learner, clone) if clone else learner, adversary, tally | measures
 
 
 def _update(
@@ -267,11 +198,12 @@ def _update(
     size = batch.reward.size
     rows = size - size % settings.minibatches
     order = np.array([rng.permutation(size)[:rows] for _ in range(settings.epochs)])
-    order = order.reshape(settings.epochs * settings.minibatches, -1)
+    order = np.int32(order).reshape(settings.epochs * settings.minibatches, -1)
+    order, mirror, target_kl, anchor = jax.device_put((order, mirror, target_kl, anchor))
     constants = ppo.constants(settings)
     learner, measures = ppo.update(learner, batch, order, mirror, target_kl, *constants, anchor)
-    numbers = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves((learner, measures))])
-    require_finite({"an update of the networks": numbers}, IN_UPDATE)
+    measures = jax.device_get(measures)
+    require_finite({"an update of the networks": measures.pop("size")}, IN_UPDATE)
     return learner, measures
 
 

@@ -22,6 +22,7 @@ WALLS = 16  # around the hole, which is then round to 2% of its width
 ROLLING = 0.2  # s in which a free spin fades, or a ball would roll for ever
 GRIPS, FALLS = 1 << 14, 1 << 15  # the contact types of the robot and of the object
 LEANS = 1 << 16  # that of the robot's first links, which may stand on the table
+SPECK = 1e-4  # m
 FLUSH = 0.005  # m: what is no higher than this lies under the table
 
 
@@ -45,6 +46,16 @@ def add_object(site: str, place: np.ndarray, meets: int, spec: mujoco.MjSpec) ->
     add_loose(OBJECT, BOX, 0.03, 0.05, 1, place, meets, spec)
     spec.body(OBJECT).add_site(name=site, group=5)
     spec.geom(OBJECT).rgba = [0.8, 0.1, 0.1, 1]
+
+
+def add_shapes(scene: Any, spec: mujoco.MjSpec) -> None:
+    """The scene, with a geom of each shape for its object. The unused are specks inside it."""
+    scene(spec)
+    box = spec.geom(OBJECT)
+    for shape, kind in zip(SHAPES[1:], TYPES[1:], strict=True):
+        geom = box.parent.add_geom(name=f"{OBJECT}/{shape}", type=GEOM(kind), size=box.size, mass=0)
+        harden(geom, box.contype, box.conaffinity, box.priority)
+        geom.condim, geom.friction = box.condim, box.friction
 
 
 def add_loose(
@@ -191,7 +202,14 @@ def configure_object(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) ->
     size[:, 1] = np.select(
         [shape == CYLINDER, shape == CAPSULE], [half[:, 2], half[:, 2] - half[:, 0]], half[:, 1]
     )
-    field("geom_type")[ids, geom], field("geom_size")[ids, geom] = TYPES[shape], size
+    if mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, f"{OBJECT}/{SHAPES[1]}") < 0:
+        field("geom_type")[ids, geom] = TYPES[shape]
+    else:
+        every = np.array([geom, *(model.geom(f"{OBJECT}/{name}").id for name in SHAPES[1:])])
+        for name in ("geom_size", "geom_rbound"):
+            field(name)[ids[:, None], every] = SPECK
+        field("geom_aabb")[ids[:, None], every, 3:], geom = SPECK, every[shape]
+    field("geom_size")[ids, geom] = size
     field("geom_aabb")[ids, geom, 3:] = half
     field("geom_rbound")[ids, geom] = np.linalg.norm(half, axis=1)
     field("geom_friction")[ids, geom, 0] = values["object/friction"][ids, 0]

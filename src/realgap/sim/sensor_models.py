@@ -43,7 +43,7 @@ def sample_and_hold(
 ) -> tuple[Array, Array]:
     """The reading and its sensor's clock a step later, if it samples every `period` s."""
     xp, age = library(held, fresh, age), age + dt
-    due = age > period - 1e-9
+    due = age > period - 1e-6
     return xp.where(due & ~lost, fresh, held), xp.where(due, xp.minimum(age - period, dt), age)
 
 

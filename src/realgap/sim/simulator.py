@@ -28,6 +28,8 @@ TILT = tuple(f"imu/tilt_{axis}" for axis in "xyz")
 class Simulator(Physics):
     """A `Plant` that also has true state and parameters. A lidar's beams end `channels`."""
 
+    traceable = False  # whether JAX can compile its step
+
     def __init__(
         self,
         rig: Rig,

@@ -56,8 +56,6 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
         else:
             settings = choices[1]
             project.say(f"Training on the {card}, with {settings.robots:,} robots.")
-    elif settings.backend == "warp" and (obstacle := _obstacle(project, settings, False)):
-        project.say(f"Only the physics runs in Warp, which is slower: {obstacle}")
     with project.producing("train", settings.model_dump()) as folder:
         return reinforce(project, settings, folder)
 
@@ -87,7 +85,8 @@ def reinforce(
     student = "camera" if simulation.task.sight else "history" if privileged else None
     hard = _failures(project, simulation) if settings.worst < 1 else None
     deployed = None if student else _corrected(project, settings, simulation.task.interface)
-    policy, record = learn(teaching, settings, folder, project.progress, deployed, start, hard)
+    given = folder, project.progress, deployed, start, hard
+    policy, record = learn(teaching, settings, *given, say=project.say)
     provenance = {**(start.provenance if start else {}), "task": project.settings.task.name}
     provenance |= {"seed": settings.seed, "steps": record.best_steps, "identified": bool(fit)}
     provenance["drives"] = drives(project.robot)
@@ -139,18 +138,18 @@ def _resumes(begun: dict[str, Any], choices: list[TrainSettings], steps: int | N
     return begun.get("steps") in [c.steps for c in choices] or (earlier_release and not steps)
 
 
-def _obstacle(project: Folder, settings: TrainSettings, optional: bool = True) -> str:
-    """Why training cannot all run on Warp's device. If that is not `optional`, refusals stand."""
-    from realgap.env.compiled import Uncompilable
-    from realgap.learn.train import on_device
+def _obstacle(project: Folder, settings: TrainSettings) -> str:
+    """Why training cannot all run on Warp's device."""
+    from realgap.env.compiled import Compiled, Uncompilable
+    from realgap.env.environment import Environment
+    from realgap.learn.ppo import critic_inputs
 
     try:
-        on_device(_training_world(project, settings), settings.model_copy(update={"robots": 8}))
+        env = Environment(_training_world(project, settings), 8, 0, settings.episode)
+        Compiled([env], critic_inputs)
     except Uncompilable as error:
         return f"JAX cannot compile the task, because {error}."
     except Refusal as error:
-        if not optional:
-            raise
         return f"MuJoCo Warp cannot simulate {error.effect}."
     return ""
 

@@ -21,6 +21,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         """With an `index`, it is a view of `value`, which is then a `Traced` too."""
         self._value, self._index = value, index
         self.needed = False  # whether the value that it began with has been read
+        self.written = False  # since whoever watches it last cleared this
         self._replaced = False
 
     @property
@@ -30,14 +31,20 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         self.needed |= not self._replaced
         return self._value
 
+    @property
+    def held(self) -> jax.Array:
+        """Its value, for its shape, type or identity, which are no reading of it."""
+        return self._value if self._index is None else self._value.held[self._index]
+
     def __getitem__(self, index: Any) -> "Traced":
         parts = index if isinstance(index, tuple) else (index,)
-        if all(isinstance(part, int | np.integer | slice | None) or part is ... for part in parts):
+        if all(map(_basic, parts)):
             return Traced(self, parts)
-        return Traced(self.value[_index(index)])
+        return Traced(self.value[_index(index, self.shape)])
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        index, new, old = _index(index), jnp.asarray(plain(new), self.dtype), self._like
+        index, new = _index(index, self.shape), jnp.asarray(plain(new), self.dtype)
+        old = self.held
         if index is ...:
             whole = jnp.broadcast_to(new, old.shape)
         elif isinstance(index, jax.Array) and index.dtype == bool:
@@ -46,24 +53,19 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         else:
             whole = self.value.at[index].set(new)
         if self._index is None:
-            self._value, self._replaced = whole, True
+            self._value, self._replaced, self.written = whole, True, True
         else:
             self._value[self._index] = whole
-
-    @property
-    def _like(self) -> jax.Array:
-        """For its shape and type, which are no reading of it."""
-        return self._value if self._index is None else self._value._like[self._index]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in ("shape", "dtype", "ndim", "size"):
-            return getattr(self._like, name)
+            return getattr(self.held, name)
         return _wrapped(getattr(self.value, name))
 
     def __len__(self) -> int:
-        return len(self._like)
+        return self.shape[0]
 
     def __iter__(self) -> Any:
         return (self[k] for k in range(len(self)))
@@ -103,16 +105,20 @@ class _Namespace:
 
 
 class Generator:
-    """The usual draws of a `numpy.random.Generator`, from a key of JAX's."""
+    """The usual draws of a `numpy.random.Generator`, from flat arrays of standard ones.
 
-    def __init__(self, key: jax.Array) -> None:
-        self._key, self._draws = key, 0
+    They are drawn all at once, since each call of JAX's generator adds much to compile. Without
+    them it gives zeros, and only counts how many are `used`.
+    """
+
+    def __init__(self, chance: dict[str, Array] | None = None) -> None:
+        self._chance, self.used = chance, {"uniform": 0, "normal": 0}
 
     def random(self, size: Any = (), dtype: Any = None) -> Traced:
-        return self._draw(jax.random.uniform, size)
+        return self._draw("uniform", size)
 
     def standard_normal(self, size: Any = (), dtype: Any = None) -> Traced:
-        return self._draw(jax.random.normal, size)
+        return self._draw("normal", size)
 
     def uniform(self, low: Array = 0.0, high: Array = 1.0, size: Any = None) -> Traced:
         return self.random(_shape(size, low, high)) * np.subtract(high, low) + low
@@ -121,19 +127,30 @@ class Generator:
         return self.standard_normal(_shape(size, loc, scale)) * scale + loc
 
     def exponential(self, scale: Array = 1.0, size: Any = None) -> Traced:
-        return self._draw(jax.random.exponential, _shape(size, scale)) * scale
+        return -np.log1p(-self.random(_shape(size, scale))) * scale
 
     def chisquare(self, df: Array, size: Any = None) -> Traced:
-        return self._draw(jax.random.chisquare, _shape(size, df), df=df)
+        """By Marsaglia and Tsang's method."""
+        shape, half = _shape(size, df), Traced(jnp.asarray(plain(df))) / 2
+        drawn = mode = half + 2 / 3  # of a gamma of one more, which the last factor undoes
+        for _ in range(3):  # All three are refused about once in 10,000 times.
+            normal, chance = self.standard_normal(shape), self.random(shape)
+            cube = np.maximum(1 + normal / np.sqrt(9 * mode), 1e-6) ** 3
+            fits = np.log(chance) < normal**2 / 2 + mode * (1 - cube + np.log(cube))
+            drawn = np.where(fits, mode * cube, drawn)
+        return 2 * drawn * (1 - self.random(shape)) ** (1 / half)
 
     def integers(self, low: Array, high: Array = None, size: Any = None) -> Traced:
         low, high = (0, low) if high is None else (low, high)
-        return self._draw(jax.random.randint, _shape(size, low, high), minval=low, maxval=high)
+        drawn = self.random(_shape(size, low, high)) * np.subtract(high, low)
+        return np.minimum(drawn.astype(int) + low, np.subtract(high, 1))
 
-    def _draw(self, distribution: Callable, size: Any, **parameters: Any) -> Traced:
-        self._draws += 1
-        key, shape = jax.random.fold_in(self._key, self._draws), tuple(np.atleast_1d(size))
-        return lifted(partial(distribution, key, shape=shape), **parameters)
+    def _draw(self, kind: str, size: Any) -> Traced:
+        shape, first = tuple(np.atleast_1d(size).astype(int)), self.used[kind]
+        self.used[kind] += int(np.prod(shape))
+        if self._chance is None:
+            return Traced(jnp.zeros(shape))
+        return Traced(self._chance[kind][first : self.used[kind]].reshape(shape))
 
 
 def plain(tree: Any) -> Any:
@@ -147,8 +164,28 @@ def lifted(function: Callable, *given: Any, **options: Any) -> Any:
     return jax.tree.map(lambda leaf: Traced(leaf) if isinstance(leaf, jax.Array) else leaf, result)
 
 
-def _index(index: Any) -> Any:
-    return np.array(index) if isinstance(index, list) else plain(index)
+def _basic(part: Any) -> bool:
+    return isinstance(part, int | np.integer | slice | None) or part is ...
+
+
+def _index(index: Any, shape: tuple) -> Any:
+    """With slices for runs of rows or columns, since XLA gathers and scatters one at a time."""
+    given = index if isinstance(index, tuple) else (index,)
+    parts = [np.array(part) if isinstance(part, list) else plain(part) for part in given]
+    if len(parts) == 2 and all(isinstance(part, np.ndarray) for part in parts):
+        rows, columns = parts
+        if columns.ndim == 1 and np.array_equal(rows, np.arange(shape[0])[:, None]):
+            parts[0] = slice(None)
+    arrays = [k for k, part in enumerate(parts) if not _basic(part)]
+    if len(arrays) == 1 and isinstance(run := parts[arrays[0]], np.ndarray) and run.ndim == 1:
+        run = np.flatnonzero(run) if run.dtype == bool else run
+        whole = [k for k, part in enumerate(parts) if isinstance(part, int | np.integer)]
+        in_place = not whole or arrays[0] == 0 or whole == [arrays[0] + 1]  # NumPy moves no axis.
+        if in_place and len(run) and run[0] >= 0 and (np.diff(run) == 1).all():
+            parts[arrays[0]] = slice(int(run[0]), int(run[-1]) + 1)
+    if all(part is ... or (isinstance(part, slice) and part == slice(None)) for part in parts):
+        return ...
+    return tuple(parts) if isinstance(index, tuple) else parts[0]
 
 
 def _wrapped(found: Any) -> Any:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
-import jax
 import mujoco
 import numpy as np
 from mujoco.batch import MODEL_FIELDS, Batch
@@ -24,8 +23,6 @@ except ImportError:
     raise InputError('backend = "warp" needs MuJoCo Warp. Run `pip install ".[warp]"`.') from None
 
 wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # It would list every kernel.
-if wp.get_device().is_cuda and not jax.config.values["jax_compilation_cache_dir"]:
-    jax.config.update("jax_compilation_cache_dir", f"{wp.config.kernel_cache_dir}/jax")
 
 STATE = ("qpos", "qvel", "act", "qacc_warmstart", "time", "history")
 INPUTS = ("ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat")
@@ -106,6 +103,9 @@ class WarpBatch(Batch):
             self.data_fields[name][...] = result
         self.crowded |= overflow[:, None] & FULL > 0
         self.qvel[overflow & (FULL | int(Overflow.BADQACC)) > 0] = np.nan  # It has diverged.
+
+    def restart(self, ended: Array) -> None:
+        """There is nothing to do, since the arrays are all that there is of a simulation."""
 
     def graph(self, substeps: int) -> "_Graph":
         """With no substeps, it brings the outputs up to date."""
