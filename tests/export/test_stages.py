@@ -69,6 +69,7 @@ def test_export_writes_c_with_no_compiler_and_no_extra(cli, monkeypatch):
     assert code == 0 and "no C compiler" in said
     assert "void policy_step(const float *readings" in Path("p/export/policy.h").read_text()
     assert list(stored("export/cost.json")["host"]) == ["NumPy", "ONNX"]
+    assert all(Path("p/export", name).exists() for name in ("robot.usda", "realgap.service"))
     code, said = cli("export", "--clock", 80)
     assert code == 2 and 'pip install ".[microcontroller]"' in said
 

@@ -26,10 +26,13 @@ def export(
     ram: Ram = None,
     clock: Clock = None,
     latency: Latency = None,
+    robot_only: Annotated[
+        bool, Option("--robot-only", help="Write only the fitted robot, which needs no policy.")
+    ] = False,
 ) -> None:
     """Write the whole control step as ONNX and C. For int8 or a smaller one, distill first."""
     with opened(project) as it:
-        it.export(flash=flash, ram=ram, clock=clock, latency=latency)
+        it.export(flash=flash, ram=ram, clock=clock, latency=latency, robot_only=robot_only)
 
 
 @app.command()

@@ -22,7 +22,7 @@ def write_robot(
     robot: Robot,
     best: Parameters,
     training: Parameters,
-    timestep: float,
+    timestep: float | None,
     folder: Path,
     network: bool,
 ) -> list[str]:
@@ -31,7 +31,7 @@ def write_robot(
         Rig(robot, timestep),
         mujoco.MjSpec.from_string(robot.mjcf, assets=dict(robot.assets)),
     )
-    left = dict(zip(best.names, best.mean.tolist(), strict=True))
+    timestep, left = rig.timestep, dict(zip(best.names, best.mean.tolist(), strict=True))
 
     def take(name: str) -> float:
         return left.pop(name, rig.catalog.value(name))

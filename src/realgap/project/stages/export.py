@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from realgap.core.errors import InputError, command
-from realgap.core.files import damaged
+from realgap.core.files import damaged, read_json
+from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
@@ -20,17 +21,29 @@ def export(
     ram: float | None = None,
     clock: float | None = None,
     latency: float | None = None,
+    robot_only: bool = False,
 ) -> Path:
-    """Write the whole control step to export/, if it matches training and keeps to its budget."""
+    """Write the whole control step to export/, if it matches training and keeps to its budget.
+
+    The fitted robot goes beside it. With `robot_only`, that alone is written, to export-robot/.
+    """
+    if robot_only:
+        if changed := project.reload().stale("fit"):
+            fix = command("identify", project.path)
+            project.say(f"The fit is stale: {', '.join(changed)} changed. Run {fix} again.")
+        _write_robot(project, out := project.path / "export-robot")
+        _describe_robot(project, out)
+        return out
+
     from realgap.export.bundle import write_bundle
     from realgap.export.cost import Cost, measure
     from realgap.export.matching import passes_nan
-    from realgap.export.mjcf import write_robot
 
     policy, out = usable_policy(project.reload()), project.path / "export"
     budget = project.settings.chosen("export", flash=flash, ram=ram, clock=clock, latency=latency)
     _require_sound(project, policy)
-    if not project.is_current("export", budget.model_dump()) or project.edited("export"):
+    current = project.is_current("export", budget.model_dump()) and not project.edited("export")
+    if not current or not (out / "formats.json").exists():
         cost = measure(policy, project.robot, budget)
         if overruns := cost.overruns(budget):
             limits = budget.model_dump(include={"flash", "ram", "clock", "latency"})
@@ -49,9 +62,7 @@ def export(
             worst = write_bundle(policy, project.robot, folder, view)
             cost.save(folder / "cost.json")
             write_setup(project, folder)
-            if fit := stored_fit(project):
-                parts = fit.parameters, fit.plausible, fit.timestep
-                write_robot(project.robot, *parts, folder, bool(fit.residual))
+            _write_robot(project, folder)
         project.say(f"The exported step matches training to {worst:.0e} of a command's range.")
     if passes_nan(policy):
         project.say(
@@ -59,8 +70,33 @@ def export(
             "commands before they go to a motor."
         )
     project.say(f"{Cost.load(out / 'cost.json')}")
+    _describe_robot(project, out)
     project.say(f"Exported {out / 'policy.onnx'}, and policy.c and policy.h beside it.")
     return out
+
+
+def _write_robot(project: Folder, folder: Path) -> None:
+    from realgap.export.formats import write_formats
+
+    if fit := stored_fit(project):
+        parts = fit.parameters, fit.plausible, fit.timestep
+        write_formats(project.robot, *parts, folder, bool(fit.residual))
+    else:
+        write_formats(project.robot, NOTHING, NOTHING, project.settings.simulator.timestep, folder)
+
+
+def _describe_robot(project: Folder, folder: Path) -> None:
+    from realgap.export.formats import FORMAT_VERSION
+
+    files = read_json(folder / "formats.json", FORMAT_VERSION)["files"]
+    for name, about in files.items():
+        if "error" in about:
+            project.say(f"Warning: this robot could not be written as {name}: {about['error']}")
+    if written := [name for name, about in files.items() if "error" not in about]:
+        which = "The fitted robot" if project.record("fit") else "With no fit, the nominal model"
+        project.say(
+            f"{which} is in {', '.join(written)}. {folder / 'formats.json'} lists what each lacks."
+        )
 
 
 def _require_sound(project: Folder, policy: Policy) -> None:
