@@ -146,6 +146,14 @@ def test_friction_gains_delay_and_mimic_joints_are_in_the_xml_files(odd):
     assert {mu.text for mu in sdf.iter("mu")} == {"0.7", "1"}
 
 
+def test_the_mjcf_has_nothing_that_mujoco_3_refuses(tmp_path):
+    servo = '<mujoco><default><position kp="9"/></default>'
+    written(from_text(ODD.replace("BASE", "").replace("<mujoco>", servo)), tmp_path)
+    root = ElementTree.parse(tmp_path / "robot.xml")
+    assert root.find(".//*[@input]") is None and "floor" in root.find("custom/text").get("data")
+    assert root.find("actuator/general[@name='肘']").get("biastype", "none") == "none"
+
+
 def test_usd_is_valid_and_in_degrees(odd):
     stage, degree = Usd.Stage.Open(str(odd[0] / "robot.usda")), np.pi / 180
     registry = UsdValidation.ValidationRegistry()

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
@@ -71,8 +72,9 @@ def write_robot(
             zero = left.get(f"sensor/{actuator.name}.position/zero", 0)  # Readings still need it.
             motor.gainprm[0] *= take(f"{stem}/command_scale") if actuator.mode == "native" else 1
             offset = motor.gainprm[0] * take(f"{stem}/offset") + gain * (constant + spring * zero)
-            motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
             motor.biasprm[:3] = offset, gain * spring, kd_scale * damper
+            if motor.biasprm[:3].any():  # mjlab knows a plain motor by its having no bias.
+                motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
         if math.isfinite(most := take(f"{stem}/max_effort")):
             _limit(spec, motor, most, rig.catalog.value(f"{stem}/max_effort"))
         if np.isfinite(actuator.limits).all():
@@ -88,7 +90,7 @@ def write_robot(
     spec.compile()
     lost = [name for name, value in left.items() if value != rig.catalog.value(name)]
     lost += ["the residual network"] if network else []
-    write_atomic(folder / "robot.xml", spec.to_xml())
+    write_atomic(folder / "robot.xml", _for_mujoco_3(spec.to_xml()))
     for name, asset in robot.assets.items():
         write_atomic(folder / name, asset)
     low, high = training.interval(0.9)
@@ -100,6 +102,18 @@ def write_robot(
     }
     write_json(folder / "ranges.json", content, FORMAT_VERSION)
     return lost
+
+
+def _for_mujoco_3(mjcf: str) -> str:
+    """The same model without the spellings that are new in 4, since mjlab needs MuJoCo 3."""
+    root = ElementTree.fromstring(mjcf)
+    for text in root.findall("custom/text"):
+        text.attrib["data"], text.text = text.get("data") or (text.text or "").strip(), None
+    motors = list(root.iter("general"))
+    if all(motor.get("gaintype", "fixed") in ("fixed", "affine", "muscle") for motor in motors):
+        for motor in motors:
+            motor.attrib.pop("input", None)  # For these it is only a label.
+    return ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
 def _write_surfaces(spec: mujoco.MjSpec, rig: Rig, left: dict[str, float]) -> None:

@@ -77,7 +77,7 @@ class _Writer:
                 sensor = add(element, "sensor", name="imu", type="imu")
                 add(sensor, "pose", xyz_rpy(tree.imu[1]))
         if not tree.floating:
-            self._joint(names.new_joint("fixed"), "fixed", "world", names.links[tree.links[0].name])
+            self._joint(names.new_joint("mount"), "fixed", "world", names.links[tree.links[0].name])
         for loop in filter(_closed, tree.loops):
             self._loop(loop)
 

@@ -127,6 +127,7 @@ class _Reader:
         if robot.floating:
             data.qpos[:7] = 0, 0, 0, 1, 0, 0, 0
         mujoco.mj_kinematics(model, data)
+        self.around = Surroundings.of(mujoco.MjSpec.from_string(robot.mjcf))
         self.lacks: Lacks = {}
         self.links: list[Link] = []
         self.loops: list[Loop] = []
@@ -155,9 +156,9 @@ class _Reader:
     def _add_links(self) -> None:
         model, data, roots = self.model, self.data, self.model.body_rootid
         free = model.jnt_bodyid[model.jnt_type == Type.mjJNT_FREE]
-        own = (
-            roots == free[0] if self.robot.floating else robot_bodies(model) & ~np.isin(roots, free)
-        )
+        things = [model.geom(name).bodyid[0] for name in self.around.loose]
+        own = robot_bodies(model) & ~np.isin(roots, roots[[*free, *things]])
+        own = roots == free[0] if self.robot.floating else own
         tops = np.unique(roots[own]).tolist()
         if self.robot.floating or (len(tops) == 1 and not model.body_jntnum[tops[0]]):
             base = Link(model.body(tops[0]).name, self._pose(tops[0]))
@@ -217,8 +218,7 @@ class _Reader:
         return joint
 
     def _add_shapes(self) -> None:
-        model, data = self.model, self.data
-        around = Surroundings.of(mujoco.MjSpec.from_string(self.robot.mjcf))
+        model, data, around = self.model, self.data, self.around
         names = [model.geom(g).name for g in range(model.ngeom)]
         own = np.isin(model.geom_bodyid, list(self.carriers)) & ~np.isin(names, around.names)
         own &= ~np.isin(model.geom_type, [int(Geom.mjGEOM_PLANE), int(Geom.mjGEOM_HFIELD)])
