@@ -18,7 +18,7 @@ PYTHONS = ("3.11", "3.12", "3.13")
 # Ubuntu 20.04, on which JetPack 5 is built, has glibc 2.31. Later boards have newer ones.
 ARM = [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 32)]
 ARM += ["--platform=manylinux2014_aarch64"]
-DRIVERS = ("servos", "camera", "can", "dds", "unitree", "ros2")  # extras that a robot may need
+DRIVERS = ("servos", "camera", "can", "unitree", "ros2")  # extras that a robot may need
 
 
 def failure(command: list[str], given: str = "") -> str:
