@@ -15,6 +15,7 @@ from realgap.project.folder import Folder
 from realgap.project.hardware import connect, setup_of
 from realgap.project.refit import Model
 from realgap.runtime.console import Console
+from realgap.runtime.jitter import jitter_report
 from realgap.runtime.loop import Episode, run_episode
 
 
@@ -48,6 +49,8 @@ def open_bench(
     if any(len(goal) != len(names) or not np.isfinite(goal).all() for goal in goals):
         needs = f"one number for each of {', '.join(names)}" if names else "none on this task"
         raise InputError(f"A goal takes {needs}. Correct --goal.")
+    if not getattr(plant, "lockstep", False):
+        person.say(jitter_report(setup.period, setup.max_late))
 
     def run(policy: Policy, goal: np.ndarray) -> Episode:
         if not policy.finite:

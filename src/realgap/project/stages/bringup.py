@@ -15,6 +15,7 @@ from realgap.project.hardware import connect, robot_setup
 from realgap.runtime.bringup import TRAVEL, exercise, first_readings, wrong_zeros
 from realgap.runtime.console import Console
 from realgap.runtime.info import info_of
+from realgap.runtime.jitter import jitter_report
 from realgap.runtime.setup import Setup
 
 
@@ -38,6 +39,8 @@ def bring_up(project: Folder, console: Console | None = None, **options: Any) ->
     steps = ["Take off the propellers."] * bool(setup.mode("rotor").any())
     steps += ["Hold the base on a stand."] * project.robot.floating
     steps += [f"Put the joints at home: {pose}."] * bool(pose)
+    if not getattr(plant, "lockstep", False):
+        console.say(jitter_report(setup.period, setup.max_late))
     console.ask(" ".join([*steps, "Press Enter to start, and again to stop."]))
     if zeros := wrong_zeros(setup, first_readings(plant)):
         return [zero_fault(setup, name, error) for name, error in zeros.items()]
