@@ -77,7 +77,8 @@ def test_an_iteration_copies_no_steps_to_the_host_and_survives_a_diverged_robot(
         rollouts = CompiledRollouts(pendulum(), settings, pool)
         rollouts.begin(state.record, state.hard)
         group = rollouts._groups[0]
-        group.now["sim/qvel"] = group.now["sim/qvel"].at[1].set(np.nan)
+        (speed,) = (path for path in group.now if path.endswith("/qvel"))
+        group.now[speed] = group.now[speed].at[1].set(np.nan)
         learner, _, tally = training._improve(state.learner, None, rollouts, 0, 1)
         assert rollouts.envs[0].diverged == sum(tally["failure"]) == 1
 
@@ -190,7 +191,7 @@ def test_a_task_with_its_own_update_trains_with_a_note(project, monkeypatch, bac
     monkeypatch.setattr(stage, "world", own)
     monkeypatch.setattr(training, "TEST_ROBOTS", 2)
     assert made.train(steps=64).provenance["steps"] == 64
-    assert told in made.said[0] and "slower" in made.said[0] and "`update`" in made.said[0]
+    assert any(told in line and "slower" in line and "`update`" in line for line in made.said)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class CompiledRollouts(Rollouts):
         self._program: Any = None
         self._compiling = Lock()
         self._drawing: Future | None = None
-        self._begun = False
+        self.cold = True
 
     def begin(self, record: Record, hard: np.ndarray) -> None:
         """A device's episodes run on, since it would wait for so many to be drawn."""
@@ -105,10 +105,9 @@ class CompiledRollouts(Rollouts):
             env.state.rng = env.sim.rng = drawing
             env.set_ranges(record)
             env.hard = hard
-            if not (self.on_device and self._begun):
+            if self.cold or not self.on_device:
                 group.begin()
             env.met, env.diverged = [], 0
-        self._begun = True
 
     def collect(
         self, learner: ppo.Learner, adversary: ppo.Learner | None, difficulty: float
@@ -124,6 +123,7 @@ class CompiledRollouts(Rollouts):
             self.pool.submit(self._run, group, actors, seed, difficulty)
             for group, seed in zip(self._groups, seeds, strict=True)
         ]
+        self.cold = False
         return joined([run.result() for run in runs])
 
     def _draw(self, difficulty: float) -> list[Drawn]:

@@ -29,6 +29,18 @@ class Adam:
     def begin(self, weights: Any) -> State:
         return weights, self._transform.init(weights)
 
+    def part(self, state: State, names: Sequence[str]) -> State:
+        """Of weights in a dictionary: some, to improve on their own."""
+        weights, (*clipping, adam) = state
+        weights, mu, nu = ({name: x[name] for name in names} for x in (weights, adam.mu, adam.nu))
+        return weights, (*clipping, adam._replace(mu=mu, nu=nu))
+
+    def whole(self, one: State, other: State) -> State:
+        """Of two parts that have taken as many steps."""
+        (*clipping, adam), rest = one[1], other[1][-1]
+        moments = adam._replace(mu=adam.mu | rest.mu, nu=adam.nu | rest.nu)
+        return one[0] | other[0], (*clipping, moments)
+
     def step(self, loss: Callable, rates: Any, state: State, batch: Any) -> tuple[State, Any]:
         """`loss(weights, batch)` gives the loss, and measures that are returned.
 

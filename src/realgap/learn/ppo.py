@@ -1,10 +1,11 @@
 """Proximal policy optimisation with a critic that sees the truth.
 
 Beside a task that runs in NumPy, so does the actor, since a call there costs microseconds.
-All the learning from one batch is a single compiled JAX function.
+The actor and the critic each learn from a batch in one compiled JAX function, at the same time.
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from realgap.core.arrays import traced
@@ -22,7 +22,7 @@ from realgap.env.environment import Environment, World
 from realgap.env.rollout import rollout
 from realgap.learn.limits import require_finite, require_memory, require_sound
 from realgap.learn.networks import LARGEST_INPUT, Layers, forward, normaliser, orthogonal_layers
-from realgap.learn.optimiser import Adam
+from realgap.learn.optimiser import Adam, State
 from realgap.learn.settings import TrainSettings
 
 CLIP = 0.2
@@ -53,6 +53,17 @@ class Batch(NamedTuple):
     # flattened batch they did. Both are padded to a fixed size, so that nothing is recompiled.
     cut_inputs: np.ndarray
     cut_at: np.ndarray
+
+
+class Samples(NamedTuple):
+    """A batch to learn from, with one row a step."""
+
+    raw: Any  # the critic's inputs
+    inputs: Any  # the same, normalised
+    action: Any
+    advantage: Any  # in units of `spread`
+    target: Any  # for the critic
+    spread: Any  # one number
 
 
 def begin(env: Environment, settings: TrainSettings, omniscient_actions: int = 0) -> Learner:
@@ -142,9 +153,9 @@ def mean_action(learner: Learner, observation: np.ndarray) -> np.ndarray:
 
 
 def acting(learner: Learner) -> Learner:
-    """Only what `explore` needs."""
+    """Without the critic, which may still be learning."""
     weights = {name: learner.weights[name] for name in ("actor", "log_std")}
-    return Learner(weights, None, None, None, learner.mean, learner.variance)
+    return Learner(weights, None, learner.rate, None, learner.mean, learner.variance)
 
 
 def explore(learner: Learner, inputs: jax.Array, noise: jax.Array) -> jax.Array:
@@ -230,25 +241,47 @@ def advantages(
     return jax.lax.scan(back, jnp.zeros_like(reward[0]), (td_error, going), reverse=True)[1]
 
 
-def constants(settings: TrainSettings) -> tuple[float, float, float, float]:
-    """The arguments of `update` for which it is compiled."""
-    return settings.discount, settings.trace, settings.entropy, settings.exploration
+def blank(learner: Learner, settings: TrainSettings, length: int) -> Batch:
+    """Of the shapes that training has, if its episodes have this many steps."""
+    steps, robots = settings.horizon, settings.robots // settings.groups * settings.groups
+    inputs, cuts = len(learner.mean), robots * -(-steps // length)
+    zeros = partial(np.zeros, dtype=np.float32)
+    action, never = (
+        zeros((steps, robots, len(learner.weights["log_std"]))),
+        zeros((steps, robots)) > 0,
+    )
+    given = zeros((steps + 1, robots, inputs)), action, zeros(never.shape), never, never
+    return Batch(*given, zeros((cuts, inputs)), np.full(cuts, -1))
 
 
-@partial(jax.jit, static_argnames=("discount", "trace", "entropy", "exploration"))
 def update(
     learner: Learner,
     batch: Batch,
-    order: jax.Array,  # (updates, samples): the rows of each minibatch
-    mirror: tuple[jax.Array, jax.Array] | None,
+    settings: TrainSettings,
+    order: np.ndarray,  # (updates, samples): the rows of each minibatch
     target_kl: float,
-    discount: float,
-    trace: float,
-    entropy: float,
-    exploration: float,
+    mirror: tuple[np.ndarray, np.ndarray] | None = None,
     anchor: tuple[Layers, float] | None = None,  # an actor to stay near, and how firmly
 ) -> tuple[Learner, dict[str, jax.Array]]:
-    size = len(learner.weights["actor"][0][0])
+    """The measures are ready with the actor. The critic may learn on, during the next steps."""
+    learner, batch, order, *aims = jax.device_put(
+        (learner, batch, order, target_kl, mirror, anchor)
+    )
+    samples, moments, measures = _assess(learner, batch, settings.discount, settings.trace)
+    parts = [ADAM.part(learner[:2], names) for names in (["actor", "log_std"], ["critic"])]
+    with ThreadPoolExecutor(1) as thread:  # JAX runs one thread's programs in turn.
+        critic = thread.submit(_improve_critic, parts[1], samples, order)
+        fixed = settings.entropy, settings.exploration
+        actor, own = _improve_actor(parts[0], acting(learner), samples, order, *aims, *fixed)
+    weights, optimiser = ADAM.whole(actor, critic.result())
+    return Learner(weights, optimiser, own["learning_rate"], *moments), measures | own
+
+
+@partial(jax.jit, static_argnames=("discount", "trace"))
+def _assess(
+    learner: Learner, batch: Batch, discount: float, trace: float
+) -> tuple[Samples, tuple, dict[str, jax.Array]]:
+    """Also gives the normaliser's next moments, and measures."""
     normalise = partial(_normalise, mean=learner.mean, variance=learner.variance)
     inputs = normalise(batch.inputs)
     value = forward(learner.weights["critic"], inputs)[..., 0]
@@ -258,63 +291,80 @@ def update(
     reward = ((1 - discount) * batch.reward).ravel()
     reward = reward.at[batch.cut_at].add(discount * beyond * (batch.cut_at >= 0))
     reward = reward.reshape(batch.reward.shape)
-    target = (advantages(reward, value, batch.ended, discount, trace) + value[:-1]).ravel()
+    error = advantages(reward, value, batch.ended, discount, trace)
     # What a jolt brings is luck, and would be most of the noise. The actor's account stops there.
     fair = jnp.where(batch.jolted, value[:-1], reward)
     advantage = advantages(fair, value, batch.ended | batch.jolted, discount, trace)
     spread = advantage.std() + 1e-8
-    advantage = (advantage - advantage.mean()).ravel() / spread
-    inputs = inputs[:-1].reshape(len(target), -1)
-    action = batch.action.reshape(len(target), -1)
+    columns = batch.inputs[:-1], inputs[:-1], batch.action
+    raw, inputs, action = (each.reshape(reward.size, -1) for each in columns)
+    gain, target = (advantage - advantage.mean()).ravel() / spread, (error + value[:-1]).ravel()
+
+    seen = learner.seen + len(raw)
+    share, shift = len(raw) / seen, raw.mean(axis=0) - learner.mean
+    variance = (1 - share) * (learner.variance + share * shift**2) + share * raw.var(axis=0)
+    moments = seen, learner.mean + share * shift, variance
+    measures = {"value_error": jnp.mean(error**2), "advantage": spread}
+    return Samples(raw, inputs, action, gain, target, spread), moments, measures
+
+
+@jax.jit
+def _improve_critic(state: State, samples: Samples, order: jax.Array) -> State:
+    def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, tuple]:
+        error = forward(weights["critic"], samples.inputs[rows])[:, 0] - samples.target[rows]
+        return jnp.mean(error**2) / (4 * samples.spread), ()
+
+    return ADAM.descend(loss, 1e-3, state, order)[0]
+
+
+@partial(jax.jit, static_argnames=("entropy", "exploration"))
+def _improve_actor(
+    state: State,
+    old: Learner,
+    samples: Samples,
+    order: jax.Array,
+    target_kl: float,
+    mirror: tuple[jax.Array, jax.Array] | None,
+    anchor: tuple[Layers, float] | None,
+    entropy: float,
+    exploration: float,
+) -> tuple[State, dict[str, jax.Array]]:
+    size, action = len(old.weights["actor"][0][0]), samples.action
+    inputs = samples.inputs[:, :size]
 
     def log_density(weights: dict, mean: jax.Array, action: ArrayLike) -> jax.Array:
         distance = (action - mean) * jnp.exp(-weights["log_std"])
         return -jnp.sum(distance**2 / 2 + weights["log_std"], axis=-1)
 
-    before = log_density(
-        learner.weights, forward(learner.weights["actor"], inputs[:, :size]), action
-    )
-    raw = batch.inputs[:-1].reshape(len(target), -1)
+    before = log_density(old.weights, forward(old.weights["actor"], inputs), action)
 
-    def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, tuple]:
-        mean = forward(weights["actor"], inputs[rows, :size])
+    def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        count, seen = len(rows), inputs[rows]
+        if mirror is not None:  # A quarter of them also go through as their mirror images.
+            images = samples.raw[rows[: count // 4], :size] @ mirror[0]
+            seen = jnp.vstack([seen, _normalise(images, old.mean[:size], old.variance[:size])])
+        mean, mirrored = jnp.split(forward(weights["actor"], seen), [count])
         change = log_density(weights, mean, action[rows]) - before[rows]
-        ratio, gain = jnp.exp(change), advantage[rows]
-        policy = -jnp.minimum(ratio * gain, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * gain).mean()
-        error = jnp.mean((forward(weights["critic"], inputs[rows])[:, 0] - target[rows]) ** 2)
+        ratio, gain = jnp.exp(change), samples.advantage[rows]
+        total = -jnp.minimum(ratio * gain, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * gain).mean()
         # Past the limit an action has no gradient, so it is nudged back inside.
-        total = policy + 0.01 * jnp.mean(jnp.maximum(jnp.abs(mean) - 1.1, 0) ** 2)
-        total += error / (4 * spread) - entropy * weights["log_std"].sum()
+        total += 0.01 * jnp.mean(jnp.maximum(jnp.abs(mean) - 1.1, 0) ** 2)
+        total -= entropy * weights["log_std"].sum()
         if anchor is not None:
-            away = (mean - forward(anchor[0], inputs[rows, :size])) / exploration
+            away = (mean - forward(anchor[0], seen[:count])) / exploration
             total += anchor[1] * jnp.mean(jnp.sum(away**2, -1)) / 2
         if mirror is not None:
-            some = rows[: len(rows) // 4]
-            seen = _normalise(
-                raw[some, :size] @ mirror[0], learner.mean[:size], learner.variance[:size]
-            )
-            apart = forward(weights["actor"], seen) - mean[: len(some)] @ mirror[1]
-            total += 0.1 * jnp.mean(
-                jnp.sum((apart * jnp.exp(-learner.weights["log_std"])) ** 2, -1)
-            )
-        return total, (jnp.mean(ratio - 1 - change), error)
+            apart = (mirrored - mean[: count // 4] @ mirror[1]) * jnp.exp(-old.weights["log_std"])
+            total += 0.1 * jnp.mean(jnp.sum(apart**2, -1))
+        return total, jnp.mean(ratio - 1 - change)
 
-    rates = {"actor": learner.rate, "log_std": 2 * learner.rate, "critic": 1e-3}
-    (weights, optimiser), (kl, error) = ADAM.descend(loss, rates, learner[:2], order)
+    rates = {"actor": old.rate, "log_std": 2 * old.rate}
+    (weights, optimiser), kl = ADAM.descend(loss, rates, state, order)
     weights["log_std"] = jnp.minimum(weights["log_std"], jnp.log(exploration))
     kl = kl[-max(len(kl) // 4, 1) :].mean()
-    rate = learner.rate * jnp.clip((target_kl / (kl + 1e-8)) ** 0.5, 0.7, 1.3)
-
-    seen = learner.seen + len(raw)
-    share, shift = len(raw) / seen, raw.mean(axis=0) - learner.mean
-    variance = (1 - share) * (learner.variance + share * shift**2) + share * raw.var(axis=0)
-    moments = learner.mean + share * shift, variance
-    measures = {"kl": kl, "value_error": error.mean(), "learning_rate": rate}
-    measures["advantage"] = spread
-    measures["exploration"] = jnp.exp(weights["log_std"]).mean()
-    learner = Learner(weights, optimiser, jnp.clip(rate, 2e-5, 5e-3), seen, *moments)
-    measures["size"] = jnp.abs(ravel_pytree((learner, measures))[0]).sum()  # finite, if all are
-    return learner, measures
+    rate = old.rate * jnp.clip((target_kl / (kl + 1e-8)) ** 0.5, 0.7, 1.3)
+    measures = {"kl": kl, "learning_rate": jnp.clip(rate, 2e-5, 5e-3)}
+    return (weights, optimiser), measures | {"exploration": jnp.exp(weights["log_std"]).mean()}
 
 
 def _normalise(inputs: Any, mean: Any, variance: Any) -> jax.Array:

@@ -20,6 +20,9 @@ Steps = tuple[ppo.Batch, np.ndarray | None, Tally]  # with any adversary's actio
 class Rollouts:
     """`envs` holds a group of robots each, and `pool` has a thread for each."""
 
+    on_device = False  # whether the steps stay on Warp's
+    cold = False  # whether the next batch must first be compiled
+
     def __init__(self, world: World, settings: TrainSettings, pool: Executor) -> None:
         self.world, self.settings, self.pool = world, settings, pool
         self.envs: list[TrainingEnvironment] = []

@@ -74,11 +74,11 @@ def train(
         if write:
             write(name, float(value), record.steps)
 
-    with ThreadPoolExecutor(settings.groups + 2) as pool, events as write:
+    with ThreadPoolExecutor(settings.groups + 3) as pool, events as write:
         rollouts = _rollouts(world, settings, pool, say)
-        settings, on_device = rollouts.settings, getattr(rollouts, "on_device", False)
+        settings = rollouts.settings
         size = settings.robots // settings.groups * settings.groups * settings.horizon
-        rounds = max(max(ROUND, DEVICE_ROUND * settings.robots * on_device) // size, 1)
+        rounds = max(max(ROUND, DEVICE_ROUND * settings.robots * rollouts.on_device) // size, 1)
         last = max(settings.steps // size, 1) * size
         while record.steps < last and not record.converged:
             rollouts.begin(record, hard)
@@ -103,6 +103,9 @@ def train(
                 progress("train", record.steps / last, status)
                 if watch:
                     watch(record.steps, learner)
+            leaves = jax.tree.leaves((learner, adversary))
+            weights = np.concatenate([np.ravel(leaf) for leaf in leaves])
+            require_finite({"an update of the networks": weights}, IN_UPDATE)
             record.diverged += sum(env.diverged for env in envs)
             hard = hardest(envs)
             if settings.automatic:
@@ -176,8 +179,14 @@ def _improve(
     settings, rng = rollouts.settings, rollouts.rng
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - steps / last))  # smaller, to settle
     anchor = clone and (clone.weights["actor"], ANCHOR * 0.5 ** (steps / HALF_LIFE))
+    mirror, compiling = rollouts.world.task.mirror, None
+    if rollouts.cold:  # The update compiles while the step does.
+        given = ppo.blank(learner, settings, rollouts.envs[0].length), settings
+        given += np.random.default_rng(0), target_kl, mirror, anchor  # type: ignore[assignment]
+        compiling = rollouts.pool.submit(_update, learner, *given)
     batch, moves, tally = rollouts.collect(learner, adversary, difficulty(settings, steps))
-    mirror = rollouts.world.task.mirror
+    if compiling:
+        compiling.result()
     learner, measures = _update(learner, batch, settings, rng, target_kl, mirror, anchor)
     if adversary:  # It gains what the policy loses.
         batch = batch._replace(action=moves, reward=-batch.reward)  # type: ignore[arg-type]
@@ -199,11 +208,9 @@ def _update(
     rows = size - size % settings.minibatches
     order = np.array([rng.permutation(size)[:rows] for _ in range(settings.epochs)])
     order = np.int32(order).reshape(settings.epochs * settings.minibatches, -1)
-    order, mirror, target_kl, anchor = jax.device_put((order, mirror, target_kl, anchor))
-    constants = ppo.constants(settings)
-    learner, measures = ppo.update(learner, batch, order, mirror, target_kl, *constants, anchor)
+    learner, measures = ppo.update(learner, batch, settings, order, target_kl, mirror, anchor)
     measures = jax.device_get(measures)
-    require_finite({"an update of the networks": measures.pop("size")}, IN_UPDATE)
+    require_finite({"an update of the networks": list(measures.values())}, IN_UPDATE)
     return learner, measures
 
 
