@@ -133,7 +133,7 @@ def test_the_commands(tmp_path, cli):
     for other, words in {
         "arm.json": "same robot",
         "absent": "no policy",
-        "robot.xml": "damaged",
+        "robot.xml": "no stored policy",
     }.items():
         code, _, error = cli("compare", project.path, tmp_path / other)
         assert code == 2 and words in error
