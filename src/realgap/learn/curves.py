@@ -1,11 +1,12 @@
 """How training has gone: as a stored record, and as events for TensorBoard."""
 
+import struct
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from realgap.core.files import write_json
 from realgap.schema import load
@@ -40,26 +41,47 @@ class Record:
 def tensorboard(folder: Path, first_step: int) -> Iterator[Callable[[str, float, int], None]]:
     """Gives a function of a curve's name, a value and the step. Later events than these are void.
 
-    `SummaryWriter` would name its file after the computer, and hang if the disk filled up.
+    The usual writers import PyTorch wherever it is installed, which takes seconds.
     """
-    from tensorboardX.proto.event_pb2 import Event, SessionLog
-    from tensorboardX.proto.summary_pb2 import Summary
-    from tensorboardX.record_writer import RecordWriter
-
     folder.mkdir(parents=True, exist_ok=True)
-    file = folder.absolute() / f"events.out.tfevents.{time.time():.6f}"
-    with closing(RecordWriter(str(file))) as writer:
+    with (folder / f"events.out.tfevents.{time.time():.6f}").open("wb") as file:
         flushed = 0.0
 
-        def write(**content: Any) -> None:
+        def write(step: int, field: int, content: bytes) -> None:
+            """An `Event` of TensorBoard's event.proto, as a TFRecord."""
             nonlocal flushed
-            writer.write(Event(wall_time=time.time(), **content).SerializeToString())
+            event = struct.pack("<BdB", 9, time.time(), 16) + _varint(step) + _field(field, content)
+            file.write(_checked(struct.pack("<Q", len(event))) + _checked(event))
             if time.time() > flushed + 5:
-                writer.flush()
+                file.flush()
                 flushed = time.time()
 
-        write(file_version="brain.Event:2")
-        write(step=first_step, session_log=SessionLog(status=SessionLog.START))
+        write(0, 3, b"brain.Event:2")  # the file's version
+        write(first_step, 7, b"\x08\x01")  # a session's start
         yield lambda name, value, step: write(
-            step=step, summary=Summary(value=[{"tag": name, "simple_value": value}])
+            step, 5, _field(1, _field(1, name.encode()) + struct.pack("<Bf", 21, value))
         )
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number & 127 | 128]) + _varint(number >> 7) if number > 127 else bytes([number])
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _checked(content: bytes) -> bytes:
+    """With its masked CRC-32C."""
+    crc = 0xFFFFFFFF
+    for byte in content:
+        crc = crc >> 8 ^ _remainder(crc & 255 ^ byte)
+    crc ^= 0xFFFFFFFF
+    return content + struct.pack("<I", (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF)
+
+
+@cache
+def _remainder(byte: int) -> int:
+    for _ in range(8):
+        byte = byte >> 1 ^ 0x82F63B78 * (byte & 1)
+    return byte
