@@ -144,6 +144,7 @@ ALONG = {
     "joint/stribeck_speed": {"joint/stiction": 0.1},
     "joint/cogging_cycles": {"joint/cogging_sin": 0.1},
     "joint/twist_damping": {"joint/backlash": 0.02},
+    "joint/resonant": {"joint/backlash": 0.02},
     "joint/output_encoder": {"joint/backlash": 0.02},
     "motor/heat_time": {"motor/heat_loss": 1.0},
     "battery/voltage": {"battery/sensitivity": 0.5},

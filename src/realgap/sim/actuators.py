@@ -69,16 +69,19 @@ def cogging_torque(position: Array, sine: Array, cosine: Array, cycles: Array) -
 
 
 def backlash(
-    twist: Array, speed: Array, play: Array, compliance: Array, dt: float
+    twist: Array, speed: Array, play: Array, compliance: Array, dt: float, inertia: Array = 0.0
 ) -> tuple[Array, Array]:
     """A gearbox's spring torque, -dead_band(θ, play / 2) / c, and the damping that steadies it.
 
     Damping of dt / c makes the spring implicit, so it is stable however stiff. It fades in over
-    the step that closes the gap, which keeps the motion continuous.
+    the step that closes the gap, which keeps the motion continuous. Given the `inertia` that the
+    spring moves, a resonance of under one radian a step gets none, and so survives.
     """
     stiffness, reach = 1 / compliance, abs(speed) * dt + 1e-9
-    closed = _library(twist).clip((abs(twist) + reach - play / 2) / reach, 0, 1)
-    return -stiffness * dead_band(twist, play / 2), closed * stiffness * dt
+    xp = _library(twist)
+    closed = xp.clip((abs(twist) + reach - play / 2) / reach, 0, 1)
+    steadying = xp.maximum(stiffness * dt - inertia / dt, 0)
+    return -stiffness * dead_band(twist, play / 2), closed * steadying
 
 
 def winding_heat(heat: Array, torque: Array, time_constant: Array, dt: float) -> Array:

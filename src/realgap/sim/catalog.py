@@ -58,6 +58,7 @@ KINDS = {
     "joint/backlash": Kind("rad", "free play between motor and link, end to end"),
     "joint/compliance": Kind("rad/(N m)", "twist of the gearbox under load", 1e-3, 1e-5),
     "joint/twist_damping": Kind("N m s/rad", "viscous friction between motor and link"),
+    "joint/resonant": Kind("1", "1 if the gearbox may ring, 0 if the time step damps it", high=1),
     "joint/output_encoder": Kind("1", "1 if the encoder is on the link, 0 on the motor", high=1),
     "joint/residual_scale": Kind("1", "scale on the residual network's force", 1.0),
     "joint/overtravel": Kind("rad", "how far the real stops lie past the model's range"),

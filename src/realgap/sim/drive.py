@@ -217,7 +217,11 @@ class Drive:
             for quantity in ("backlash", "compliance", "twist_damping")
         )
         gap, speed = self.batch.qpos[:, rig.gap_qpos], self.batch.qvel[:, rig.gap_dofs]
-        spring, steadying = actuators.backlash(gap, speed, play, compliance, self.dt)
+        moved: np.ndarray | float = 0.0
+        if values.has("joint/resonant"):
+            ringing = values["joint/resonant"][:, rig.gap_joints]
+            moved = ringing / field("dof_invweight0")[:, rig.gap_dofs]
+        spring, steadying = actuators.backlash(gap, speed, play, compliance, self.dt, moved)
         damping = damping + steadying
         if not self.collides:
             field("dof_damping")[:, rig.gap_dofs] = damping
