@@ -1,6 +1,7 @@
 """Real controllers' success on the real double pendulum, against what realgap predicts.
 
-The table is that of score_trials.py, for each seed of the fit: about 6 CPU minutes a seed.
+The table is that of score_trials.py, for each seed of the fit: about 3 CPU minutes a seed.
+It also compares the simulated swing-ups with the real ones, which needs no count of successes.
 `--verdict` gives one of the controllers to `validate` in place of that.
 """
 
@@ -9,10 +10,13 @@ import csv
 import runpy
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+import pyarrow.parquet
 import tomlkit
-from common import DATA, WORK, show
+from common import DATA, WORK, kept, show
+from scipy.signal import butter, sosfiltfilt
 
 import realgap
 from realgap.runtime import Controller
@@ -22,6 +26,9 @@ SCORER = runpy.run_path(str(DATA / "tools" / "score_trials.py"))
 controllers = sys.modules["controllers"]  # The scorer imported them.
 with (TRIALS / "trials.csv").open(newline="") as file:
     ROWS = {row["name"]: row for row in csv.DictReader(file)}
+# s that are compared with the real runs: until about the top, where runs begin to fail.
+SWING_UP = {"pendubot-mcpilco": 1.4, "pendubot-tvlqr": 4.1, "pendubot-sac": 0.7}
+SWING_UP |= {"acrobot-mcpilco": 1.5, "acrobot-tvlqr": 3.8}
 
 
 def fitted(name: str, seed: int) -> realgap.Project:
@@ -37,10 +44,50 @@ def control_law(name: str, count: int) -> Callable[[float, np.ndarray], np.ndarr
     return SCORER["pushed"](controllers.load(name, count), count, *pushes)
 
 
-def predicted(name: str, seed: int) -> float:
+def predicted(name: str, seed: int) -> list[float]:
+    """The success in %, and then what `compared` gives."""
     rate, top_speed = float(ROWS[name]["rate"]), float(ROWS[name]["top_speed"])
     plant = fitted(name, seed).plant(count=100, seed=0, rate=rate)
-    return 100 * SCORER["successes"](plant, control_law(name, 100), rate, top_speed).mean()
+    law, record = control_law(name, 100), []
+
+    def recorded(time: float, state: np.ndarray) -> np.ndarray:
+        record.append(np.hstack([state[:, :2], torque := law(time, state)]))
+        return torque
+
+    success = 100 * SCORER["successes"](plant, recorded, rate, top_speed).mean()
+    return [float(success), *compared(name, np.array(record))]
+
+
+def compared(name: str, simulated: np.ndarray) -> list[float]:
+    """Swing-ups, as (steps, robots, two positions and two commands), against the real ones.
+
+    Gives the continuous ranked probability score in mrad, the ratio of the spreads, and the real
+    and the simulated chatter: the root mean square command above 10 Hz, in N m.
+    """
+    rate = float(ROWS[name]["rate"])
+    times = np.arange(round(SWING_UP[name.removesuffix("-pushed")] * rate)) / rate
+    simulated, real = simulated[: len(times)], []
+    for file in sorted((TRIALS / "runs" / name).glob("*.parquet")):
+        log = pyarrow.parquet.read_table(file).to_pydict()
+        time, sent = np.array(log["time"]), (log[c][1:] for c in controllers.COMMANDS)
+        # A command follows from the readings of the row above it.
+        columns = [*(log[c][:-1] for c in controllers.STATE[:2]), *sent]
+        real.append([np.interp(times, time[1:] - time[1], column) for column in columns])
+    measured = np.transpose(real, (2, 0, 1))
+
+    def apart(a: np.ndarray, b: np.ndarray) -> float:
+        every = max(len(times) // 50, 1)
+        distance = np.abs(a[::every, :, None, :2] - b[::every, None, :, :2]).mean()
+        return distance * (a.shape[1] / (a.shape[1] - 1) if a is b else 1)
+
+    def chatter(runs: np.ndarray) -> float:
+        late = runs[int(0.75 * len(runs)) :, :, 2:]
+        fast = sosfiltfilt(butter(4, 10, "high", fs=rate, output="sos"), late, axis=0, padlen=5)
+        return float(np.median(np.sqrt(np.mean(np.sum(fast**2, axis=2), axis=0))))
+
+    spread = apart(simulated, simulated)
+    score = 1000 * (apart(simulated, measured) - spread / 2)
+    return [score, spread / apart(measured, measured), chatter(measured), chatter(simulated)]
 
 
 def verdict(name: str) -> None:
@@ -72,19 +119,24 @@ def verdict(name: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--verdict", choices=list(ROWS))
     arguments = parser.parse_args()
     if arguments.verdict:
         return verdict(arguments.verdict)
     seeds = range(arguments.seeds)
     real = np.array([100 * int(row["successes"]) / int(row["trials"]) for row in ROWS.values()])
-    found = np.array([[predicted(name, seed) for name in ROWS] for seed in seeds])
-    rows = [
-        [name, *each] for name, each in zip(ROWS, np.vstack([real, found]).T.tolist(), strict=True)
-    ]
-    rows.append(["mean error in points", "", *np.abs(found - real).mean(axis=1).tolist()])
-    show(["controller", "real", *(f"seed {seed}" for seed in seeds)], rows)
+    found = np.array(
+        [
+            [kept(f"trials/{name}-{seed}", partial(predicted, name, seed)) for seed in seeds]
+            for name in ROWS
+        ]
+    )
+    table = np.column_stack([real, found[..., 0], found[..., 1:].mean(axis=1)]).tolist()
+    rows = [[name, *each] for name, each in zip(ROWS, table, strict=True)]
+    rows.append(["mean error", "", *np.abs(found[..., 0].T - real).mean(axis=1).tolist()])
+    runs = ["score, mrad", "spread ÷ real", "real chatter", "simulated"]
+    show(["controller", "real", *(f"seed {seed}" for seed in seeds), *runs], rows)
 
 
 if __name__ == "__main__":

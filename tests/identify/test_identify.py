@@ -196,3 +196,11 @@ def test_the_doubt_about_the_scale_changes_no_motion_on_a_stand():
         sim.apply(np.tile(rig.home[rig.qpos] + 0.03, (2, 1)))
     assert rows[1, 0] == pytest.approx(rows[0, 0] * (1 + 2 * scale.UNCERTAINTY))
     np.testing.assert_allclose(*sim.position, atol=1e-6)
+
+
+def test_a_network_gives_no_force_far_outside_the_logs():
+    logs = [rod_log(seed, 5, extra=lambda q, v, u: 0.12 * np.tanh(8 * q - 2)) for seed in (0, 1)]
+    states = np.float32([[-0.2, 1, 0], [-0.2, 1, 3], [-0.2, 30, 0], [-4, 1, 0]])
+    force = run(fitted(logs, "residual_network").residual, {"state": states})["force"][:, 0]
+    assert abs(force[0]) > 0.01
+    np.testing.assert_array_equal(force[1:], 0)

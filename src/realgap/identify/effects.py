@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike
 from realgap.core import inertia
 from realgap.core.errors import unknown
 from realgap.core.parameters import NOTHING, Parameters
+from realgap.identify import runs
 from realgap.identify.pose import FREE
 from realgap.identify.replay import OBSERVER
 from realgap.identify.windows import SPACING, Windows
 from realgap.sim.drive import affine_natives
 from realgap.sim.rig import Rig
+
+MOST_DEVIATIONS = 600  # of single runs; the solver's time grows with the square of their number
 
 
 class Priors:
@@ -129,9 +132,18 @@ class Priors:
         return self._each("motor/offset", self.driven[: self.count], 0.2 * self.signal)
 
     def zero_per_run(self, fitted: Parameters) -> Parameters:
-        runs, zeros = np.unique(self.windows.run), self._zeros(0.03)
-        copies = [replace(zeros, names=tuple(f"run/{r}/{n}" for n in zeros.names)) for r in runs]
-        return sum(copies, NOTHING) if len(runs) > 1 else NOTHING
+        logged = np.unique(self.windows.run)
+        return runs.for_each(logged, self._zeros(0.03)) if len(logged) > 1 else NOTHING
+
+    def variation_per_run(self, fitted: Parameters) -> Parameters:
+        logged = np.unique(self.windows.run)
+        own = (
+            self._each("joint/friction", self.seen, 0.25)
+            + self._each("motor/gain", self.driven & ~self.rotor, 0.06)
+            + self._each("motor/delay", self.driven, 0.002, together=0.98)
+        )
+        enough = runs.FEWEST <= len(logged) <= MOST_DEVIATIONS / max(len(own), 1)
+        return runs.for_each(logged, own) if enough else NOTHING
 
     def dead_band(self, fitted: Parameters) -> Parameters:
         chosen = (self.servo | self.direct)[: self.count]
@@ -149,7 +161,7 @@ class Priors:
         limited = np.isfinite(self._fitted(fitted, "motor/max_effort")) & self.driven
         return self._each("motor/droop", limited[: self.count], 0.5 / self.speed, 0.05 / self.speed)
 
-    def backlash(self, fitted: Parameters) -> Parameters:
+    def backlash(self, fitted: Parameters, resonant: bool = False) -> Parameters:
         """With the gearbox's compliance, which needs the same second hinge."""
         chosen, twist = self.driven[: self.count], self._angle(0.01) / self.torque
         damping = 0.02 * np.sqrt(self.rig.inertias[self.rig.dofs] / twist)
@@ -158,6 +170,7 @@ class Priors:
             + self._each("joint/compliance", chosen, 3 * twist, start=twist)
             + self._each("joint/twist_damping", chosen, 5 * damping, start=damping)
             + self._each("joint/output_encoder", chosen, 0.5, start=0.5, together=0.9)
+            + self._fixed("joint/resonant", 1.0 * chosen * resonant)
         )
 
     def heating(self, fitted: Parameters) -> Parameters:
@@ -334,6 +347,7 @@ EFFECTS: dict[str, Callable[[Priors, Parameters], Parameters]] = {
         Priors.back_emf,
         Priors.saturation,
         Priors.zero_per_run,
+        Priors.variation_per_run,
         Priors.command_offset,
         Priors.stiction,
         Priors.dead_band,

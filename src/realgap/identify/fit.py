@@ -58,6 +58,8 @@ class Fit:
     inseparable: tuple[dict[str, float], ...]  # each a change that the logs would not show
     # Only the robots that predict the logs about as well as the best. Format 1 lacks it.
     unwidened: Parameters | None = None
+    # The values whose variation between runs is in `unwidened`, so that none need be assumed.
+    repeatable: tuple[str, ...] = ()
     logged: dict[str, list[float]] = field(default_factory=dict)  # see `identify.excitation`
     examples: dict[str, Any] = field(default_factory=dict)  # windows set aside, for the report
     # The geoms that the logs put inside each other. None, in format 1, is that nothing collides.
@@ -77,6 +79,11 @@ class Fit:
     def likely(self) -> Parameters:
         """The robots to validate on."""
         return _to_simulate(self.unwidened or self.training)
+
+    @property
+    def resonant(self) -> bool:
+        """Whether it has a gearbox that rings, which needs the fit's own time step."""
+        return any(name.endswith("/resonant") for name in self.parameters.names)
 
     def combined(self, parameters: Parameters) -> Parameters:
         """The base parameters' distribution, given one such as `self.parameters` or `self.prior`.
@@ -142,10 +149,9 @@ class Fit:
                 for name, (low, high) in content.get("logged", {}).items()
             }
             old = "warnings" not in content  # format 1
-            content = (
-                dict.fromkeys(("warnings", "base_parameters", "torque_residuals"), ()) | content
-            )
-            for name in ("channels", "at_bound", "inseparable", "warnings", "base_parameters"):
+            later = ("warnings", "base_parameters", "torque_residuals", "repeatable")
+            content = dict.fromkeys(later, ()) | content
+            for name in ("channels", "at_bound", "inseparable", *later):
                 content[name] = tuple(content[name])
             for name in ("widening", "coverage", "timestep", "band_scale"):
                 content[name] = float(content[name])

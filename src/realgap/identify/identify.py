@@ -12,15 +12,26 @@ from realgap.core.log import Log
 from realgap.core.parameters import Parameters
 from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
-from realgap.identify import contact, excitation, plausibility, residual, scale, uncertainty
+from realgap.identify import (
+    contact,
+    excitation,
+    gearbox,
+    plausibility,
+    residual,
+    runs,
+    scale,
+    uncertainty,
+)
+from realgap.identify.articulated import articulated
 from realgap.identify.black_box import black_box_error
 from realgap.identify.effects import EFFECTS, Priors
 from realgap.identify.fit import Fit
 from realgap.identify.inverse_dynamics import fit_torques
 from realgap.identify.jacobian import Jacobian
 from realgap.identify.known import given, including, known_values, without
+from realgap.identify.parts import Parts, split
 from realgap.identify.regressor import base_parameters
-from realgap.identify.replay import OBSERVER, Replay
+from realgap.identify.replay import BATCH, OBSERVER, Replay
 from realgap.identify.selection import Selection, mean_error
 from realgap.identify.sensing import at_servo_gains, sensor_values, servo_gains
 from realgap.identify.settings import Effect, IdentifySettings
@@ -30,13 +41,7 @@ from realgap.sim import contacts
 from realgap.sim.rig import Rig
 
 MOST_WINDOWS = 1000  # cut from the logs, however long they are
-# s. A flight's commands answer gusts that no log holds, and replayed for long they tumble the
-# simulation. A fit would escape that by making the rotors feeble, so it looks less far ahead.
-FLIGHT_HORIZON = 0.12
-# s. Likewise, a robot that a controller kept from falling does fall once its commands are replayed.
-# A fit would escape that with friction that the robot does not have.
-UNSTABLE_HORIZON = 0.2
-UNSTABLE_SHARE = 0.15  # of the windows, from which on the logs count as such
+UNSTABLE_SHARE = 0.15  # of the windows, from which on a controller is taken to have balanced
 PHYSICAL_GAIN = 0.1  # An effect that is kept by chance takes its share of the friction.
 FINE_STEP = 0.002  # s: for impacts, and since a step adds an inertia of damping × step / 2
 
@@ -60,25 +65,18 @@ def identify(
     progress("identify", 0.0, "global start")
     gains = (start.servo_gains if start else {}) or servo_gains(robot, logs)
     logs = [at_servo_gains(robot, log, gains) for log in logs]
+    timestep = start.timestep if start and start.resonant else timestep
     rig = Rig(robot, timestep)
     known = known_values(rig.catalog, settings.known)
     rig, windows, excluded = _rig_and_windows(rig, logs, known, own_step=bool(timestep))
     if scale.is_known(known) and "least_gain" not in settings.model_fields_set:
         settings = settings.model_copy(update={"least_gain": PHYSICAL_GAIN})
     surface = contact.prior(rig, windows)
-    most = settings.windows or max(80, 180 // rig.model.nv**2)
     logged = excitation.ranges(rig, windows)
     toppling = excitation.unstable(rig, windows.at_most(100)).mean() if robot.actuators else 0
-    if balancing := toppling > UNSTABLE_SHARE:
-        windows = windows[excitation.moving(windows)]
-    priors = Priors(rig, windows)
-    fitted, held_out = _split(windows, most)
-    everything = windows.at_most(most * 3 // 2)
-    if priors.rotor.any():
-        fitted, everything = fitted.shortened(FLIGHT_HORIZON), everything.shortened(FLIGHT_HORIZON)
-    elif balancing:
-        more = _split(windows, 2 * most)[0], windows.at_most(4 * most)
-        fitted, everything = (each.shortened(UNSTABLE_HORIZON) for each in more)
+    most, balancing = settings.windows or max(80, 180 // rig.model.nv**2), toppling > UNSTABLE_SHARE
+    parts = Parts.of(rig, windows, most, balancing)
+    priors = Priors(rig, parts.whole)
     stated = _stated(priors, surface, known, start)
     belief, torques = fit_torques(rig, windows.layout, logs, stated)
     weighed = scale.is_known(known) or any(row.used for row in torques)
@@ -89,25 +87,36 @@ def identify(
     # An earlier fit's prior is held already.
     belief = scale.anchored(belief) if unscaled and not start else belief
     if len(surface):
-        belief = contact.search(rig, belief, fitted, known, settings.seed, progress)
-    # Scoring costs one simulation a window, so it can have more, which steadies the choices.
-    selection = Selection(rig, belief, fitted, _split(windows, 3 * most)[1], settings, known)
+        belief = contact.search(rig, belief, parts.fitted, known, settings.seed, progress)
+    selection = Selection(rig, belief, parts.fitted, parts.judged, settings, known)
     if start:
         selection.residual, selection.trials = start.residual, list(start.trials)
     progress("identify", 0.1, "rigid bodies")
     if robot.actuators:  # Few tosses would undo what the search found on all of them.
-        selection.refine(fitted.most_excited(30), rounds=10, enough=0.01)
+        selection.refine(parts.fitted.most_excited(30), rounds=10, enough=0.01)
     if (priors.servo | priors.native_servo).any() and scale_free and not start:
         _keep_scale(selection)
-    selection.refine(fitted, rounds=6)
+    selection.refine(parts.fitted, rounds=6)
     wanted = get_args(Effect) if settings.effects is None else settings.effects
     wanted = () if start or not robot.actuators else wanted
-    _choose_effects(selection, priors, wanted, progress)
-    black_box = black_box_error(*_split(windows, MOST_WINDOWS, dense=True))
+    rings = "backlash" in wanted and priors.direct.any() and articulated(rig, BATCH)
+    names = [name for name in EFFECTS if name in wanted and not (rings and name == "backlash")]
+    _choose_effects(selection, priors, names, progress)
+    _choose_forces(selection, priors, wanted, progress)
+    if rings:
+        progress("identify", 0.65, "gearbox")
+        fine = rig if timestep else Rig(robot, _step(rig, gearbox.STEP), rig.scene)
+        finer = Parts.of(fine, tile(fine, logs, MOST_WINDOWS), most, balancing)
+        selection = gearbox.attempt(selection, priors, fine, finer.fitted, finer.judged)
+        rig, parts = (fine, finer) if selection.rig is fine else (rig, parts)
+    windows, held_out = parts.whole, parts.held_out
+    rest, aside = split(windows)
+    black_box = black_box_error(rest, aside.at_most(MOST_WINDOWS))
 
     progress("identify", 0.8, "observer")
-    observer = _choose_observer(selection, priors, "slow_force" in wanted)
-    best = _physical(selection.estimate.parameters)
+    whole = (rest.at_most(most), held_out) if balancing else (parts.fitted, parts.judged)
+    observer = _choose_observer(selection, priors, "slow_force" in wanted, *whole)
+    best = runs.shared(runs.centred(selection.estimate.parameters))
     replay = Replay(rig, (*best.names, *observer), selection.residual)
     rates, rng = list(observer.values()), np.random.default_rng(settings.seed)
 
@@ -118,8 +127,9 @@ def identify(
     unfitted = Replay(rig, ()).errors(np.zeros((1, 0)), held_out)[0]
 
     progress("identify", 0.85, "all the data")
-    solver = selection.refine(everything, rounds=3, enough=0.01)
+    solver = selection.refine(parts.everything, rounds=3, enough=0.01)
     final, narrow = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
+    final = runs.centred(final)
     informed = len(surface) or any(row.used for row in torques)
     before = _before_logs(solver.prior, stated) if informed else solver.prior
     final = (
@@ -136,14 +146,14 @@ def identify(
 
     progress("identify", 0.95, "uncertainty")
     widening, coverage, band_scale, band_floor = uncertainty.calibrate(errors_of_draws, errors)
-    parameters, prior = _physical(final), _physical(before)
+    parameters, prior = runs.shared(final), runs.shared(before)
     sensors = sensor_values(robot, logs)
     if start:  # At the control rate, a policy's quick motion would pass for noise.
         sensors |= {name: start.parameters[name] for name in start.prior.names if _sensed(name)}
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
     measured = without(measured, known)
     training = _training(final, before, widening) + measured
-    unwidened = _training(narrow.around(final.mean), before, 1.0) + measured
+    unwidened = _training(narrow.around(final.mean), before, 1.0, runs.sessions(logs)) + measured
     prior = scale.with_uncertainty(prior) if tossed else prior
     if unscaled or tossed:
         parameters, training, unwidened = map(
@@ -177,6 +187,7 @@ def identify(
         band_scale=band_scale,
         band_floor=band_floor,
         unwidened=unwidened,
+        repeatable=runs.measured(narrow, before),
         logged=logged,
         at_bound=uncertainty.at_bound(parameters),
         inseparable=uncertainty.inseparable(parameters, prior),
@@ -200,11 +211,16 @@ def _rig_and_windows(
     )
     exact = scale.is_known(known) and len(rig.dofs) <= 2  # where a short step costs little
     if (grounded or exact) and not own_step:
-        step = rig.robot.period / math.ceil(rig.robot.period / FINE_STEP - 1e-9)
+        step = _step(rig, FINE_STEP)
     chosen = Rig(rig.robot, step, contacts.excluding(excluded))
     if not (grounded or contact.touches(chosen, windows.at_most(200))):  # Fitting is then quicker.
         chosen = Rig(rig.robot, step, contacts.free_space)
     return chosen, windows if step == rig.timestep else tile(chosen, logs, MOST_WINDOWS), excluded
+
+
+def _step(rig: Rig, longest: float) -> float:
+    """A time step that divides the control period."""
+    return rig.robot.period / math.ceil(rig.robot.period / min(longest, rig.timestep) - 1e-9)
 
 
 def _stated(
@@ -264,24 +280,12 @@ def _sensed(name: str) -> bool:
     return name.startswith("sensor/") and not name.endswith("/zero")
 
 
-def _split(windows: Windows, most: int, dense: bool = False) -> tuple[Windows, Windows]:
-    """Those to fit, and those set aside: one block of every four, in no fixed rhythm."""
-    _, block = np.unique(windows.block, return_inverse=True)
-    if block.max() < 3:
-        block = np.arange(len(windows)) * 4 // len(windows)
-    held_out = block % 4 == (block // 4 * 0.618 % 1 * 4 + 2).astype(int) % 4
-    if dense:
-        return windows[~held_out], windows[held_out].at_most(most)
-    return windows[~held_out].at_most(most), windows[held_out].at_most(most)
-
-
 def _choose_effects(
-    selection: Selection, priors: Priors, wanted: Sequence[str], progress: Progress
+    selection: Selection, priors: Priors, names: Sequence[str], progress: Progress
 ) -> None:
-    names = [name for name in EFFECTS if name in wanted]
     rejected: dict[str, float] = {}  # the error of the model to which each was added
     for k, newest in enumerate(names):
-        progress("identify", 0.2 + 0.45 * k / len(names), newest.replace("_", " "))
+        progress("identify", 0.2 + 0.4 * k / len(names), newest.replace("_", " "))
         # A large error can hide a small effect, so once it has gone that effect is tried again.
         again = [name for name, error in rejected.items() if selection.error < 0.7 * error]
         for name in (*again, newest):
@@ -296,9 +300,13 @@ def _choose_effects(
                 trial.effect, EFFECTS[trial.effect](priors, selection.estimate.parameters)
             )
 
+
+def _choose_forces(
+    selection: Selection, priors: Priors, wanted: Sequence[str], progress: Progress
+) -> None:
     if not priors.seen.any() or not {"cogging", "residual_network"}.intersection(wanted):
         return
-    progress("identify", 0.7, "cogging and residual network")
+    progress("identify", 0.6, "cogging and residual network")
 
     def respond() -> residual.Response:
         values = selection.estimate.values
@@ -316,51 +324,43 @@ def _choose_effects(
         networks = residual.learn_forces(response, torque, servo, selection.settings.seed)
         replays = [replace(selection.replay, residual=network) for network in networks]
         scores = [mean_error(r, selection.estimate.values, selection.held_out) for r in replays]
-        # A network extrapolates worse than physics does, so it must buy more.
-        if selection.judge("residual_network", min(scores), margin=3):
-            selection.adopt(networks[int(np.argmin(scores))], priors.residual_scale())
+        # A network carries over worse than physics does, so it must buy more, and beyond chance.
+        best = replays[int(np.argmin(scores))]
+        if selection.judge(
+            "residual_network", min(scores), margin=3, chance=selection.chance(best)
+        ):
+            selection.adopt(tuple(best.residual), priors.residual_scale())
 
 
-def _choose_observer(selection: Selection, priors: Priors, slow_force: bool) -> dict[str, float]:
+def _choose_observer(
+    selection: Selection, priors: Priors, slow_force: bool, fitted: Windows, judged: Windows
+) -> dict[str, float]:
     """The observer's rates for a new run, whose own zeros are not known."""
     found = selection.estimate.parameters
     usual = found.only([name for name in found.names if name in OBSERVER])
     rates = dict(zip(usual.names, usual.mean.tolist(), strict=True))
     if not slow_force or "observer/force" in rates:
         return rates
-    physical = _physical(found)
+    physical = runs.shared(runs.centred(found))
     frozen = replace(physical, covariance=0 * physical.covariance) + usual
-    before = mean_error(
-        replace(selection.replay, names=frozen.names), frozen.mean, selection.held_out
-    )
+    before = mean_error(replace(selection.replay, names=frozen.names), frozen.mean, judged)
     prior = frozen + priors.slow_force(found)
     replay = replace(selection.replay, names=prior.names)
-    solver = Solver(Jacobian.plain(replay, prior), selection.fitted, prior)
+    solver = Solver(Jacobian.plain(replay, prior), fitted, prior)
     values = solver.improve(prior.mean, rounds=5)
-    if selection.judge("slow_force", mean_error(replay, values, selection.held_out), before):
+    if selection.judge("slow_force", mean_error(replay, values, judged), before):
         return dict(
             zip(prior.names[len(physical) :], values[len(physical) :].tolist(), strict=True)
         )
     return rates
 
 
-def _physical(parameters: Parameters) -> Parameters:
-    return parameters.only([n for n in parameters.names if not n.startswith(("run/", "observer/"))])
-
-
-def _training(fit: Parameters, prior: Parameters, widening: float) -> Parameters:
+def _training(
+    fit: Parameters, prior: Parameters, widening: float, session: np.ndarray | None = None
+) -> Parameters:
     """What the logs left unknown, widened, and what was seen to differ between runs."""
-    wide = _physical(uncertainty.widened(fit, prior, widening))
-    runs = sorted({name.split("/")[1] for name in fit.names if name.startswith("run/")})
-    shifts = np.zeros((len(runs), len(wide)))
-    for name in (name for name in fit.names if name.startswith("run/")):
-        _, run, shifted = name.split("/", 2)
-        shifts[runs.index(run), wide.index(shifted)] = fit[name]
-    # They move together, as the zeros of a chain that hung at rest do. Few runs show that poorly.
-    together = shifts.T @ shifts
-    apart = np.diag(np.diag(together)) / max(len(runs), 1)
-    between = (together + 2 * apart) / (len(runs) + 2)
-    return replace(wide, covariance=wide.covariance + between)
+    wide = runs.shared(uncertainty.widened(fit, prior, widening))
+    return runs.with_variation(wide, fit, session)
 
 
 def _examples(

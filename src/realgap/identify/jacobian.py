@@ -1,7 +1,7 @@
 """The Jacobian of the errors by finite differences, from as few simulations as possible.
 
 Two things save simulations. Only the combinations of inertias that move the robot are perturbed.
-And perturbations that cannot meet, being on separate legs or in separate logs, share one.
+And perturbations that cannot meet, being on separate legs, share one.
 """
 
 from dataclasses import dataclass
@@ -11,14 +11,16 @@ import numpy as np
 
 from realgap.core.parameters import Parameters
 from realgap.identify.replay import Replay
+from realgap.identify.runs import FACTORS
 from realgap.identify.windows import Windows
 from realgap.sim.rig import Rig
 
 # Of the prior's spread. A larger step's error would pass for knowledge in directions, such as
 # all masses and gains together, that no log can show.
 STEP = 1e-5
+GEAR_STEP = 1e-3  # Teeth that rattle leave the errors a little rough.
 CONTACT_STEP = 0.05  # Impacts make the errors rough, so their trend shows only over a long step.
-EVERY = -1  # a perturbation reaches every tree, or every run
+EVERY = -1  # a perturbation reaches every tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,6 @@ class Perturbation:
     direction: np.ndarray  # how far, for one unit of its coordinate
     reader: np.ndarray  # its coordinate, per change of those parameters
     tree: int
-    run: int = EVERY
 
 
 class Jacobian:
@@ -37,7 +38,10 @@ class Jacobian:
         self, replay: Replay, prior: Parameters, perturbations: list[Perturbation]
     ) -> None:
         self.replay, self.prior, self.perturbations = replay, prior, perturbations
-        self.step = CONTACT_STEP if "floor/friction" in prior.names else STEP
+        rings = any(name.endswith("/resonant") for name in prior.names)
+        self.step = (
+            CONTACT_STEP if "floor/friction" in prior.names else GEAR_STEP if rings else STEP
+        )
         self.table = np.zeros((0, len(perturbations)))  # (errors, perturbations)
         self.coordinates = np.zeros((len(perturbations), len(prior)))
         for k, perturbation in enumerate(perturbations):
@@ -100,52 +104,69 @@ class Jacobian:
         if len(self.table) != errors.size or not fresh_from:
             self.table, fresh_from = np.zeros((errors.size, len(self.perturbations))), 0
         rows: list[np.ndarray] = []
-        sharers: list[list[Perturbation]] = []
-        plan = []
+        sharers: list[set[int]] = []
+        plan, of_runs = [], []
         for k, perturbation in enumerate(self.perturbations):
             if perturbation.columns[0] < fresh_from:
                 continue
-            apart = (
-                r
-                for r, others in enumerate(sharers)
-                if all(_apart(perturbation, o) for o in others)
-            )
+            if self.prior.names[perturbation.columns[0]].startswith("run/"):
+                of_runs.append(k)
+                continue
+            own = {perturbation.tree, EVERY}
+            apart = (r for r, trees in enumerate(sharers) if len(own) == 2 and not own & trees)
             row = next(apart, len(rows))
             if row == len(rows):
                 rows.append(values.copy())
-                sharers.append([])
+                sharers.append(set())
             moved = values[perturbation.columns] + self.step * perturbation.direction
             low, high = (bound[perturbation.columns] for bound in (self.prior.low, self.prior.high))
-            room = (moved < high) & ((moved > low) | (self.step == STEP))
+            room = (moved < high) & ((moved > low) | (abs(self.step) < CONTACT_STEP))
             step = self.step if room.all() else -self.step
             rows[row][perturbation.columns] += step * perturbation.direction
-            sharers[row].append(perturbation)
+            sharers[row].add(perturbation.tree)
             plan.append((k, perturbation, row, step))
-        if not rows:
-            return
-        if self.step != STEP:  # The next is to the other side, lest a search lean one way.
+        if rows:
+            self._simulate(values, np.array(rows), plan, windows)
+        for k in of_runs:
+            self._of_run(k, values, windows)
+
+    def _simulate(
+        self, values: np.ndarray, rows: np.ndarray, plan: list[tuple], windows: Windows
+    ) -> None:
+        if (
+            abs(self.step) == CONTACT_STEP
+        ):  # The next is to the other side, lest a search lean one way.
             self.step = -self.step
-        changes = np.nan_to_num(self.replay.errors(np.array(rows), windows) - errors)
+        # The values themselves are in the batch, since its size may choose the engine.
+        moved = self.replay.errors(np.array([*rows, rows.mean(axis=0), values]), windows)
+        changes = np.nan_to_num(moved[:-1] - moved[-1])
+        # In a window on the edge of a slip, slopes do not add up. Theirs would pass for knowledge.
+        apart = np.abs(changes[-1] - changes[:-1].mean(axis=0)).sum(axis=(1, 2))
+        apart /= np.abs(changes[:-1]).mean(axis=0).sum(axis=(1, 2)) + 1e-300
+        changes[:, apart > max(0.003, 10 * np.quantile(apart, 0.8))] = 0
         changes[np.abs(changes).max(axis=(2, 3)) > 100 * abs(self.step)] = 0  # a jump, not a slope
         trees = column_trees(self.replay.rig, windows)
         for k, perturbation, row, step in plan:
-            runs = (perturbation.run == EVERY) | (windows.run == perturbation.run)
-            reached = runs[:, None, None] & (
-                (perturbation.tree == EVERY) | (trees == perturbation.tree)
-            )
+            reached = (perturbation.tree == EVERY) | (trees == perturbation.tree)
             self.table[:, k] = (changes[row] * reached).ravel() / step
+
+    def _of_run(self, k: int, values: np.ndarray, windows: Windows) -> None:
+        """In its own log, a run's deviation acts as the shared value does."""
+        own = self.perturbations[k]
+        _, run, name = self.prior.names[own.columns[0]].split("/", 2)
+        column = self.prior.index(name)
+        slope = self.table[:, (shared := self.coordinates[:, column].argmax())]
+        slope = slope * self.coordinates[shared, column] * own.direction
+        slope *= values[column] if name.endswith(FACTORS) else 1
+        self.table[:, k] = slope * np.repeat(windows.run == int(run), len(slope) // len(windows))
 
 
 def _one_each(rig: Rig, prior: Parameters, columns: np.ndarray) -> list[Perturbation]:
-    perturbations = []
-    for k in columns[prior.std[columns] > 0]:
-        name, run = prior.names[k], EVERY
-        if name.startswith("run/"):
-            _, number, name = name.split("/", 2)
-            run = int(number)
-        spread = prior.std[k : k + 1]
-        perturbations.append(Perturbation(np.array([k]), spread, 1 / spread, _tree(rig, name), run))
-    return perturbations
+    std = prior.std
+    return [
+        Perturbation(np.array([k]), std[[k]], 1 / std[[k]], _tree(rig, prior.names[k]))
+        for k in columns[std[columns] > 0]
+    ]
 
 
 def separable(rig: Rig) -> bool:
@@ -171,7 +192,3 @@ def _tree(rig: Rig, name: str) -> int:
     if kind.startswith("body/"):
         return int(model.body_treeid[rig.bodies[member]])
     return int(model.dof_treeid[rig.dofs[member]]) if member < len(rig.dofs) else EVERY
-
-
-def _apart(a: Perturbation, b: Perturbation) -> bool:
-    return any(x != y and EVERY not in (x, y) for x, y in ((a.tree, b.tree), (a.run, b.run)))

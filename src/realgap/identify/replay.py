@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import mujoco
 import numpy as np
@@ -11,12 +12,14 @@ from mujoco.batch import SimulationError
 from realgap.core import rotation
 from realgap.core.log import FEEDFORWARD
 from realgap.core.program import Op
+from realgap.identify.articulated import articulated
 from realgap.identify.pose import displace
+from realgap.identify.runs import deviated
 from realgap.identify.windows import Windows, stride
 from realgap.sim.actuators import first_order_lag
 from realgap.sim.delay import Delay
 from realgap.sim.physics import Physics
-from realgap.sim.rig import Rig
+from realgap.sim.rig import GAP_KINDS, Rig
 
 # The state at the end of a lead-in comes from an observer: the simulation, pulled toward the
 # measurements. These are its rates in 1/s. They are fitted too, so they suit the noise.
@@ -29,6 +32,7 @@ OBSERVER = {
 SETTLING = 0.06  # s; until then the observer is still correcting its own first guess
 BATCH = 4096  # simulations at a time, which bounds memory
 HELD = 1e4  # N m: this much friction keeps still a joint that the log lacks
+GEOMETRY = ("/length", "/gravity")  # The articulated step takes these from the model.
 LOST = 10.0  # rad or m: the error charged to a simulation that diverged
 
 
@@ -37,7 +41,7 @@ class Replay:
     """A way to simulate windows, given rows of values for `names`.
 
     Besides the simulator's parameters, `names` may hold the observer's, and `run/N/NAME`, which
-    is added to NAME in the windows of log N.
+    is log N's deviation of NAME.
     """
 
     rig: Rig
@@ -66,21 +70,33 @@ class Replay:
         A sample is taken `every` so many steps. `pushes` is (rows, steps, joints) of further force.
         What `more` reads from the simulations follows each pose.
         """
-        rig = self.rig.with_gaps(self.names)
+        rig = _with_gaps(self.rig, tuple(name for name in self.names if name.endswith(GAP_KINDS)))
         pairs = np.indices((len(rows), len(windows))).reshape(2, -1)
-        parts = []
-        for row, window in np.array_split(pairs, -(-pairs.shape[1] // BATCH), axis=1):
-            run = _Run(rig, self, rows[row], windows, window)
+        batches, parts = np.array_split(pairs, -(-pairs.shape[1] // BATCH), axis=1), []
+        reshaped = any(name.endswith(GEOMETRY) for name in self.names)
+        plain = not (more or reshaped) and windows.clear_of_stops(rig)
+        engine = (plain and articulated(rig, batches[-1].shape[1])) or Physics
+        for row, window in batches:
+            run = _Run(rig, self, rows[row], windows, window, engine)
             parts.append(run.record(every or stride(rig), pushes, row, more))
         poses = np.concatenate(parts)
         return poses.reshape(len(rows), len(windows), *poses.shape[1:])
+
+
+_with_gaps = lru_cache(maxsize=8)(Rig.with_gaps)
 
 
 class _Run:
     """One batch, in which simulation `i` replays window `which[i]` with the values `rows[i]`."""
 
     def __init__(
-        self, rig: Rig, replay: Replay, rows: np.ndarray, windows: Windows, which: np.ndarray
+        self,
+        rig: Rig,
+        replay: Replay,
+        rows: np.ndarray,
+        windows: Windows,
+        which: np.ndarray,
+        engine: type[Physics],
     ) -> None:
         self.rig, self.windows, self.which = rig, windows, which
         self.layout = layout = windows.layout
@@ -90,7 +106,8 @@ class _Run:
         ]
         for name in [name for name in values if name.startswith("run/")]:
             _, run, target = name.split("/", 2)
-            values[target] += values.pop(name) * (windows.run[which] == int(run))
+            own = values.pop(name) * (windows.run[which] == int(run))
+            values[target] = deviated(target, values[target], own)
         if "battery/reference" in values:
             logged = windows.voltage[which]
             values["battery/voltage"] = np.where(logged > 0, logged, values["battery/reference"])
@@ -99,7 +116,7 @@ class _Run:
                 name = f"joint/{joint.name}/friction"
                 values[name] = np.where(held, HELD, values.get(name, rig.catalog.value(name)))
 
-        self.physics = physics = Physics(rig, list(values), len(rows), replay.residual)
+        self.physics = physics = engine(rig, list(values), len(rows), replay.residual)
         physics.set_parameters(np.array(list(values.values())).reshape(-1, len(rows)).T)
         zeros = [physics.values.named(f"sensor/{channel}/zero") for channel in layout.encoders]
         self.zero = np.reshape(zeros, (-1, len(rows))).T

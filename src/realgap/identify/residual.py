@@ -4,17 +4,21 @@ The simulator is probed once with a short push at each moment and joint. That gi
 from any further force to the errors, through which both are fitted without simulating again.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from realgap.core.program import Op, network
+from realgap.core.program import Op, network, op
+from realgap.identify.excitation import RARE
 from realgap.identify.jacobian import column_trees
 from realgap.identify.replay import Replay
 from realgap.identify.windows import Windows, stride
 
 PUSH_SPACING = 0.05  # s
+STRETCH = 60  # steps of training between the networks that are compared
 HIDDEN = 12  # units a joint
+FADE = 0.2  # of the range that the logs cover: this far beyond it, the network gives nothing
 LARGEST = 0.1  # the network's output scale, as a share of a joint's large torque
 
 
@@ -81,12 +85,6 @@ def learn_forces(
     response: Response, torque: np.ndarray, servo: np.ndarray, seed: int
 ) -> list[tuple[Op, ...]]:
     """Networks from "state" to "force", from lightly to fully trained. Each joint has its own."""
-    import jax
-    import jax.numpy as jnp
-
-    from realgap.learn.networks import forward
-    from realgap.learn.optimiser import Adam
-
     joints = len(torque)
     mixing = np.tile(np.eye(3), (joints, 1, 1))
     mixing[servo, 0, 2] = -1  # A servo's torque follows its error, not its command.
@@ -99,36 +97,63 @@ def learn_forces(
         rng.standard_normal((joints, HIDDEN)),
         np.zeros((joints, HIDDEN)),
     )
-
-    def loss(weights: tuple, errors: jax.Array, per_push: jax.Array) -> jax.Array:
-        first, bias, last = weights
-        layers = [(first, bias), (last[..., None], jnp.zeros((joints, 1)))]
-        force = jax.vmap(forward, (0, 2), 2)(layers, inputs)[..., 0] * LARGEST * torque
-        pushes = jnp.einsum("kt,wtj->wkj", response.share, force)
-        left = errors + jnp.einsum("wekj,wkj->we", per_push, pushes)
-        # The map holds only for small forces, and small ones extrapolate more safely.
-        return jnp.mean(jnp.sqrt(left**2 + 0.04)) + 0.3 * jnp.sum(last**2) / joints
-
-    adam = Adam(clip=None)
-
-    @jax.jit
-    def train(state: tuple, *data: jax.Array) -> tuple:
-        return adam.descend(lambda w, _: (loss(w, *data), ()), 0.003, state, np.arange(60))[0]
-
-    carry = adam.begin(jax.tree.map(jnp.float32, weights))
     networks = []
-    for _ in range(4):
-        carry = train(carry, response.errors, response.per_push)
-        first, bias, last = (np.asarray(array, float) for array in carry[0])
+    for first, bias, last in _trained(response, inputs, LARGEST * torque, weights):
         first = first / width[..., None]
         bias = bias - np.einsum("ji,jih->jh", centre, first)
         own = np.eye(joints)
         wide = np.einsum("jik,jkh,jl->ijlh", mixing, first, own).reshape(3 * joints, -1)
         narrow = np.einsum("jh,jl->jhl", last * LARGEST * torque[:, None], own).reshape(-1, joints)
-        networks.append(
-            network([(wide, bias.ravel()), (narrow, np.zeros(joints))], "state", "force")
-        )
+        learned = network([(wide, bias.ravel()), (narrow, np.zeros(joints))], "state", "force/net")
+        networks.append((*learned, *_fading(features, mixing)))
     return networks
+
+
+def _trained(
+    response: Response, inputs: np.ndarray, size: np.ndarray, start: tuple[np.ndarray, ...]
+) -> Iterator[list[np.ndarray]]:
+    """The weights after each of four stretches of Adam. JAX would take longer to compile it."""
+    count, moments, joints, _ = inputs.shape
+    inputs = np.moveaxis(inputs, 2, 0).reshape(joints, -1, 3)
+    per_push = (response.per_push * np.float32(size)).reshape(*response.errors.shape, -1)
+    first, bias, last = weights = [array.astype(np.float32) for array in start]
+    means, squares = ([0 * array for array in weights] for _ in range(2))
+    for step in range(1, 4 * STRETCH + 1):
+        hidden = np.tanh(inputs @ first + bias[:, None])
+        force = (hidden @ last[..., None]).reshape(joints, count, moments)
+        pushes = np.moveaxis(force @ response.share.T, 0, 2).reshape(count, -1, 1)
+        left = response.errors + (per_push @ pushes)[..., 0]
+        # The loss is mean √(left² + 0.04) + 0.3 Σ last² / joints. The map holds only for small
+        # forces, and small ones extrapolate more safely.
+        back = (left / np.sqrt(left**2 + 0.04) / left.size)[:, None] @ per_push
+        back = np.moveaxis(back.reshape(count, -1, joints), 2, 0) @ response.share
+        back = back.reshape(joints, 1, -1)
+        inner, scaled = 1 - hidden**2, inputs.swapaxes(1, 2) * back
+        slopes = [scaled @ inner * last[:, None], (back @ inner)[:, 0] * last]
+        slopes.append((back @ hidden)[:, 0] + 0.6 * last / joints)
+        for weight, slope, mean, square in zip(weights, slopes, means, squares, strict=True):
+            mean += 0.1 * (slope - mean)
+            square += 0.001 * (slope**2 - square)
+            weight -= 0.003 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        if step % STRETCH == 0:
+            yield [array.astype(float) for array in weights]
+
+
+def _fading(features: np.ndarray, mixing: np.ndarray) -> tuple[Op, ...]:
+    """From "force/net" to "force": each joint's fades to nothing outside the range of the logs."""
+    (low, high), joints = np.quantile(features, [RARE, 1 - RARE], axis=(0, 1)), len(mixing)
+    reach = FADE * (high - low) + 1e-3
+    weight = np.einsum("jik,jl->ijlk", mixing / reach[:, None], np.eye(joints))
+    weight = weight.reshape(3 * joints, 3 * joints)
+    bounds = np.concatenate([-high / reach, low / reach]).ravel()
+    total = np.tile(np.repeat(np.eye(joints), 3, axis=0), (2, 1))
+    return (
+        op("dense", ["state"], "force/past", weight=np.hstack([weight, -weight]), bias=bounds),
+        op("relu", ["force/past"], "force/outside"),
+        op("dense", ["force/outside"], "force/left", weight=-total, bias=np.ones(joints)),
+        op("relu", ["force/left"], "force/share"),
+        op("multiply", ["force/net", "force/share"], "force"),
+    )
 
 
 def _bridge(values: np.ndarray, known: np.ndarray, at: np.ndarray) -> np.ndarray:

@@ -75,6 +75,7 @@ class Selection:
         values = solver.improve(values, rounds=3, fresh_from=known, enough=0.01)
         error = mean_error(replay, values, self.held_out)
         risky = name in CAPS and self.rig.mode("torque").any()
+        risky |= name == "variation_per_run"  # It soaks up whatever else the model lacks.
         if not self.judge(name, error, margin=5 if risky else 1):
             if error < 1.02 * self.error:
                 self.alternatives.append(values[:known] - self.estimate.values)
@@ -85,14 +86,31 @@ class Selection:
         return True
 
     def adopt(self, residual: tuple[Op, ...], scales: Parameters) -> None:
-        self.residual, self.estimate = residual, self.estimate.plus(without(scales, self.known))
-        self.jacobian = self.jacobian.extended(self.replay, self.estimate.prior)
+        self.residual = residual
+        self.add(scales)
         self.refine(self.fitted, rounds=2, enough=0.02)
 
-    def judge(self, name: str, error: float, before: float = 0.0, margin: float = 1.0) -> bool:
-        """Record a trial. `margin` multiplies the gain that it must bring."""
+    def add(self, effect: Parameters) -> Solver:
+        self.estimate = self.estimate.plus(self._tied(without(effect, self.known)))
+        self.jacobian = self.jacobian.extended(self.replay, self.estimate.prior)
+        return Solver(self.jacobian, self.fitted, self.estimate.prior)
+
+    def chance(self, other: Replay) -> float:
+        """The standard error of the gain from replaying so, as a share. A block counts once."""
+        before, after = (
+            np.nansum(np.abs(replay.errors(self.estimate.values[None], self.held_out)), (0, 2, 3))
+            for replay in (self.replay, other)
+        )
+        blocks = np.unique(self.held_out.block)[:, None] == self.held_out.block
+        left = blocks @ (after - before * after.sum() / before.sum())
+        return float(np.sqrt(left @ left * len(left) / max(len(left) - 1, 1)) / before.sum())
+
+    def judge(
+        self, name: str, error: float, before: float = 0.0, margin: float = 1.0, chance: float = 0.0
+    ) -> bool:
+        """Record a trial. It must gain `margin` times the least, plus its standard error."""
         before = before or self.error
-        kept = error < (1 - margin * self.settings.least_gain) * before
+        kept = error < (1 - margin * self.settings.least_gain - chance) * before
         self.trials = [trial for trial in self.trials if trial.effect != name]
         self.trials.append(Trial(name, before, error, kept))
         return kept
@@ -102,4 +120,8 @@ class Selection:
 
 
 def mean_error(replay: Replay, values: np.ndarray, windows: Windows) -> float:
-    return float(np.nanmean(np.abs(replay.errors(values[None], windows))))
+    """In short windows it is the geometric mean over the horizon, as the solver weighs them."""
+    errors = np.abs(replay.errors(values[None], windows))
+    if windows.short:
+        return float(np.exp(np.log(np.nanmean(errors, axis=(0, 1, 3)) + 1e-12).mean()))
+    return float(np.nanmean(errors))

@@ -11,6 +11,7 @@ Effect = Literal[
     "back_emf",
     "saturation",
     "zero_per_run",
+    "variation_per_run",
     "command_offset",
     "stiction",
     "dead_band",

@@ -37,7 +37,8 @@ class Solver:
     """Minimises the log of each joint's mean absolute error, plus the prior's penalty.
 
     That is the likelihood of Laplace errors of unknown size: a bad window counts little, and no
-    scale has to be chosen.
+    scale has to be chosen. In the short windows of a robot under feedback, each moment of the
+    horizon has a size of its own: early errors are small, and show what a fast controller meets.
     """
 
     def __init__(self, jacobian: Jacobian, windows: Windows, prior: Parameters) -> None:
@@ -47,6 +48,9 @@ class Solver:
         correlation = prior.covariance[np.ix_(self.free, self.free)] / self.std / self.std[:, None]
         self.precision = np.linalg.inv(correlation)  # Steps are in units of the prior's spread.
         self.overlap = len(windows) * HORIZON / windows.seconds
+        self._pooled = (
+            (-3,) if windows.short else (-3, -2)
+        )  # the axes of the errors that share a size
 
     def errors(self, rows: np.ndarray) -> np.ndarray:
         return self.jacobian.replay.errors(rows, self.windows)
@@ -54,9 +58,8 @@ class Solver:
     def cost(self, rows: np.ndarray, errors: np.ndarray) -> np.ndarray:
         offset = (rows - self.prior.mean)[:, self.free] / self.std
         size, evidence = self._size(errors)
-        return (
-            np.log(size) @ evidence + np.einsum("ni,ij,nj->n", offset, self.precision, offset) / 2
-        )
+        penalty = np.einsum("ni,ij,nj->n", offset, self.precision, offset) / 2
+        return np.sum(np.log(size) * evidence, axis=(1, 2, 3)) + penalty
 
     def improve(
         self, values: np.ndarray, rounds: int, fresh_from: int = 0, enough: float = 0.004
@@ -87,7 +90,9 @@ class Solver:
         """Flat errors, their weights in the cost, and the error that counts as small for each."""
         size, evidence = self._size(errors[None])
         present = np.isfinite(errors)
-        weight = present * evidence / size[0] / np.maximum(present.sum(axis=(0, 1)), 1)
+        weight = (
+            present * evidence / size[0] / np.maximum(present.sum(self._pooled, keepdims=True), 1)
+        )
         small = np.broadcast_to(0.2 * size[0], errors.shape)
         return np.nan_to_num(errors).ravel(), weight.ravel(), small.ravel()
 
@@ -96,8 +101,9 @@ class Solver:
         return self.jacobian.table, self.jacobian.coordinates[:, self.free] * self.std
 
     def _size(self, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        count = np.isfinite(errors[0]).sum(axis=(0, 1))
-        size = np.nansum(np.abs(errors), axis=(1, 2)) / np.maximum(count, 1) + RESOLUTION
+        count = np.isfinite(errors[:1]).sum(self._pooled, keepdims=True)[0]
+        size = np.nansum(np.abs(errors), self._pooled, keepdims=True) / np.maximum(count, 1)
+        size += RESOLUTION
         return size, SAMPLES_PER_HORIZON * count / errors.shape[2] / self.overlap
 
     def _steps(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:

@@ -75,12 +75,37 @@ class Windows:
         inputs = {n: getattr(self, n)[:, :steps] for n in SENT}
         return replace(self, future=self.future[:, :samples], **inputs)
 
+    def with_lead_in(self, rig: Rig, seconds: float) -> "Windows":
+        """The same with a shorter lead-in, if encoders alone give the state at its start."""
+        cut = self.lead_in.shape[1] - 1 - round(seconds / rig.timestep)
+        span = max(round(0.02 / rig.timestep), 1)
+        first, later = self.lead_in[:, cut], self.lead_in[:, cut + span]
+        if self.layout.bodies or self.coupling.size or not np.isfinite(first + later).all():
+            return self
+        qpos, qvel = self.qpos.copy(), self.qvel.copy()
+        qpos[:, rig.qpos] = self.layout.of_joints(first)
+        qvel[:, rig.dofs] = self.layout.of_joints(later - first) / (span * rig.timestep)
+        later_ones = {name: getattr(self, name)[:, cut:] for name in (*SENT, "lead_in")}
+        return replace(self, begin=0 * self.begin, qpos=qpos, qvel=qvel, **later_ones)
+
     def most_excited(self, count: int) -> "Windows":
         """A part in which things move: half spread evenly, half where each column moves most."""
         motion = np.nansum(np.abs(np.diff(self.future, axis=1)), axis=1)
         by_turns = np.argsort(-motion[:, motion.any(axis=0)], axis=0)[::2].ravel()
         even = np.linspace(0, len(self) - 1, count // 2).round().astype(int)
         return self[np.sort(list(dict.fromkeys([*even, *by_turns]))[:count])]
+
+    def clear_of_stops(self, rig: Rig) -> bool:
+        """Whether every joint that has a range is held, or was measured well inside it."""
+        low, high = np.reshape([joint.range for joint in rig.robot.joints], (-1, 2)).T
+        position = self.layout.of_joints(self.future)
+        room = np.fmin.reduce(np.minimum(position - low, high - position), axis=1)
+        return bool(np.all((room > 0.02 * (high - low)) | np.isinf(high - low) | self.held))
+
+    @property
+    def short(self) -> bool:
+        """Whether the horizon was shortened, for a robot under feedback."""
+        return bool(self.command.size) and self.future.shape[1] * SPACING < HORIZON / 2
 
     @property
     def feeds_forward(self) -> bool:
@@ -308,7 +333,7 @@ def _resample(time: np.ndarray, table: np.ndarray, at: np.ndarray, until: float)
     time, table = time[rows], table[rows]
     result = np.full((len(at), table.shape[1]), np.nan)
     present = np.isfinite(table) & (np.diff(time, append=np.inf) > 1e-9)[:, None]
-    for pattern in np.unique(present.T, axis=0):
+    for pattern in {column.tobytes(): column for column in present.T}.values():
         columns, t = np.flatnonzero(np.all(pattern == present.T, axis=1)), time[pattern]
         values = table[pattern][:, columns]
         if len(t) == 1:

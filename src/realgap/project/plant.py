@@ -48,8 +48,8 @@ def plant(
     elif settings.task.name:
         population = validation_world(project).population
     else:
-        fitted = fit.likely if fit else NOTHING
-        population = Population(rig.catalog, fitted, ASSUMED | IMU, VARIED, settings.vary)
+        fitted, measured = (fit.likely, fit.repeatable) if fit else (NOTHING, ())
+        population = Population(rig.catalog, fitted, ASSUMED | IMU, VARIED, settings.vary, measured)
     return SimulatedPlant(
         rig, population, int(count), int(seed), nominal, fit.residual if fit else ()
     )

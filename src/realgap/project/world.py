@@ -1,5 +1,8 @@
 """The project's task, on the simulated robots that its fit allows."""
 
+import math
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from realgap.core.parameters import NOTHING, Parameters
@@ -11,7 +14,7 @@ if TYPE_CHECKING:
     from realgap.env.environment import World
     from realgap.identify.fit import Fit
 
-GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder")
+GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder", "/resonant")
 
 
 def world(project: Folder, **changes: Any) -> "World":
@@ -23,6 +26,8 @@ def world(project: Folder, **changes: Any) -> "World":
 
     robot, fit, settings = project.robot, stored_fit(project), project.settings
     options, timestep = settings.task.model_copy(update=changes), settings.simulator.timestep
+    if fit and fit.resonant and not timestep:
+        timestep = robot.period / math.ceil(robot.period / fit.timestep - 1e-9)
     if fit and not options.channels:  # A velocity that no log holds may not be measurable.
         seen = {channel.rpartition(".")[2] for channel in fit.channels}
         if "position" in seen and "velocity" not in seen:
@@ -33,8 +38,15 @@ def world(project: Folder, **changes: Any) -> "World":
 
 def validation_world(project: Folder) -> "World":
     """The project's task on robots with every fitted effect, and no more doubt than the fit has."""
+    from realgap.env.mdp.randomization import VARIED
+
     arena, fit = world(project), stored_fit(project)
-    return _on(project, arena.task, fit, fit.likely) if fit else arena
+    if not fit:
+        return arena
+    # The logs replace only the usual guess at how a robot varies. A task's own ranges stand.
+    own = [p for p, spread in arena.task.varied.items() if spread != VARIED.get(p)]
+    measured = [name for name in fit.repeatable if not any(fnmatchcase(name, p) for p in own)]
+    return _on(project, arena.task, fit, fit.likely, measured)
 
 
 def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
@@ -45,9 +57,16 @@ def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
     return _on(project, task, fit, fitted)
 
 
-def _on(project: Folder, task: "Task", fit: "Fit | None", fitted: Parameters) -> "World":
+def _on(
+    project: Folder,
+    task: "Task",
+    fit: "Fit | None",
+    fitted: Parameters,
+    measured: Sequence[str] = (),
+) -> "World":
     from realgap.env.environment import World
     from realgap.sim.population import Population
 
     spreads = task.assumed, task.varied, project.settings.vary
-    return World(task, Population(task.rig.catalog, fitted, *spreads), fit.residual if fit else ())
+    robots = Population(task.rig.catalog, fitted, *spreads, measured)
+    return World(task, robots, fit.residual if fit else ())

@@ -1,6 +1,6 @@
 """The robots to train or test on: what the logs left unknown, and what really varies."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -19,7 +19,8 @@ class Population:
 
     Each row is a draw from `fitted`, changed by spreads whose keys are patterns of names. The
     `assumed` ones stand in for what the fit lacks. The `varied` ones apply on top of it. The
-    user's `chosen` ones replace both, and must match something.
+    user's `chosen` ones replace both, and must match something. The names in `measured` take no
+    `varied` spread, since `fitted` holds how they vary.
 
     A zero cannot be scaled. So where the model states no armature, friction or damping, an
     assumed scale gives way to a range from zero to the catalog's ceiling.
@@ -32,11 +33,12 @@ class Population:
         assumed: Mapping[str, Spread] = {},
         varied: Mapping[str, Spread] = {},
         chosen: Mapping[str, Spread] = {},
+        measured: Collection[str] = (),
     ) -> None:
         def matches(pattern: str) -> list[str]:
             return [name for name in catalog.places if fnmatchcase(name, pattern)]
 
-        rule = {n: (p, s) for p, s in varied.items() for n in matches(p)}
+        rule = {n: (p, s) for p, s in varied.items() for n in matches(p) if n not in measured}
         for name in [name for name in fitted.names if name.startswith(("floor/", "object/"))]:
             if name in rule and rule[name][1].how == "set":  # A guess at a surface yields to a fit.
                 del rule[name]
