@@ -18,7 +18,12 @@ from realgap.logs.pictures import find_video
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 # The modules that are loaded only once their extra is asked for.
-OPTIONAL = ("realgap.gym", "realgap.sim.backends.warp", "realgap.validate.engines.")
+OPTIONAL = (
+    "realgap.gym",
+    "realgap.play.browser",
+    "realgap.sim.backends.warp",
+    "realgap.validate.engines.",
+)
 
 
 def names(lines):

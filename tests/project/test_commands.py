@@ -37,11 +37,12 @@ def test_a_failed_gate_exits_1_and_still_exports_and_reports(here, cli):
 
 
 def test_the_report_is_offline_and_keeps_names_as_text(here):
-    page = Path("p/report.html").read_text()
+    page, scripts = re.subn("(?s)<script[ >].*?</script>", "", Path("p/report.html").read_text())
+    assert scripts == 4  # the trials, the logs, three.js and the player
     assert "&lt;script&gt;$a$" in page and "&lt;b&gt;log.csv" in page
     assert "<script" not in page and "<b>" not in page
     assert not re.search(r'(src|href)="[^#]', page)
-    assert all(part in page for part in ("Failed: ", "<animate", "90% interval", "Success rate"))
+    assert all(part in page for part in ("Failed: ", "<canvas", "90% interval", "Success rate"))
 
 
 def test_changes_make_results_stale_and_nothing_is_overwritten(here, cli):

@@ -151,6 +151,8 @@ STAGE_FILES = {
 def test_an_edited_file_works_or_is_named(tmp_path, monkeypatch, name):
     for plot in ("motion", "learning", "margins", "engines"):  # Drawing takes most of the time.
         monkeypatch.setattr(f"realgap.report.plots.{plot}", lambda *_: "")
+    for film in ("from_lines", "replayed"):
+        monkeypatch.setattr(f"realgap.report.films.{film}", lambda *_: None)
     monkeypatch.setattr("realgap.export.cost.measure", lambda *_: Cost(0.02, {}))  # And this.
     project = realgap.Project(shutil.copytree(STORED / "format_2", tmp_path / "p"), say=str)
     content = json.loads((file := project.path / name).read_text())
@@ -164,9 +166,9 @@ def test_an_edited_file_works_or_is_named(tmp_path, monkeypatch, name):
 
 
 def test_an_edit_deep_in_a_file_is_traced_to_it(here, cli):
-    verdict = json.loads((file := Path("p/validation/verdict.json")).read_text())
-    del verdict["film"]["period"]
-    file.write_text(json.dumps(verdict))
+    fit = json.loads((file := Path("p/fit/fit.json")).read_text())
+    del fit["examples"]["poses"]["model"]
+    file.write_text(json.dumps(fit))
     code, _, error = cli("report", "p")
     assert code == 2 and error.startswith(f"error: {file} is missing or damaged")
 

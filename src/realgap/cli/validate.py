@@ -53,7 +53,11 @@ def play(
     episodes: Annotated[int | None, Option(help="1 in a video; no end in a window.")] = None,
     seed: Seed = 0,
     policy: Annotated[Path | None, Option("--policy", metavar="POLICY", help=POLICY)] = None,
+    browser: Annotated[
+        bool, Option("--browser", help="Live in a browser, with sliders and pushes.")
+    ] = False,
+    port: Annotated[int, Option(help="Of 127.0.0.1, for --browser.")] = 8080,
 ) -> None:
-    """Show the policy in a window. With --out, or with no display, write a video."""
+    """Show the policy in a window or a browser. With --out, or with no display, write a video."""
     with opened(project) as it:
-        it.play(out, episodes, seed, policy)
+        it.play(out, episodes, seed, policy, browser, port)

@@ -45,6 +45,7 @@ class Tally:
         self.steps, self.reward, self.good = np.zeros((3, env.count))  # The last two are a step's.
         self.terms: dict[str, np.ndarray] = {}
         self._metrics = {name: np.zeros(env.count) for name in env.task.metrics}
+        self._final = {name for name, term in env.task.metrics.items() if hasattr(term, "final")}
 
     def add(self, outcome: Outcome) -> None:
         running = self.running
@@ -54,7 +55,8 @@ class Tally:
         for name, term in outcome.terms.items():
             self.terms[name] = self.terms.get(name, 0) + term * running / self.length
         for name, metric in outcome.metrics.items():
-            self._metrics[name] += np.where(running, metric, 0)
+            total = metric * self.steps if name in self._final else self._metrics[name] + metric
+            self._metrics[name] = np.where(running, total, self._metrics[name])
         self.success |= outcome.success & running
         running &= ~outcome.failed
 

@@ -383,6 +383,9 @@ def _examples(
         curves = (measured + offset[..., freedoms])[picks][..., shown].round(5)
         return np.ma.masked_invalid(curves).tolist()
 
+    def whole(offset: np.ndarray) -> list:
+        return np.ma.masked_invalid(layout.moved(held_out.future, offset)[picks].round(4)).tolist()
+
     return {
         "titles": [f"{logs[held_out.run[w]].name}, {held_out.cut[w]:.1f} s" for w in picks],
         "channels": [names[k] for k in shown],
@@ -390,4 +393,6 @@ def _examples(
         "measured": listed(0 * after),
         "model": listed(before),
         "fit": listed(after),
+        "poses": {"channels": layout.channels, "measured": whole(np.zeros_like(after))}
+        | {"model": whole(before), "fit": whole(after)},
     }

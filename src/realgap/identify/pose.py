@@ -74,6 +74,15 @@ class Layout:
             parts += [rotation.between(b[..., quat], a[..., quat])]
         return np.concatenate([*parts, self.of_encoders(plain)], axis=-1)
 
+    def moved(self, pose: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """The pose whose `difference` from this one is `change`."""
+        parts = []
+        for k, quat in enumerate(self.quats):
+            shift, turn = np.split(change[..., 6 * k : 6 * k + 6], 2, axis=-1)
+            parts += [pose[..., quat.start - 3 : quat.start] + shift]
+            parts += [rotation.multiply(pose[..., quat], rotation.from_vector(turn))]
+        return np.concatenate([*parts, self.of_encoders(pose) + self.of_encoders(change)], axis=-1)
+
     def addresses(self, rig: Rig) -> tuple[np.ndarray, np.ndarray]:
         """Where the free bodies and the joints are in `qpos`, and in `qvel`."""
         model, floating = rig.model, rig.robot.floating

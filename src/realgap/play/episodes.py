@@ -1,6 +1,5 @@
 """A policy's episodes, one after another, on a `Scenery`."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -24,28 +23,41 @@ class Moment(NamedTuple):
 
 
 class Show:
-    """`moments` steps `env`, and poses `scenery` to match."""
+    """`moments` steps `env`, and poses `scenery` to match.
 
-    def __init__(self, world: World, policy: Policy, seed: int) -> None:
+    Each episode is on a new robot, unless `robot` is given: one row of parameters.
+    """
+
+    def __init__(
+        self, world: World, policy: Policy, seed: int, robot: np.ndarray | None = None
+    ) -> None:
         self.policy, self.period = policy, policy.interface.period
         self.env = Environment(world.through(policy.interface), 1, [seed, PLAYING])
         self.scenery = Scenery(self.env.sim.rig, policy.interface.goals)
+        self._robot, self._changed = robot, False
+        if robot is not None:
+            self.env.restart(self.env.sim.everyone, robot)
+
+    def change(self, robot: np.ndarray) -> None:
+        """Start the episode again, on this robot from now on."""
+        self._robot, self._changed = robot, True
 
     def moments(self, episodes: int | None) -> Iterator[Moment]:
-        """Each episode is on a new robot. Without a number of them, they go on for ever."""
-        env, scenery, interface = self.env, self.scenery, self.policy.interface
-        for episode in itertools.islice(itertools.count(1), episodes):
+        """Without a number of episodes, they go on for ever."""
+        env, scenery, interface, episode = self.env, self.scenery, self.policy.interface, 1
+        while episodes is None or episode <= episodes:
             for outcome in rollout(env, self.policy.network):
-                ending, goal = "", env.state.goal
+                ending, goal, self._changed = "", env.state.goal, False
                 if outcome.failed[0] or outcome.timed_out[0]:
                     ending = "success" if outcome.success[0] else "failure"
                 scenery.show({**shapes_of(env.sim), **poses_of(env.sim, goal)}, 0)
                 words = map("{} {:+.1f}".format, () if scenery.marked else interface.goals, goal[0])
                 image = env.values["image"].reshape(interface.image) if interface.image else None
                 yield Moment(episode, env.state.time[0], "  ".join(words), ending, image)
-                if ending:
+                if ending or self._changed:
                     break
-            env.restart(env.sim.everyone)
+            episode += bool(ending)
+            env.restart(env.sim.everyone, self._robot)
 
 
 def in_real_time(

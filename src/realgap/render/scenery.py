@@ -75,6 +75,7 @@ class Scenery:
         self.floor = float(self.data.geom_xpos[level, 2].max()) if level.any() else None  # m
         self.size = _span(outline := _outline(rig, model, meshed=True))  # m
         self.viewpoint, self._home = self._aim(outline)
+        self.tile = 10.0 ** round(np.log10(self.viewpoint.distance / 3)) / 2  # m, of the floor
 
     def show(self, fields: Fields, row: int | tuple = ()) -> None:
         """Take on what `shapes_of` or `poses_of` gave, for the simulation in that row."""

@@ -85,8 +85,7 @@ class Painter:
         self, eye: np.ndarray, focus: np.ndarray, drop: float, points: np.ndarray
     ) -> Image.Image:
         """In shades of grey."""
-        distance = self.scenery.viewpoint.distance
-        tile = 10 ** np.round(np.log10(distance / 3)) / 2
+        distance, tile = self.scenery.viewpoint.distance, self.scenery.tile
         depth = np.float32(drop) / np.minimum(self._rays[2, :, :1], -1e-6 * self.unit)
         x, y = self._rays[:2] * depth + np.float32(eye - focus)[:2, None, None]
         near = np.clip(1 - (x * x + y * y) / float(SIGHT * distance) ** 2, 0, 1) ** 2

@@ -1,6 +1,10 @@
 """report.html: one offline file that says why to trust a policy, or why not."""
 
+import base64
+import hashlib
 import re
+from dataclasses import asdict
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -10,7 +14,8 @@ from markupsafe import Markup, escape
 from realgap.core import inertia
 from realgap.core.parameters import Parameters
 from realgap.identify.fit import Fit
-from realgap.report import plots
+from realgap.report import films, plots
+from realgap.report.summary import summarise
 from realgap.validate.conditions import WIDER
 from realgap.validate.coverage import MUCH
 from realgap.validate.engines import available
@@ -22,11 +27,12 @@ from realgap.validate.verdict import success_interval
 
 PLOTTED = 9  # margins
 OPTIONAL = ("fit", "training", "cloning", "tuning", "verdict", "study", "real", "engines", "views")
+FILMS = ("trials", "replays")
 
 
 def render(**results: Any) -> str:
     """`results` are the stages', as plain values. A section whose result is absent is left out."""
-    page: dict[str, Any] = {**dict.fromkeys(OPTIONAL), "provenance": {}, **results}
+    page: dict[str, Any] = {**dict.fromkeys(OPTIONAL + FILMS), "provenance": {}, **results}
     if fit := page["fit"]:
         page["parameters"] = _parameter_rows(fit)
         page["motion"] = Markup(plots.motion(fit.examples) if fit.examples["channels"] else "")
@@ -34,8 +40,8 @@ def render(**results: Any) -> str:
         page["learning"] = Markup(plots.learning(training.curves))
     if tuning := page["tuning"]:
         page["tuned"] = Markup(plots.tuning(vars(tuning)) if tuning.seconds else "")
-    if verdict := page["verdict"]:
-        page["films"] = plots.films(verdict.film)
+    if (verdict := page["verdict"]) and verdict.film:
+        page["trials"] = films.from_lines(verdict.film)
     if study := page["study"]:
         page |= {"gaps": _gaps(study, page["real"]), "wider": WIDER, "has_drake": available()}
         page["much"] = MUCH
@@ -46,6 +52,11 @@ def render(**results: Any) -> str:
         counts = engines["successes"]["drake"], engines["trials"]
         page["in_drake"] = Estimate(counts[0] / counts[1], *success_interval(*counts))
         page["open_loop"] = Markup(plots.engines(engines["open_loop"]))
+    page["summary"], page["scripts"] = summarise(page), []
+    if any(page[name] for name in FILMS):
+        player = files("realgap.report") / "templates" / "player.js"
+        page["scripts"] = [films.library(), player.read_text("utf-8")]
+    page["permitted"] = " ".join(map(_permit, page["scripts"])) or "'none'"
     templates = Environment(
         loader=PackageLoader("realgap.report"),
         autoescape=True,
@@ -55,8 +66,13 @@ def render(**results: Any) -> str:
     )
     templates.filters["number"] = lambda value: f"{0 if abs(value) < 1e-12 else value:.3g}"
     templates.filters["percent"] = lambda value: f"{value:.1%}"
-    templates.filters["prose"] = _prose
+    templates.filters |= {"prose": _prose, "plain": asdict}
     return templates.get_template("report.html").render(page)
+
+
+def _permit(script: str) -> str:
+    """The page's policy lets only these scripts run, whatever a user's names hold."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
 def _gaps(study: Study, real: Real | None) -> list[dict[str, Any]]:

@@ -12,6 +12,11 @@ from matplotlib.patches import Patch
 
 INK, BEFORE, AFTER = "#1f2933", "#d97706", "#0b6bcb"
 TRAINED, FITTED, FAILS = "#dcebfb", "#8fbef0", "#b91c1c"
+CURVES = (
+    ("measured", "log", INK),
+    ("model", "nominal model", BEFORE),
+    ("fit", "identified model", AFTER),
+)
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "realgap",
@@ -26,12 +31,11 @@ STYLE: Any = {
 
 @mpl.rc_context(STYLE)
 def motion(examples: Mapping[str, Any]) -> str:
-    """Measured against simulated motion, in windows that were set aside."""
+    """Measured against simulated motion, in held-out windows."""
     titles, channels = examples["titles"], examples["channels"]
     figure = Figure(figsize=(10, 0.7 + 1.7 * len(channels)), layout="constrained")
     axes = figure.subplots(len(channels), len(titles), squeeze=False, sharex=True)
-    lines = (("measured", INK, 2.6), ("model", BEFORE, 1.3), ("fit", AFTER, 1.3))
-    for key, colour, width in lines:
+    for (key, _, colour), width in zip(CURVES, (2.6, 1.3, 1.3), strict=True):
         curves = np.array(examples[key], float)
         time = examples["spacing"] * (1 + np.arange(curves.shape[1]))
         for (row, column), plot in np.ndenumerate(axes):
@@ -42,7 +46,7 @@ def motion(examples: Mapping[str, Any]) -> str:
         plot.set_ylabel(channel.removesuffix(".position")[-22:])
     for plot in axes[-1]:
         plot.set_xlabel("seconds ahead")
-    labels = ["measured", "model as it is", "after the fit"]
+    labels = [name for _, name, _ in CURVES]
     figure.legend(axes[0, 0].lines, labels, loc="outside upper center", ncols=3)
     return _svg(figure)
 
@@ -67,6 +71,7 @@ def learning(curves: Mapping[str, Sequence[Sequence[float]]]) -> str:
             draw(terms, name, name.removeprefix("train/reward/"), linewidth=1)
     for plot, title in ((success, "Success rate"), (reward, "Reward a step"), (terms, "Its terms")):
         plot.set(title=title, xlabel="million control steps")
+        plot.locator_params(axis="x", nbins=4)
     success.set_ylim(-0.03, 1.03)
     if reward.lines:
         reward.legend(fontsize=8)
@@ -101,13 +106,13 @@ def margins(rows: Sequence[Mapping[str, Any]]) -> str:
         seen = trials > 0
         sizes = 7 * np.minimum(trials[seen], 40) ** 0.5
         plot.scatter(value[seen], wins[seen] / trials[seen], sizes, INK, alpha=0.4, linewidths=0)
-        unit = "times the typical value" if row["unit"] == "×" else row["unit"]
+        unit = "times the nominal value" if row["unit"] == "×" else row["unit"]
         plot.set(xlim=ends + np.ptp(ends) * np.array([-0.03, 0.03]), ylim=(-0.07, 1.07))
         plot.set(title=f"{number}. {row['pattern']}", xlabel=unit)
         plot.set_yticks([0, 0.5, 1], ["0", "50%", "100%"])
         plot.locator_params(axis="x", nbins=5)
     keys = {"fitted, 90%": Patch(color=FITTED)} if any(row["fitted"] for row in rows) else {}
-    keys |= {"the gate's robots": Patch(color=TRAINED), "where half fail": Patch(color=FAILS)}
+    keys |= {"validated over": Patch(color=TRAINED), "where half fail": Patch(color=FAILS)}
     trial = Line2D([], [], color=INK, marker="o", markersize=4, linewidth=1.2)
     figure.legend([*keys.values(), trial], [*keys, "success"], loc="upper center", ncols=4)
     return _svg(figure)
@@ -138,29 +143,6 @@ def tuning(summary: Mapping[str, Any]) -> str:
     if plot.lines:
         plot.legend(loc="lower right")
     return _svg(figure)
-
-
-def films(film: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """For each episode, what an SVG animation needs: a view box, and a path for each frame."""
-    points = np.array(film["points"], float)
-    spans = (points[..., 1, :2] - points[..., 0, :2]).reshape(-1, 2)
-    across = np.linalg.svd(spans, full_matrices=False)[2][0]  # the widest view from the side
-    view = 1000 * np.stack([points[..., :2] @ across, -points[..., 2]], axis=-1)
-    shown = []
-    for frames, success in zip(view, film["success"], strict=True):
-        size = np.ptp(frames, axis=(1, 2)).max()
-        if np.ptp(frames[..., 0]) > 2.5 * size:  # The camera follows a robot that travels.
-            frames[..., 0] -= frames[..., 0].mean(axis=(1, 2), keepdims=True)
-        low, high = frames.min(axis=(0, 1, 2)), frames.max(axis=(0, 1, 2))
-        side = 1.15 * max(*(high - low), 1)
-        paths = [
-            "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*a.ravel()) for a in f) for f in frames
-        ]
-        corner = (low + high - side) / 2
-        box = f"{corner[0]:.0f} {corner[1]:.0f} {side:.0f} {side:.0f}"
-        seconds = round(film["period"] * len(frames), 2)
-        shown.append({"box": box, "paths": paths, "seconds": seconds, "success": success})
-    return shown
 
 
 def _svg(figure: Figure) -> str:

@@ -16,7 +16,7 @@ from realgap.core.policy import Policy
 from realgap.core.program import op
 from realgap.core.progress import Progress, silent
 from realgap.env.environment import Environment, World
-from realgap.env.rollout import Trials
+from realgap.env.rollout import Trials, Watch
 from realgap.schema import load
 from realgap.validate import conditions, coverage, flags
 from realgap.validate.axes import Axes
@@ -87,6 +87,7 @@ def study(
     progress: Progress = silent,
     wide: Parameters | None = None,
     logged: Mapping[str, Sequence[float]] = {},
+    recorder: Watch = lambda env, running: None,
 ) -> tuple[Verdict, Study, np.ndarray]:
     """The gate's verdict, the study, and plausible robots outside the gate's that failed.
 
@@ -107,6 +108,7 @@ def study(
 
     def watch(env: Environment, running: np.ndarray) -> None:
         wear(env, running)
+        recorder(env, running)
         if logged:
             covered(env, running)
 

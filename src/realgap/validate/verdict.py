@@ -1,10 +1,9 @@
 """Does a policy pass, on robots that it never trained on?"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import mujoco
 import numpy as np
 from scipy.stats import binomtest
 
@@ -12,13 +11,13 @@ from realgap.core.files import write_json
 from realgap.env.environment import World
 from realgap.env.rollout import Trials, Watch, run_trials
 from realgap.schema import load
-from realgap.sim.catalog import VISUAL, Values
-from realgap.sim.objects import SIZES, extents
+from realgap.sim.catalog import VISUAL
 from realgap.validate.controller import Candidate
 from realgap.validate.settings import ValidateSettings
 
 FORMAT_VERSION = 1
 VALIDATION = 2  # a stream of random numbers that training never uses
+FILMED = 500  # trials, at most, whose motion is kept until the worst are known
 WIDE = 0.2  # a forecast that reaches this far under the gate leaves the matter open
 
 
@@ -35,10 +34,12 @@ class Verdict:
     metrics: dict[str, tuple[float, float]]  # the mean, and its 95% margin
     # The parameters that most separate failures from successes, and by how many deviations.
     suspects: dict[str, float]
-    film: dict  # "period", and "points": (episodes, frames, lines, 2 ends, 3) in m
     # A 90% interval for the real robot's success rate, with doubt about the model. The study's.
     expected: tuple[float, float] | None = None
     controller: str = ""  # the name of one written in Python, which stood in for the policy
+    # Trials that are worth watching: a title, a row of the first batch, and whether it succeeded.
+    telling: tuple[tuple[str, int, bool], ...] = ()
+    film: dict = field(default_factory=dict)  # early releases' stick figures, in their place
 
     @property
     def rate(self) -> float:
@@ -61,8 +62,8 @@ class Verdict:
         low, high = self.expected
         doubt = " What is known of the robot does not settle it." * (low < self.gate - WIDE < high)
         return (
-            f"On the real robot, expect {low:.0%} to {high:.0%} (a 90% interval, with doubt about "
-            f"the model).{doubt}"
+            f"On the real robot, expect {low:.0%} to {high:.0%} (a 90% interval, with the "
+            f"model's uncertainty).{doubt}"
         )
 
     def save(self, path: Path) -> None:
@@ -73,9 +74,12 @@ class Verdict:
         return load(Verdict, path, FORMAT_VERSION)
 
 
-def validate(world: World, policy: Candidate, settings: ValidateSettings) -> Verdict:
+def validate(
+    world: World, policy: Candidate, settings: ValidateSettings, watch: Watch | None = None
+) -> Verdict:
     """The gate alone."""
-    return judge(world.through(policy.interface), gate_trials(world, policy, settings), settings)
+    trials = gate_trials(world, policy, settings, watch)
+    return judge(world.through(policy.interface), trials, settings)
 
 
 def gate_trials(
@@ -109,7 +113,7 @@ def judge(world: World, trials: Trials, settings: ValidateSettings) -> Verdict:
             for name, values in trials.metrics.items()
         },
         suspects=_suspects(world, trials),
-        film=_film(world, trials),
+        telling=_telling(trials, min(settings.trials, FILMED)),
     )
 
 
@@ -143,34 +147,9 @@ def _suspects(world: World, trials: Trials) -> dict[str, float]:
     }
 
 
-def _film(world: World, trials: Trials) -> dict:
-    """Stick figures: a line from each link to its children, or to its furthest part.
-
-    A loose object is its three axes, each as long as it is.
-    """
-    names, filmed = world.population.names, np.arange(trials.film.shape[1])
-    rig = world.task.rig.with_gaps(names)
-    values = Values(rig.catalog, names, len(filmed))
-    values.write(trials.parameters[filmed], filmed)
-    model, data = rig.model, mujoco.MjData(rig.model)
-    every = max(1, round(0.04 / rig.robot.period))
-    carried = [b for b in range(1, model.nbody) if model.body_weldid[model.body_parentid[b]]]
-    leaves = [b for b in rig.bodies if b not in model.body_parentid]
-    sites = np.flatnonzero(model.body_weldid[model.site_bodyid])
-
-    def lines(qpos: np.ndarray, half: np.ndarray) -> np.ndarray:
-        data.qpos = qpos
-        mujoco.mj_kinematics(model, data)
-        pairs = [(data.xpos[model.body_parentid[b]], data.xpos[b]) for b in carried]
-        pairs += [(data.xpos[b], data.xipos[b]) for b in leaves]
-        pairs += [(data.xpos[model.site_bodyid[s]], data.site_xpos[s]) for s in sites]
-        if rig.object >= 0:
-            centre, axes = data.xpos[rig.object], data.xmat[rig.object].reshape(3, 3) * half
-            pairs += [(centre - axis, centre + axis) for axis in axes.T]
-        return np.array(pairs).round(3)
-
-    _, halves = extents(*(values[kind][filmed, 0] for kind in SIZES))
-    episodes = zip(trials.film.swapaxes(0, 1), halves, strict=True)
-    points = [[lines(qpos, half) for qpos in episode[::every]] for episode, half in episodes]
-    success = trials.success[: len(points)]
-    return {"period": every * rig.robot.period, "points": np.array(points), "success": success}
+def _telling(trials: Trials, count: int) -> tuple[tuple[str, int, bool], ...]:
+    """Of the first `count`, the worst by success and then by reward, and the median."""
+    order = np.lexsort((trials.reward[:count], trials.success[:count])).tolist()
+    chosen = dict(zip(order, ("Worst trial", "Second worst", "Third worst"), strict=False))
+    chosen.setdefault(order[len(order) // 2], "Median trial")
+    return tuple((title, row, bool(trials.success[row])) for row, title in chosen.items())

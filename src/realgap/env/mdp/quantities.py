@@ -1,6 +1,7 @@
 """True quantities, for rewards, tests, metrics and the critic. No policy sees them."""
 
 from collections.abc import Sequence
+from functools import partial, update_wrapper
 
 import numpy as np
 
@@ -173,3 +174,10 @@ def _sites(state: State, names: Sequence[str]) -> np.ndarray:
 def _moved(state: State, sites: Sequence[str]) -> Array:
     ids = _sites(state, sites)
     return (state.array("site_xpos")[:, ids] - state.last("site_xpos")[:, ids]) / state.period
+
+
+def final(metric: Term) -> Term:
+    """For `metrics`: its value when an episode ends, in place of its mean over the steps."""
+    marked = update_wrapper(partial(metric), metric)
+    vars(marked)["final"] = True
+    return marked

@@ -1,5 +1,6 @@
 """Gather the results that there are into one page."""
 
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -35,6 +36,8 @@ def report(project: Folder) -> Path:
 def _results(project: Folder) -> dict[str, Any]:
     from realgap.diagnose import Finding
     from realgap.finetune import summary
+    from realgap.render.film import Film
+    from realgap.report.films import replayed
     from realgap.report.views import views
     from realgap.validate.real import Real
     from realgap.validate.verdict import Verdict
@@ -45,7 +48,11 @@ def _results(project: Folder) -> dict[str, Any]:
     found |= {"records": records, "drake": settings.validation.drake}
     found["stale"] = {STAGES[s]: [*map(_shown, project.stale(s))] for s in records}
     if "fit" in records:
-        found["fit"] = stored_fit(project)
+        found["fit"] = fit = stored_fit(project)
+        with suppress(InputError):  # The model may have gone, and the fit still has its page.
+            found["replays"] = (
+                fit and fit.examples["channels"] and replayed(project.robot, fit.examples)
+            )
         found["logs"] = [(_shown(log), digest) for log, digest in records["fit"].logs.items()]
         with intact(file := path / "fit" / "check.json"):
             found["findings"] = [Finding(**each) for each in read_json(file, 1)["findings"]]
@@ -60,6 +67,8 @@ def _results(project: Folder) -> dict[str, Any]:
     if "validation" in records:
         found["verdict"] = Verdict.load(path / "validation" / "verdict.json")
         found["study"] = stored_study(project)
+        if (file := path / "validation" / "film.json").exists():
+            found["trials"] = Film.load(file)
         if (file := path / "validation" / "real.json").exists():
             found["real"] = Real.load(file)
         if (file := path / "validation" / "engines.json").exists():

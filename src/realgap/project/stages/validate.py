@@ -17,6 +17,7 @@ from realgap.project.world import validation_world, world, world_of
 from realgap.validate.settings import ValidateSettings
 
 if TYPE_CHECKING:
+    from realgap.env.rollout import Watch
     from realgap.validate.controller import Candidate, Source
     from realgap.validate.real import Real
     from realgap.validate.study import Study
@@ -35,9 +36,10 @@ def validate(
     Given logs of it on the real robot, set the real gap beside the predicted one. A `controller`
     takes the policy's place: a `Controller`, a function that makes one, or "FILE.py:NAME".
     """
+    from realgap.play.recorder import Recorder
     from realgap.project.recordings import load_logs
     from realgap.validate.real import score
-    from realgap.validate.verdict import Verdict
+    from realgap.validate.verdict import FILMED, Verdict
 
     project.reload()
     name, policy = ("", usable_policy(project)) if controller is None else _own(project, controller)
@@ -50,9 +52,9 @@ def validate(
     # Nothing tells whether a controller's code, or what it loads, has changed.
     if name or unstudied or not project.is_current("validation", plan):
         with project.producing("validation", plan) as draft:
-            verdict = _produce(
-                project, policy, settings, bool(real) or not settings.gate_only, draft
-            )
+            whole, recorder = bool(real) or not settings.gate_only, Recorder(FILMED)
+            verdict = _produce(project, policy, settings, whole, draft, recorder)
+            recorder.film(verdict.telling).save(draft / "film.json")
             replace(verdict, controller=name).save(draft / "verdict.json")
             project.progress("validate", 1.0, f"{verdict.trials} trials")
     if settings.drake and not settings.gate_only and not (folder / "engines.json").exists():
@@ -97,7 +99,12 @@ def _own(project: Folder, source: "Source | str") -> tuple[str, "Candidate"]:
 
 
 def _produce(
-    project: Folder, policy: "Candidate", settings: ValidateSettings, whole: bool, folder: Path
+    project: Folder,
+    policy: "Candidate",
+    settings: ValidateSettings,
+    whole: bool,
+    folder: Path,
+    watch: "Watch",
 ) -> "Verdict":
     from realgap.validate.study import study
     from realgap.validate.verdict import validate as gate
@@ -105,11 +112,13 @@ def _produce(
     arena, fit = validation_world(project), stored_fit(project)
     if not whole:
         project.progress("validate", 0.0, f"{settings.trials} trials")
-        return gate(arena, policy, settings)
+        return gate(arena, policy, settings, watch)
     known, wide, logged = (
         (fit.parameters, fit.plausible, fit.logged) if fit else (NOTHING, None, {})
     )
-    verdict, found, failed = study(arena, policy, settings, known, project.progress, wide, logged)
+    verdict, found, failed = study(
+        arena, policy, settings, known, project.progress, wide, logged, watch
+    )
     found.save(folder / "study.json")
     if policy.interface.image:
         from realgap.render.camera.opengl import missing

@@ -113,7 +113,7 @@ def lift(scene: Scene, settings: TaskSettings, shapes: dict = TRAINED) -> Task:
             quantities.object_size,
             strayed,
         ],
-        metrics={"reached": lambda state: state.notes["closest"] < NEAR},
+        metrics={"reached": quantities.final(lambda state: state.notes["closest"] < NEAR)},
         assumed=arm.assumed,
         varied=arm.varied,
         learning=LEARNING,
