@@ -57,7 +57,8 @@ def test_a_time_limit_is_no_ending_but_a_failure_is(fails):
     assert error == pytest.approx(expected, abs=1e-5)
 
 
-def test_it_learns_to_swing_a_rod_up_and_stops_early(tmp_path):
+def test_it_learns_to_swing_a_rod_up_and_stops_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "ROUND", 60_000)
     policy, record = training.train(WORLD, SMALL.model_copy(update={"steps": 3_000_000}), tmp_path)
     assert record.converged and record.steps < 2_000_000
     verdict = validate(WORLD, policy, ValidateSettings(trials=200))

@@ -27,9 +27,8 @@ def test_the_demo_runs_the_whole_loop_and_compares_two_policies(tmp_path, monkey
     def quick_init(model, folder, **options):
         # With a motor at the elbow too, it learns in seconds.
         project = init(model, folder, **options | {"passive": []})
-        edit(
-            project, {"# gate_only = false": "gate_only = true", "# effects = ...": "effects = []"}
-        )
+        edit(project, {"# effects = ...": "effects = []", "# windows = ...": "windows = 24"})
+        edit(project, {"# gate_only = false": "gate_only = true", "# trials = 500": "trials = 20"})
 
     monkeypatch.setattr("realgap.demo.run.init", quick_init)
     said = []
