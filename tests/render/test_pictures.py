@@ -73,7 +73,7 @@ def test_two_triangles_cover_a_quad_once_even_from_behind_the_camera(seed):
     )
     hit = (mix[0] > 0) & np.all((mix[1:] > 0) & (mix[1:] < mix[0]), axis=0)
     assert np.array_equal(raster.silhouette(points, faces, 16, 12).ravel(), hit)
-    assert spans.count.sum() == hit.sum()
+    assert spans.length.sum() == hit.sum()
 
 
 def test_a_shadow_lies_where_the_sun_is_hidden():
@@ -112,3 +112,15 @@ def test_a_simplified_box_keeps_its_corners_and_its_flat_faces():
     assert len(mesh.faces) < len(box.faces) / 10
     assert trimesh.Trimesh(*mesh).volume == pytest.approx(8, rel=0.02)
     assert np.abs(mesh.normals()).max(axis=1).min() > 0.99
+
+
+def test_rods_and_the_goal_ignore_the_models_defaults():
+    default = '<default><geom type="capsule" size="0.3" fromto="0 0 0 1 0 0"/></default>'
+    odd = from_text(POLE.replace("<worldbody>", f"{default}<worldbody>"))
+    goals = scenery.POINT
+    for own, usual in zip(
+        *(Scenery(Rig(r), goals).parts() for r in (odd, from_text(POLE))), strict=True
+    ):
+        for end in (np.min, np.max):
+            ends = end(own.mesh.vertices, axis=0), end(usual.mesh.vertices, axis=0)
+            np.testing.assert_allclose(*ends, atol=1e-3)

@@ -93,8 +93,8 @@ class Stage:
                 name, rgb = f"/world/{body}/{key}", np.round(255 * np.array(colour)).astype(int)
                 self.shown[key] = part, self.server.scene.add_mesh_simple(name, *mesh, color=rgb)
             self.world.position = -scenery.focus
-            for body, pose in zip(self.bodies, scenery.poses, strict=True):
-                body.position, body.wxyz = pose[:3], pose[3:]
+            for frame, pose in zip(self.bodies, scenery.poses, strict=True):
+                frame.position, frame.wxyz = pose[:3], pose[3:]
 
 
 class Controls:
@@ -108,10 +108,10 @@ class Controls:
             with gui.add_folder("Goal"):
                 self.held = gui.add_checkbox("Hold", False, hint="Otherwise the task chooses")
                 margin = np.maximum(np.ptp(goals, axis=0) / 4, 0.01)
-                for name, *ends in zip(
+                for name, low, high in zip(
                     names, goals.min(0) - margin, goals.max(0) + margin, strict=True
                 ):
-                    self.goals.append(_slider(gui, name, *ends, np.mean(ends)))
+                    self.goals.append(_slider(gui, name, low, high, (low + high) / 2))
                     self.goals[-1].on_update(self._take_goal)
         with gui.add_folder("Push"):
             self.speed = _slider(gui, "m/s" if floating else "rad/s or m/s", 0, 4, 1)
@@ -123,10 +123,12 @@ class Controls:
             gui.add_button("Back to nominal").on_click(self._reset)
             self.sliders = []
             for axis in axes.all:
-                ends = axis.centre + np.clip([-REACH * axis.scale, REACH * axis.scale], *axis.ends)
+                low, high = axis.centre + np.clip(
+                    [-REACH * axis.scale, REACH * axis.scale], *axis.ends
+                )
                 unit = "times nominal" if axis.relative else KINDS[axis.kind].unit
                 hint = f"{KINDS[axis.kind].meaning} ({unit})"
-                self.sliders.append(_slider(gui, axis.pattern, *ends, axis.centre, hint))
+                self.sliders.append(_slider(gui, axis.pattern, low, high, axis.centre, hint))
                 self.sliders[-1].on_update(lambda _: self.asked.put(self._rebuild))
         self.middles = [slider.value for slider in self.sliders]
 

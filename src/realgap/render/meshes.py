@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import mujoco
 import numpy as np
 
-Geom = mujoco.mjtGeom
+Geom: TypeAlias = mujoco.mjtGeom
 SIDES = 20  # of anything round
 CREASE = np.cos(np.radians(28))  # A face further than this from a vertex's normal makes an edge.
 CELLS, TILE = 240, 10  # of a height field: the most along a side, and in each of its meshes

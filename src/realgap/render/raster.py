@@ -19,7 +19,7 @@ class Spans(NamedTuple):
     face: np.ndarray
     row: np.ndarray
     start: np.ndarray  # the first column
-    count: np.ndarray
+    length: np.ndarray
 
 
 def scan(
@@ -34,7 +34,7 @@ def scan(
     rows = np.clip(np.ceil(y / np.maximum(w, 1e-9) - 0.5), 0, height).astype(np.int32)
     top = np.where(ahead, rows, 0)[faces].min(axis=0)
     bottom = np.where(ahead, rows, height)[faces].max(axis=0)
-    beyond = np.uint8((x < 0) + 2 * (x > width * w) + 4 * ~ahead)
+    beyond = ((x < 0) + 2 * (x > width * w) + 4 * ~ahead).astype(np.uint8)
     kept = np.flatnonzero((bottom > top) & (np.bitwise_and.reduce(beyond[faces]) == 0))
     a, b, c = (points.take(corner, axis=1) for corner in faces.take(kept, axis=1))
     volume = np.sum(a * _cross(b, c), axis=0)
@@ -60,7 +60,7 @@ def scan(
 def silhouette(points: np.ndarray, faces: np.ndarray, width: int, height: int) -> np.ndarray:
     """(height, width): whether anything covers each pixel."""
     spans, covered = scan(points, faces, width, height)[2], np.zeros((height, width), bool)
-    covered.ravel()[_runs(spans.row * width + spans.start, spans.count)] = True
+    covered.ravel()[_runs(spans.row * width + spans.start, spans.length)] = True
     return covered
 
 

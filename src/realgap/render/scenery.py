@@ -170,9 +170,7 @@ class Scenery:
             return Viewpoint(2.1, -0.3, 2.1 * size), middle
         if rig.object >= 0:
             return Viewpoint(2.1, -0.4, 2 * size), (2 * middle + data.xpos[rig.object]) / 3
-        if (
-            abs((axis := data.xaxis[rig.joint_ids[0]])[2]) < 0.5
-        ):  # Face the plane that it swings in.
+        if abs((axis := data.xaxis[0])[2]) < 0.5:  # Face the plane that it swings in.
             return Viewpoint(np.arctan2(axis[1], axis[0]) + np.pi + 0.3, -0.1, 3.4 * reach), base
         return Viewpoint(2.1, -0.35, 2.6 * max(size, reach)), (base + 2 * middle) / 3
 
@@ -201,6 +199,7 @@ def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
     spec.assets = dict(spec.assets) | dict(rig.robot.assets)
 
     def add(body: mujoco.MjsBody, kind: Geom, radius: float, **about: object) -> None:
+        about = {"pos": [0, 0, 0], "fromto": [np.nan] * 6} | about  # whatever the defaults say
         about |= {"contype": 0, "conaffinity": 0, "density": 0, "group": 0, "material": ""}
         body.add_geom(name=f"{ADDED}{len(spec.geoms)}", type=kind, size=[radius, 0, 0], **about)
 

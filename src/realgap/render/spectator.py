@@ -87,7 +87,7 @@ class Painter:
         """In shades of grey."""
         distance, tile = self.scenery.viewpoint.distance, self.scenery.tile
         depth = np.float32(drop) / np.minimum(self._rays[2, :, :1], -1e-6 * self.unit)
-        x, y = self._rays[:2] * depth + np.float32(eye - focus)[:2, None, None]
+        x, y = self._rays[:2] * depth + (eye - focus).astype(np.float32)[:2, None, None]
         near = np.clip(1 - (x * x + y * y) / float(SIGHT * distance) ** 2, 0, 1) ** 2
         # A wave that is cut off makes squares, whose edges are as soft as a pixel is wide.
         sharp = float(tile * FOCAL * self.size[1] / self.unit / 4) / depth

@@ -8,7 +8,7 @@ import numpy as np
 
 from realgap.core import rotation
 from realgap.core.robot import Robot
-from realgap.render.film import Clip, Film, Packed, shoot
+from realgap.render.film import Clip, Film, Layer, Packed, shoot
 from realgap.render.meshes import Geom, primitive
 from realgap.render.scenery import PAINTS, Part, Scenery, Viewpoint
 from realgap.report.plots import CURVES
@@ -37,7 +37,7 @@ def replayed(robot: Robot, examples: Mapping[str, Any]) -> Film:
     moving = [part for part in parts if scenery.model.body_treeid[part.body] >= 0]
     still = [part for part in parts if scenery.model.body_treeid[part.body] < 0]
     for k, (title, where) in enumerate(zip(WINDOWS, examples["titles"], strict=True)):
-        layers = []
+        layers: list[Layer] = []
         for key, name, colour in reversed(CURVES):  # The camera follows the last: the log.
             qpos = _configurations(rig, curves["channels"], np.array(curves[key][k], float))
             poses, focus = shoot(scenery, ({"qpos": row} for row in qpos))
