@@ -37,13 +37,21 @@ def save(path: Path, state: Checkpoint) -> None:
 def load(path: Path, like: Checkpoint) -> Checkpoint:
     """`like` gives the shapes."""
     (learner, best, adversary), named = read_tree(path, like[:3])
+    return Checkpoint(learner, best, adversary, named.get("hard", like.hard), *_header(path, named))
+
+
+def interface_of(path: Path) -> Interface | None:
+    """The stored one, which sets the networks' shapes."""
+    return _header(path, read_tree(path, ())[1])[1]
+
+
+def _header(path: Path, named: dict[str, np.ndarray]) -> tuple[Record, Interface | None]:
     with intact(path):
         header = json.loads(str(named["record"]))
         if header.pop("format_version") > FORMAT_VERSION:
             raise InputError(f"{path} was written by a later release. Upgrade realgap.")
         interface = Interface.from_dict(own) if (own := header.pop("interface", None)) else None
-        hard = named.get("hard", like.hard)
-        return Checkpoint(learner, best, adversary, hard, Record(**header), interface)
+        return Record(**header), interface
 
 
 def write_tree(path: Path, tree: Any, **named: Any) -> None:

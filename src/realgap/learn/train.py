@@ -16,7 +16,7 @@ from realgap.core.progress import Progress, silent
 from realgap.env.compiled import Uncompilable, require_composed
 from realgap.env.environment import World
 from realgap.env.rollout import record_vectors, run_trials
-from realgap.learn import checkpoint, ppo, ranges
+from realgap.learn import checkpoint, ppo, ranges, stalling
 from realgap.learn.cache import keep_compiled
 from realgap.learn.checkpoint import Checkpoint
 from realgap.learn.compiled import CompiledRollouts
@@ -59,13 +59,14 @@ def train(
     """
     keep_compiled()
     ppo.require_room(world, settings)
+    if (file := folder and folder / "checkpoint.npz") and file.exists():
+        former = world.task.formerly or (lambda: world.task.interface)
+        world = world.through(checkpoint.interface_of(file) or former())
     state = _begin(world, settings, start, hard)
     clone = state.learner if _is_clone(start) else None
-    if folder and (folder / "checkpoint.npz").exists():
-        state = checkpoint.load(folder / "checkpoint.npz", state)
-    learner, best, adversary, hard, record, interface = state
-    former = world.task.formerly
-    world = world.through(interface or (former() if former else world.task.interface))
+    if file and file.exists():
+        state = checkpoint.load(file, state)
+    learner, best, adversary, hard, record, _ = state
     events = tensorboard(folder / "curves", record.steps + 1) if folder else nullcontext()
 
     def note(name: str, value: Any) -> None:
@@ -101,6 +102,8 @@ def train(
                 status = f"{record.steps / 1e6:.2f}M steps, reward {np.mean(tally['reward']):.2f}"
                 status += f", {tests[-1][1]:.0%} succeed" if tests else ""
                 progress("train", record.steps / last, status)
+                if stalling.is_due(record.steps, size, last) and (why := stalling.stalled(record)):
+                    say(why)
                 if watch:
                     watch(record.steps, learner)
             leaves = jax.tree.leaves((learner, adversary))
