@@ -17,7 +17,8 @@ IDS = [name for name in gym.registry if name.startswith("realgap/") and "Project
 
 
 def test_the_ids_are_those_of_the_contract():
-    assert {"realgap/SwingUp-v0", "realgap/Walk-v0"} < set(IDS) and len(IDS) == len(BUILT_IN)
+    assert {"realgap/SwingUp-v0", "realgap/Walk-v0", "realgap/WalkBiped-v0"} < set(IDS)
+    assert len(IDS) == len(BUILT_IN) + 2
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -160,7 +160,9 @@ def run(
 
 @app.command()
 def demo(
-    task: Annotated[str, Option(help=f"Whose example robot to use: {TASKS}.")] = "swing-up",
+    task: Annotated[
+        str, Option(help=f"Whose example robot to use: {TASKS}, walk-biped, walk-hexapod.")
+    ] = "swing-up",
     out: Annotated[Path | None, Option(metavar="PROJECT", help="realgap-demo by default.")] = None,
     real: Annotated[
         bool, Option("--real", help="Use a real pendulum's logs: from REALGAP_DATA, or downloaded.")
@@ -169,11 +171,12 @@ def demo(
     steps: Steps = None,
 ) -> None:
     """Run the whole loop on an example robot."""
+    from realgap.demo import example
     from realgap.demo.run import demo as show
 
     with screen() as shown:
         verdict = show(task, out, real, seed, steps, shown.say, shown.progress)
-    say_next("with your own robot", "init", "MODEL", "--out", "PROJECT", "--task", task)
+    say_next("with your own robot", "init", "MODEL", "--out", "PROJECT", "--task", example(task)[0])
     raise typer.Exit(int(not verdict.passed))
 
 

@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from realgap.core.errors import InputError, unknown
+from realgap.core.errors import InputError
 from realgap.core.progress import Progress, silent
-from realgap.demo import EXAMPLES, ROBOTS
+from realgap.demo import example
 from realgap.demo.hidden_pendulum import Machine, record, sines, swing_up_successes
 from realgap.demo.real_data import real_pendulum
 from realgap.export.onnx_step import onnx_step
@@ -30,11 +30,9 @@ def demo(
     progress: Progress = silent,
 ) -> Verdict:
     """A folder that already holds this demo goes on from where it was."""
-    if task not in ROBOTS:
-        raise unknown("task", task, ROBOTS)
+    name, (task, model, options) = "real" if real else task, example(task)
     if real and task != "swing-up":
         raise InputError("--real has logs only for swing-up. Leave out --task or --real.")
-    name = "real" if real else task
     if out is None:
         stem = "realgap-demo" + ("" if name == "swing-up" else f"-{name}")
         names = (Path(stem + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
@@ -50,7 +48,6 @@ def demo(
         model, logs, _ = real_pendulum()
         say("Logs of a real pendulum: DFKI RIC, design C.1 (Wiebe et al., 2024), BSD-3-Clause.")
         return project(out, model, REAL_PENDULUM | {"passive": ["Joint2"]}).run(logs, seed, steps)
-    model, options = EXAMPLES / ROBOTS[task][0], ROBOTS[task][1]
     identified = project(out, model, options)
     if task != "swing-up":
         return identified.run((), seed, steps)

@@ -14,6 +14,7 @@ from realgap.core.robot import Robot
 from realgap.env.kinematics import chain, site_id
 from realgap.env.settings import TaskSettings
 from realgap.importers.modes import find_wheels
+from realgap.importers.notes import listing
 from realgap.sim import contacts
 from realgap.sim.scene import Scene
 
@@ -102,18 +103,36 @@ def sole(model: mujoco.MjModel, data: mujoco.MjData, body: int) -> int | None:
     )
 
 
-def feet(robot: Robot) -> list[str]:
-    """The links that end a limb, and stand in the lowest third of the robot."""
-    model, data = compiled(robot)
+def joints_above(model: mujoco.MjModel, body: int) -> list[int]:
+    """The model's joints between a floating base and a body, from the base outward."""
+    if body <= 1:
+        return []
+    own = range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body])
+    return [*joints_above(model, model.body_parentid[body]), *own]
+
+
+def limb_ends(model: mujoco.MjModel) -> list[int]:
     moving = np.flatnonzero(model.body_jntnum * (model.body_rootid == 1))[1:]
-    ends = [b for b in moving if b not in model.body_weldid[model.body_parentid[moving]]]
-    soles = {model.body(b).name: sole(model, data, b) for b in ends}
+    return [b for b in moving.tolist() if b not in model.body_weldid[model.body_parentid[moving]]]
+
+
+def feet(robot: Robot) -> list[str]:
+    """The links that end a limb, but for toes, and stand in the lowest third of the robot."""
+    model, data = compiled(robot)
+
+    def height(link: int) -> float:
+        geom = sole(model, data, link)
+        return np.inf if geom is None else contacts.lowest(model, data, geom)
+
+    def foot(link: int) -> int:
+        above = model.body_weldid[model.body_parentid[link]]
+        flat = height(above) < min(height(link), data.xpos[1, 2]) + 0.01 * data.xpos[1, 2]
+        toe = len(joints_above(model, above)) >= 4 and flat and height(above) < low / 3
+        return foot(above) if toe else link
+
     low = data.subtree_com[1, 2] / 3
-    return [
-        name
-        for name, geom in soles.items()
-        if geom is not None and contacts.lowest(model, data, geom) < low
-    ]
+    links = dict.fromkeys(map(foot, limb_ends(model)))
+    return [model.body(link).name for link in links if height(link) < low]
 
 
 def standing_geoms(robot: Robot, soles: Sequence[str]) -> list[str]:
@@ -224,14 +243,19 @@ class Legs:
             raise unknown("link", name, known, "`feet` in realgap.toml")
         soles = [sole(model, data, model.body(name).id) for name in links]
         if len(soles) < 2 or None in soles:
+            ends = [model.body(name).id for name in links] if None in soles else limb_ends(model)
+            bare = [model.body(link).name for link in ends if sole(model, data, link) is None]
             raise InputError(
-                "This task needs two or more feet with collision shapes. List their links as "
-                "`feet` under [task], and set a standing `home` under [robot]."
+                f"This task needs two or more feet, and has {listing(list(links)) or 'none'}. A "
+                "foot ends a limb, has a collision shape, and is near the floor at `home`, with z "
+                "up. " + f"These links have no such shape: {listing(bare)}. " * bool(bare) + "List "
+                "the feet as `feet` under [task], and set a standing `home` under [robot]."
             )
-        self.feet = [model.geom(geom).name for geom in soles]
+        self.links, self.feet = list(links), [model.geom(geom).name for geom in soles]
         for name, centre in sole_centres(scene.robot, self.feet).items():
             scene = scene.with_site(name, model.body(model.geom(name).bodyid[0]).name, centre)
         x, y, _ = (data.geom_xpos[soles] - data.xpos[1]).T
+        y = y - y.mean() if len(soles) == 2 else y
         rank = np.sum((x[:, None] < x) & (np.sign(y[:, None]) == np.sign(y)), axis=1)  # from ahead
         self.scene, self.phases, self.height = (
             scene,

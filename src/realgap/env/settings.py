@@ -42,6 +42,11 @@ class TaskSettings(Table):
         "place of ±`top_speed`.",
     )
     cadence: PositiveFloat | None = Field(default=None, description="For walk: strides a second.")
+    arms: Literal["held", "free"] = Field(
+        default="held",
+        description="For walk on two legs: whether servos hold the arms and head at `home`, or the "
+        "policy may move them.",
+    )
     twins: dict[str, str] | None = Field(
         default=None,
         description="For walk, balance and get-up: each left joint's right twin. Empty turns "

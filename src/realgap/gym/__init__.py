@@ -5,6 +5,7 @@ try:
 except ImportError as error:
     raise ImportError('realgap.gym needs Gymnasium. Run `pip install ".[gym]"`.') from error
 
+from realgap.demo import OTHERS
 from realgap.gym.environments import TaskEnv, TaskVectorEnv
 from realgap.gym.evaluation import transfer
 from realgap.gym.physics import RandomPhysics
@@ -21,7 +22,7 @@ __all__ = [
     "transfer",
 ]
 
-for _task in (*BUILT_IN, None):
+for _task in (*BUILT_IN, *OTHERS, None):
     gymnasium.register(
         f"realgap/{(_task or 'project').title().replace('-', '')}-v0",
         entry_point="realgap.gym:TaskEnv",

@@ -7,9 +7,10 @@ from functools import cache
 from os import PathLike
 from typing import Any
 
-from realgap.core.errors import InputError, unknown
+from realgap.core.errors import InputError
 from realgap.core.interface import Interface, Wiring
 from realgap.core.program import op
+from realgap.demo import example
 from realgap.env import Task
 from realgap.env.environment import World
 from realgap.importers import open_model
@@ -55,12 +56,8 @@ def _of(project: Source) -> World:
 
 @cache
 def _example(name: str, camera: str | None) -> World:
-    from realgap.demo import EXAMPLES, ROBOTS
-
-    if name not in ROBOTS:
-        raise unknown("task", name, ROBOTS)
-    file, options = ROBOTS[name]
-    robot = open_model(EXAMPLES / file, **robot_defaults(name) | options)
+    name, file, options = example(name)
+    robot = open_model(file, **robot_defaults(name) | options)
     task = make_task(robot, checked({"task": {"name": name, "camera": camera}}, "`camera`").task)
     if camera and not task.sight:
         raise InputError(f"The task {name} has no camera. Leave out `camera`.")

@@ -74,6 +74,8 @@ def _suited(
         robot, notes = load(chosen)
         if not recipe:
             return Proposal({"robot": chosen, "task": {}}, robot, None, list(notes))
+        if "home" not in options and (pose := recipe.pose(robot)):
+            robot, notes = load(chosen := chosen | {"home": pose})
         table = recipe.guess(robot)
         settings = checked({"task": {"name": recipe.name, **table}}, "The guesses").task
         if replace and "kp" not in options and (gains := recipe.gains(robot, settings)):

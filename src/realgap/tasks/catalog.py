@@ -50,6 +50,7 @@ class Recipe:
         offered = own_names(name, folder) if self.own else vars(module)
         offered = offered if self.takes_scene else {}
         self.robot: Mapping[str, Any] = offered.get("ROBOT", {})
+        self.pose = offered.get("pose", lambda robot: {})
         self.guess = offered.get("guess", lambda robot: {})
         self.gains = offered.get("gains", lambda robot, settings: {})
         self.advise = offered.get("advise", lambda robot, task: ({}, []))

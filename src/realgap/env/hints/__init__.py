@@ -1,12 +1,15 @@
 """Prior knowledge that a task may give its learner. Each is a setting that can be switched off."""
 
+from realgap.env.hints.balancing import Balancing
 from realgap.env.hints.funnel import Funnel
 from realgap.env.hints.lqr import lqr_advice, lqr_offset, starts_in_funnel
-from realgap.env.hints.stepping import PLAIN, STEADY, stepping_pattern
+from realgap.env.hints.stepping import PLAIN, SPRAWLED, STEADY, stepping_pattern
 
 __all__ = [
     "PLAIN",
+    "SPRAWLED",
     "STEADY",
+    "Balancing",
     "Funnel",
     "lqr_advice",
     "lqr_offset",

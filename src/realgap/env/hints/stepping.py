@@ -28,6 +28,8 @@ class Style(NamedTuple):
 
 EASING = 0.12  # s over which a new command takes hold
 STEADY = Style()
+# Legs that sprawl are stable as they stand, and levelling by the rate would make them rock.
+SPRAWLED = Style(0.25, (0, 0, 0), (1, 1, 1), (1, 1), (0.3, 0))
 PLAIN = Style(0.2, (0, 0, 0), (1, 1, 1), (1, 1), (0, 0))  # what checkpoints of format 1 correct
 
 

@@ -91,7 +91,8 @@ def _observation_mirror(
     for column, image in enumerate(seen[1].T):
         misses = np.abs(np.stack([seen[0], -seen[0]]) - image[:, None]).max(axis=1)
         sign, source = np.unravel_index(misses.argmin(), misses.shape)
-        if misses.min() > 0.02 * (1 + np.abs(image).max()):
+        # What is worked out from a model's masses mirrors only as well as they do.
+        if misses.min() > max(0.02 * (1 + np.abs(image).max()), 0.15 * np.ptp(image)):
             return None
         matrix[source, column] = -1 if sign else 1
     return matrix, action.astype(np.float32)

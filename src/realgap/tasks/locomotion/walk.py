@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from realgap.env import InputError, Robot, Scene, State, Task, TaskSettings, anatomy, compose, hints
+from realgap.env import (
+    InputError,
+    Robot,
+    Scene,
+    State,
+    Task,
+    TaskSettings,
+    anatomy,
+    compose,
+    hints,
+    posture,
+)
 from realgap.env.mdp import (
     actions,
     commands,
@@ -17,6 +28,7 @@ from realgap.env.mdp import (
     terminations,
 )
 from realgap.env.mdp.randomization import ASSUMED, IMU, Spread, between, scaled
+from realgap.tasks.locomotion import two_legs
 
 ROBOT = {"control": "position"}
 FALL, STUMBLE = 60, 22  # degrees of tilt. Training ends early, so that falls are foreseen.
@@ -36,23 +48,51 @@ LEARNING: dict[str, Any] = {
 }
 
 
+def pose(robot: Robot) -> dict[str, float]:
+    anatomy.require_base(robot, "floating", "walk")
+    return posture.standing_pose(robot)
+
+
+def gains(robot: Robot, settings: TaskSettings) -> dict[str, dict[str, float]]:
+    feet = settings.feet or []
+    return posture.biped_gains(robot, feet) if len(feet) == 2 else {}
+
+
 def guess(robot: Robot) -> dict[str, Any]:
     anatomy.require_base(robot, "floating", "walk")
+    found: dict[str, Any] = {"feet": anatomy.feet(robot), "twins": anatomy.twins(robot)}
+    if len(found["feet"]) == 2:
+        return found | two_legs.guess(anatomy.base_height(robot))
     # Speed and cadence scale with size as a pendulum's do. These suit a hip 0.28 m high.
     size = float(np.sqrt(anatomy.base_height(robot) / 0.28))
     speed = [round(1.5 * min(size, 1), 1), round(0.8 * min(size, 1), 1), 1.2]
-    found = {"feet": anatomy.feet(robot), "twins": anatomy.twins(robot)}
+    if posture.sprawls(robot, found["feet"]):
+        speed = [round(0.7 * min(size, 1), 2), round(0.4 * min(size, 1), 2), 1.0]
+        return found | {"top_speed": speed, "cadence": round(2.2 / size, 1)}
     return found | {"top_speed": speed, "cadence": round(3.0 / size, 1)}
 
 
-def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Task:
+def advise(robot: Robot, task: Task) -> tuple[dict, list[str]]:
+    feet = anatomy.feet(robot)
+    said = two_legs.assumptions(robot, feet) if len(feet) == 2 else []
+    lopsided = "Its left and right sides differ, so neither can learn from the other."
+    return {}, said + [lopsided] * (task.mirror is None)
+
+
+def walk(scene: Scene, settings: TaskSettings, style: Any = None) -> Task:
     rough, cadence = settings.terrain == "rough", settings.cadence or 1
     legs = anatomy.Legs(scene.with_floor(rough), settings.feet or [])
+    biped = not style and len(legs.feet) == 2
+    sprawled = not style and posture.sprawls(scene.robot, legs.links)
+    style = style or (hints.SPRAWLED if sprawled else hints.STEADY)
     style, top = style._replace(lift=style.lift + 0.08 * rough), np.array(settings.top_speed)
     pattern = [hints.stepping_pattern(legs, cadence, style)] * settings.stepping_pattern
     if len(top) != 3:
         raise InputError("walk needs three numbers as `top_speed`, under [task] in realgap.toml.")
     ranges: dict = {name: (-most, most) for name, most in zip(commands.VELOCITY, top, strict=True)}
+    within = round(min(0.3, 0.4 * top[0]), 2) if biped or sprawled else 0.3  # m/s
+    if biped:
+        ranges["velocity_x"] = (-top[0] / 2, top[0])
     ranges |= settings.goal_ranges or {}
     low, high = np.sort(list(ranges.values())).T
     command, feet = commands.base_velocity(high, low=low), quantities.foot_heights(legs.feet)
@@ -61,9 +101,9 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
     def collapsed(state: State) -> np.ndarray:
         return state.qpos[:, 2] - feet(state).mean(axis=1) < 0.4 * legs.height
 
-    def posture(state: State) -> np.ndarray:
+    def slouch(state: State) -> np.ndarray:
         above = (state.qpos[:, 2] - feet(state).min(axis=1)) / legs.height
-        return 4 * rewards.tilt(state) + (above - 0.8) ** 2
+        return 4 * rewards.tilt(state) + (above - (0.9 if sprawled else 0.8)) ** 2
 
     def miss(state: State) -> np.ndarray:
         error = quantities.base_velocity(state)[:, :2] - state.goal[:, :2]
@@ -72,8 +112,7 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
     faster = {name: (1.2 * least, 1.2 * most) for name, (least, most) in ranges.items()}
     unseen: dict[str, dict] = {"goals a fifth faster": {"goal_ranges": faster}}
     unseen |= {} if rough else {"rough ground": {"terrain": "rough"}}
-    return compose(
-        legs.scene,
+    terms: dict[str, Any] = dict(  # noqa: C408
         training_scene=legs.scene.simplified(legs.geoms),
         command=command,
         observations=[
@@ -102,7 +141,7 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
             "velocity": (3.0, rewards.track_velocity),
             "yaw_rate": (0.7, rewards.track_yaw_rate),
             "gait": (1.0, rewards.gait(clearance, legs.phases, cadence, 0.8 * style.lift)),
-            "posture": (-3.0, posture),
+            "posture": (-3.0, slouch),
             "bounce": (-0.3, rewards.bounce),
             "slide": (-0.3, rewards.foot_slide(legs.feet, clearance)),
             "effort": (-0.3, rewards.effort),
@@ -110,10 +149,10 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
             "energy": (-0.002 / legs.scene.mass, rewards.energy),
             "joint_limits": (-1.0, rewards.joint_limits),
         },
-        success=terminations.below(quantities.noted("error"), 0.3),
+        success=terminations.below(quantities.noted("error"), within),
         hold=0.0,
         failure=terminations.any_of(terminations.tilted(FALL, STUMBLE), collapsed),
-        criterion="it never falls in 10 s, and errs by under 0.3 m/s on average",
+        criterion=f"it never falls in 10 s, and errs by under {within:g} m/s on average",
         privileged=[quantities.base_velocity, miss, quantities.base_height, clearance],
         metrics={
             "velocity error, m/s": quantities.velocity_error,
@@ -129,3 +168,4 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = hints.STEADY) -> Tas
             name: partial(walk, scene, settings.model_copy(update=unseen[name])) for name in unseen
         },
     )
+    return compose(legs.scene, **terms | (two_legs.changes(legs, settings, terms) if biped else {}))
