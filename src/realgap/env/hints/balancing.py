@@ -18,7 +18,9 @@ from realgap.env.signals import ControlStep, Signal, Wired, concat, wired_once
 START = 0.25  # of a stride. A robot at rest is nearest to the middle of a step.
 STRIDES = 6  # over which gains settle
 KNOTS = 32  # the most phases at which they are stored
-LOAD = 0.06  # of the weight. A slip or a stumble would pass for a larger one.
+# The most that is believed. A foot that slips or misses the floor would pass for more, and the
+# wider step that this calls for would slip again.
+LOAD, SIDEWAYS = 0.06, 0.3  # of the weight, and of √(g l)
 KEPT = 0.01  # What is less than this share of how they vary with the phase is left out.
 
 
@@ -31,14 +33,14 @@ class Costs(NamedTuple):
 
     speed: float = 1.0
     turning: float = 1.4
-    tilt: float = 2.6
+    tilt: float = 2.0
     spin: float = 0.27
     height: float = 4.7
     clearance: float = 11.0
     level: float = 0.95  # of a sole in the air
     toes: float = 1.5  # a foot's heading, against the base's
     stride: float = 0.61  # a foot's place along x
-    width: float = 1.6  # and along y
+    width: float = 1.1  # and along y
     landing: float = 0.55  # its speed as it comes down
     pressure: float = 0.12  # the centre of pressure, as a share of the way to the sole's edge
     force: float = 0.38  # on the floor, but for the weight
@@ -57,6 +59,7 @@ class Costs(NamedTuple):
     # The gait.
     lift: float = 0.09
     gap: float = 0.18  # between the soles
+    margin: float = 0.03  # the least that is left of it, whatever the push
 
 
 class Gait(NamedTuple):
@@ -66,6 +69,8 @@ class Gait(NamedTuple):
     correction: np.ndarray  # L in x ← x + L (y - C x)
     control: np.ndarray  # K in u = K x
     motion: np.ndarray  # A and B, side by side
+    crossing: np.ndarray  # from x to how much too near the other the foot would land, in m
+    widening: np.ndarray  # from that, where it is positive, to what u must add
 
 
 def design(walker: LinearWalker, phases: np.ndarray, cadence: float, costs: Costs) -> Gait:
@@ -77,9 +82,11 @@ def design(walker: LinearWalker, phases: np.ndarray, cadence: float, costs: Cost
     models = {tuple(feet): walker.step(feet) for feet in np.unique(down, axis=0)}
     a, b, pushed = (np.array([models[tuple(feet)][k] for feet in down]) for k in range(3))
     errors = [_errors(walker, *each, costs) for each in zip(down, progress, strict=True)]
-    control = _regulator(walker, a, b, errors, costs)
+    control, curvature = _regulator(walker, a, b, errors, costs)
+    control = _exact(walker, a + b @ control, control)
+    apart = _apart(walker, a + b @ control, b, curvature, (progress == 1).any(axis=1), costs)
     sensed, correction = _filter(walker, a, pushed, down, costs)
-    return Gait(sensed, correction, _exact(walker, a + b @ control, control), np.dstack([a, b]))
+    return Gait(sensed, correction, control, np.dstack([a, b]), *apart)
 
 
 def _errors(walker: LinearWalker, down: np.ndarray, progress: np.ndarray, w: Costs) -> np.ndarray:
@@ -116,13 +123,14 @@ def _errors(walker: LinearWalker, down: np.ndarray, progress: np.ndarray, w: Cos
 
 def _regulator(
     walker: LinearWalker, a: np.ndarray, b: np.ndarray, errors: list[np.ndarray], costs: Costs
-) -> np.ndarray:
-    """The Riccati recursion, backward round the stride."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """K, and the cost's curvature in u, by the Riccati recursion backward round the stride."""
     size, count = b.shape[1:]
     change = np.hstack([-walker.sent[:count], np.eye(count)])
     periods = walker.time / walker.rig.robot.period / 13  # About 1, for a G1 at 50 Hz.
     each = np.tile(np.eye(count), (len(walker.sent) // count, 1))
     future, control = np.zeros((size, size)), np.zeros((len(a), count, size))
+    curvature = np.zeros((len(a), count, count))
     for k in list(reversed(range(len(a)))) * STRIDES:
         both = np.hstack([a[k], b[k]])
         future = future + errors[k].T @ errors[k]
@@ -133,10 +141,11 @@ def _regulator(
         risk = moved.T @ future[: len(moved), : len(moved)] @ moved
         risk += (costs.change * periods) ** 2 * np.eye(count)
         cost = both.T @ future @ both + change.T @ risk @ change
-        control[k] = -np.linalg.solve(cost[size:, size:], cost[size:, :size])
+        curvature[k] = cost[size:, size:]
+        control[k] = -np.linalg.solve(curvature[k], cost[size:, :size])
         future = cost[:size, :size] + cost[:size, size:] @ control[k]
         future = (future + future.T) / 2
-    return control
+    return control, curvature
 
 
 def _exact(walker: LinearWalker, closed: np.ndarray, control: np.ndarray) -> np.ndarray:
@@ -148,6 +157,34 @@ def _exact(walker: LinearWalker, closed: np.ndarray, control: np.ndarray) -> np.
     speed = walker.velocity[[0, 1, 5]] @ np.mean(states[-len(closed) :], axis=0) @ steady
     more = np.linalg.pinv(speed @ walker.goal.T, rcond=0.2) @ (walker.goal - speed)
     return control + control @ walker.goal.T @ more
+
+
+def _apart(
+    walker: LinearWalker,
+    closed: np.ndarray,
+    b: np.ndarray,
+    curvature: np.ndarray,
+    landing: np.ndarray,
+    costs: Costs,
+) -> tuple[np.ndarray, np.ndarray]:
+    """After a push from the side, a regulator would step through its own foot.
+
+    This is the cheapest change of u that lands clear of it, and leaves the rest to the next step.
+    """
+    side = walker.places[0, 1] - walker.places[1, 1]
+    spare = abs(side) - walker.reach[:, 1].sum() - costs.margin * walker.height
+    gap = np.sign(side) * (walker.feet[0, 1] - walker.feet[1, 1]) @ walker.position
+    gap = gap + max(spare, 0) * walker.one[0]
+    rows, changes, effects = np.zeros(closed.shape[:2]), np.zeros(b.shape[::2]), np.zeros(len(b))
+    row, effect = gap, 0.0
+    for k in reversed(range(len(b))):
+        if landing[k]:
+            row, effect = gap, 0.0
+        changes[k] = np.linalg.solve(curvature[k], row @ b[k])
+        effects[k] = effect = effect + row @ b[k] @ changes[k]
+        rows[k] = row = row @ closed[k]
+    effects += 0.1 * effects.max() + 1e-9  # Just before it lands, little can be done.
+    return -rows[:, None], (changes / effects[:, None])[..., None]
 
 
 def _filter(
@@ -197,8 +234,7 @@ class Balancing:
             sent = result.clip(*step.scene.limits)[driven] - step.scene.home[walker.servos]
             motion = gait.motion[:, : len(recalled)]
             later = _scheduled(step, self.cadence, motion, concat(state, sent))
-            most = np.where(walker.load.any(axis=0), LOAD, 100)[: len(recalled)]
-            step.keep(recalled, later.clip(-most, most))
+            step.keep(recalled, later)
             return result
 
         return command
@@ -223,14 +259,19 @@ def _estimated(step: ControlStep, own: Balancing) -> tuple[LinearWalker, Gait, S
     foreseen = recalled + (1 - step.constant(1).past()) * (measured @ sensed)
     surprise = measured - foreseen @ sensed.T
     state = foreseen + _scheduled(step, own.cadence, gait.correction[:, :size], surprise)
+    most = np.where(walker.load.any(axis=0), LOAD, 100)
+    most[walker.velocity[1] > 0] = SIDEWAYS * walker.height / walker.time
+    state = state.clip(-most[:size], most[:size])
     return walker, gait, recalled, concat(state, step.goal.held(), step.constant(1))
 
 
 @wired_once
 def _pattern(step: ControlStep, own: Balancing) -> Signal:
     walker, gait, _, state = _estimated(step, own)
-    control = np.eye(len(step.robot.joints))[:, walker.servos] @ gait.control
-    return _scheduled(step, own.cadence, control, state).clip(-3, 3)
+    crossing = _scheduled(step, own.cadence, gait.crossing, state).clip(0, walker.height)
+    control = np.dstack([gait.control, gait.widening])
+    control = np.eye(len(step.robot.joints))[:, walker.servos] @ control
+    return _scheduled(step, own.cadence, control, concat(state, crossing)).clip(-3, 3)
 
 
 def _scheduled(step: ControlStep, cadence: float, table: np.ndarray, vector: Signal) -> Signal:

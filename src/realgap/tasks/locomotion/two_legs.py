@@ -9,7 +9,7 @@ from realgap.env.mdp import actions, observations, quantities, rewards
 from realgap.env.mdp.randomization import Spread
 
 LIFT = 0.08  # of a foot, as a share of the base's height
-LEARNING: dict[str, Any] = {"steps": 3_000_000, "exploration": 0.07, "discount": 0.98}
+LEARNING: dict[str, Any] = {"exploration": 0.07, "discount": 0.98}
 
 
 def guess(height: float) -> dict[str, Any]:
