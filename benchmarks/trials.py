@@ -119,12 +119,12 @@ def verdict(name: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--verdict", choices=list(ROWS))
     arguments = parser.parse_args()
     if arguments.verdict:
         return verdict(arguments.verdict)
-    seeds = range(arguments.seeds)
+    seeds = arguments.seeds
     real = np.array([100 * int(row["successes"]) / int(row["trials"]) for row in ROWS.values()])
     found = np.array(
         [

@@ -51,12 +51,12 @@ def geared_log(stiffness):
     return Log("geared.csv", time, {"pivot.position": position, "pivot.command": command})
 
 
-def test_a_gearbox_that_rings_is_found_with_its_stiffness_and_a_rigid_joint_gets_none():
+def test_a_gearbox_that_rings_is_found_with_its_stiffness_and_smooth_logs_get_none():
     settings = IdentifySettings(effects=["backlash"], windows=24)
     fit = identify(ROBOT, [geared_log(200.0)], settings)
     p = fit.parameters
     assert fit.resonant and fit.timestep == 0.0025
     assert 1 / p["joint/pivot/compliance"] / p[GAIN] == pytest.approx(200, rel=0.25)
     assert 0.0015 < p["joint/pivot/armature"] / p[GAIN] < 0.006  # The second hinge adds some.
-    rigid = identify(ROBOT, [rod_log(0, 6)], settings)
-    assert not rigid.resonant and rigid.timestep == 0.005
+    smooth = identify(ROBOT, [rod_log(0, 4, extra=lambda q, v, u: 0.1 * np.sin(3 * q))], settings)
+    assert not smooth.resonant and smooth.timestep == 0.005

@@ -2,6 +2,7 @@
 
 import mujoco
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from realgap.identify.windows import HORIZON, SPACING, Windows, stride
 from realgap.sim.demand import demand
@@ -9,6 +10,7 @@ from realgap.sim.rig import Rig
 
 RARE = 0.002  # this share of the samples at each end shows too little to count as covered
 STILL = 0.02  # of the travel in a lively window
+FAST = 0.045  # s: a mean over this long removes what is faster than about 15 Hz
 GROWTH = 4.0  # times over a horizon, by which a lean must grow for its pose to count as unstable
 
 
@@ -42,6 +44,14 @@ def moving(windows: Windows) -> np.ndarray:
     position = windows.layout.of_joints(windows.future)
     travel = np.nan_to_num(np.fmax.reduce(position, 1) - np.fmin.reduce(position, 1)).max(axis=1)
     return travel >= STILL * np.quantile(travel, 0.75)
+
+
+def shaken(rig: Rig, windows: Windows) -> bool:
+    """Whether torque commands change fast enough, in enough windows, to ring a gearbox."""
+    torque = windows.command[..., rig.mode("torque")]
+    fast = torque - uniform_filter1d(torque, round(FAST / rig.timestep) | 1, axis=1, mode="nearest")
+    lively = np.sqrt(np.mean(fast**2, axis=1)) > 0.25 * np.sqrt(np.mean(torque**2, axis=(0, 1)))
+    return bool(np.any(lively.mean(axis=0) > 0.04))
 
 
 def unstable(rig: Rig, windows: Windows) -> np.ndarray:

@@ -99,8 +99,11 @@ def identify(
     selection.refine(parts.fitted, rounds=6)
     wanted = get_args(Effect) if settings.effects is None else settings.effects
     wanted = () if start or not robot.actuators else wanted
-    rings = "backlash" in wanted and priors.direct.any() and articulated(rig, BATCH)
+    # Without fast commands to show a resonance, a fine gearbox would only soak up other errors.
+    rings = "backlash" in wanted and excitation.shaken(rig, parts.whole) and articulated(rig, BATCH)
     names = [name for name in EFFECTS if name in wanted and not (rings and name == "backlash")]
+    if balancing:  # There a run's own zeros hide every other effect.
+        names.sort(key=lambda name: not name.endswith("_per_run"))
     _choose_effects(selection, priors, names, progress)
     _choose_forces(selection, priors, wanted, progress)
     if rings:

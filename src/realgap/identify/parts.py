@@ -14,6 +14,7 @@ FLIGHT_HORIZON = 0.12
 # s. Likewise, a robot that a controller kept from falling does fall once its commands are replayed.
 # A fit would escape that with friction that the robot does not have.
 UNSTABLE_HORIZON = 0.2
+UNSTABLE_BLOCK = 0.6  # s. A swing-up may be over in two, and each run must be on both sides.
 UNSTABLE_LEAD_IN = 0.12  # s. Nothing balances with a delay that a longer one would be needed for.
 
 
@@ -29,9 +30,9 @@ class Parts:
     def of(rig: Rig, windows: Windows, most: int, balancing: bool) -> "Parts":
         """Judging costs one simulation a window, so it has more, which steadies the choices."""
         whole = windows[excitation.moving(windows)] if balancing else windows
-        rest, aside = split(whole)
+        rest, aside = split(whole, UNSTABLE_BLOCK if balancing else 0)
         if balancing:
-            sized = rest.at_most(2 * most), aside.at_most(6 * most), whole.at_most(6 * most)
+            sized = rest.at_most(3 * most), aside.at_most(6 * most), whole.at_most(6 * most)
             fitted, judged, everything = (
                 part.shortened(UNSTABLE_HORIZON).with_lead_in(rig, UNSTABLE_LEAD_IN)
                 for part in sized
@@ -44,9 +45,13 @@ class Parts:
         return Parts(whole, fitted, judged, aside.at_most(most), everything)
 
 
-def split(windows: Windows) -> tuple[Windows, Windows]:
-    """Those to fit, and those set aside: one block of every four, in no fixed rhythm."""
-    _, block = np.unique(windows.block, return_inverse=True)
+def split(windows: Windows, seconds: float = 0.0) -> tuple[Windows, Windows]:
+    """Those to fit, and those set aside: one block of every four, in no fixed rhythm.
+
+    `seconds` cuts the windows' own blocks into shorter ones.
+    """
+    pieces = windows.cut // seconds if seconds else 0 * windows.block
+    block = np.unique([windows.block, pieces], axis=1, return_inverse=True)[1].ravel()
     if block.max() < 3:
         block = np.arange(len(windows)) * 4 // len(windows)
     aside = block % 4 == (block // 4 * 0.618 % 1 * 4 + 2).astype(int) % 4

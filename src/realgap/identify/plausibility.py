@@ -16,6 +16,10 @@ LOADED = 2.0  # rad/s² or m/s²: gravity that accelerates a joint more than thi
 
 def warnings(priors: Priors, fit: Parameters, known: Parameters, scale_free: bool) -> list[str]:
     found = _joint_warnings(priors, fit, known, scale_free)
+    # Motion shows only sums over a chain's links, so one light link beside usual ones says nothing.
+    masses = fit.bodies[:, 0]
+    drawn = sum(priors.rig.catalog.value(fit.names[k]) for k in masses)
+    astray = not drawn / HEAVIER < fit.mean[masses].sum() < drawn * HEAVIER
     for name, value, low, high in zip(fit.names, fit.mean, fit.low, fit.high, strict=True):
         kind, member = priors.rig.catalog.place(name)
         part = name.split("/", 1)[1].rpartition("/")[0]
@@ -31,7 +35,7 @@ def warnings(priors: Priors, fit: Parameters, known: Parameters, scale_free: boo
                 f"{part} needs the longest delay that can be fitted, {LONGEST_DELAY:g} s. Check "
                 "that commands and measurements are on one clock."
             )
-        if kind == "body/mass" and not found and not 1.02 * low < value < 0.98 * high:
+        if kind == "body/mass" and astray and not found and not 1.02 * low < value < 0.98 * high:
             found.append(
                 f"{part} needs a mass of {value:.3g} kg, where the model has "
                 f"{priors.rig.catalog.value(name):.3g}. Check the model's units and the log's."

@@ -75,8 +75,8 @@ class Selection:
         values = solver.improve(values, rounds=3, fresh_from=known, enough=0.01)
         error = mean_error(replay, values, self.held_out)
         risky = name in CAPS and self.rig.mode("torque").any()
-        risky |= name == "variation_per_run"  # It soaks up whatever else the model lacks.
-        if not self.judge(name, error, margin=5 if risky else 1):
+        soaks = name == "variation_per_run"  # It takes up some of whatever else the model lacks.
+        if not self.judge(name, error, margin=5 if risky else 4 if soaks else 1):
             if error < 1.02 * self.error:
                 self.alternatives.append(values[:known] - self.estimate.values)
             return False
