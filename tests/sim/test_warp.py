@@ -96,7 +96,7 @@ def test_an_iteration_copies_no_steps_to_the_host_and_survives_a_diverged_robot(
         monkeypatch.setattr(Batch, "forward", None)
         jax.config.update("jax_transfer_guard", "disallow")  # in every thread
         try:
-            training._improve(learner, None, rollouts, 0, 1)
+            training._improve(learner, None, rollouts, 1, 2)
         finally:
             jax.config.update("jax_transfer_guard", "allow")
     launches = ["capture_launch"] * settings.horizon * rollouts.envs[0].sim.substeps

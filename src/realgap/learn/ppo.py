@@ -107,6 +107,15 @@ def with_actor(learner: Learner, other: Learner) -> Learner:
     return learner._replace(weights=weights, rate=other.rate)
 
 
+def with_first_values(learner: Learner, batch: Batch) -> Learner:
+    """A new critic starts at the mean reward. From zero, it would take ten updates to get there."""
+    *hidden, (weight, bias) = learner.weights["critic"]
+    if np.any(bias):
+        return learner
+    critic = [*hidden, (weight, np.mean(np.asarray(batch.reward), keepdims=True).ravel())]
+    return learner._replace(weights=learner.weights | {"critic": critic})
+
+
 def with_normaliser(learner: Learner, other: Learner) -> Learner:
     """With the other's scaling of what the actor sees, and its own of what only the critic sees."""
     size = len(learner.weights["actor"][0][0])

@@ -190,6 +190,8 @@ def _improve(
     batch, moves, tally = rollouts.collect(learner, adversary, difficulty(settings, steps))
     if compiling:
         compiling.result()
+    if not steps:
+        learner = ppo.with_first_values(learner, batch)
     learner, measures = _update(learner, batch, settings, rng, target_kl, mirror, anchor)
     if adversary:  # It gains what the policy loses.
         batch = batch._replace(action=moves, reward=-batch.reward)  # type: ignore[arg-type]
