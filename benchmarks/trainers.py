@@ -1,14 +1,17 @@
 """Wall time until a simulated Go1 tracks its goals to 0.25 m/s: realgap, rsl_rl and SB3.
 
 All learn in the same environment, stepping pattern included. Each runs in a new process, whose
-start-up counts. The clock stops while its policy is tested. A peer is stopped once it has taken
-`PATIENCE` times as long as realgap did. Run it on an idle machine.
+start-up counts, with nothing compiled beforehand. The clock stops while its policy is tested. A
+peer is stopped once it has taken `PATIENCE` times as long as realgap did. Run it on an idle
+machine.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +27,7 @@ from realgap.learn.settings import TrainSettings
 from realgap.project.world import world
 
 AIM = 0.25  # m/s
+FIRST_TEST = 80_000  # steps. No trainer is near the aim by then.
 USUAL_SCALE = 0.25  # rad of joint target for a unit action, as legged set-ups give their learners
 PATIENCE = {"SB3, defaults": 10.5, "rsl_rl, ours": 5.5, "SB3, ours": 5.5}
 Actor = Callable[[np.ndarray], np.ndarray]
@@ -42,13 +46,13 @@ class Race:
     def look(self, steps: int, actor: Callable[[], Actor]) -> None:
         now = time.time()
         seconds = now - self.started
-        if seconds < min(self.due, self.limit):
+        if seconds < self.limit and (seconds < self.due or steps < FIRST_TEST):
             return
         error = self._error(actor())
         self.result = {"seconds": seconds, "steps": steps, "error": error, "arrived": error <= AIM}
         if error <= AIM or seconds > self.limit:
             raise Over
-        self.due = seconds * (1.12 if error < 1.15 * AIM else 1.4)
+        self.due = seconds * (1.07 if error < 1.15 * AIM else 1.2)
         self.started += time.time() - now
 
     def _error(self, actor: Actor) -> float:
@@ -197,7 +201,9 @@ def contest(name: str, seed: int, started: float, limit: float) -> dict[str, Any
 
 def in_a_new_process(name: str, seed: int, limit: float) -> dict[str, Any]:
     call = [sys.executable, __file__, "--contest", json.dumps([name, seed, time.time(), limit])]
-    printed = subprocess.run(call, check=True, stdout=subprocess.PIPE).stdout
+    with tempfile.TemporaryDirectory() as empty:
+        place = os.environ | {"XDG_CACHE_HOME": empty}
+        printed = subprocess.run(call, check=True, stdout=subprocess.PIPE, env=place).stdout
     return json.loads(printed.splitlines()[-1])
 
 
@@ -205,6 +211,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--peer-seeds", type=int, nargs="*", default=[0, 1, 2])
+    parser.add_argument("--peers", nargs="+", choices=PATIENCE, default=PATIENCE)
     parser.add_argument("--contest", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.contest:
@@ -219,7 +226,7 @@ def main() -> None:
     results = [run("realgap", seed, 600) for seed in arguments.seeds]
     own = np.mean([result["seconds"] for result in results])
     for seed in arguments.peer_seeds:
-        results += [run(name, seed, times * own) for name, times in PATIENCE.items()]
+        results += [run(name, seed, PATIENCE[name] * own) for name in arguments.peers]
     rows = [
         [
             r["name"],
