@@ -47,10 +47,8 @@ def test_the_policys_needs_replace_the_projects_and_that_is_said(adopted):
     assert (robot.period, robot.joints[0].home, project.settings.task.name) == (0.01, 0.05, "walk")
     assert all(word in said for word in ("gains kp", "home pose", "rate (100"))
     assert ((goals[:, 0] >= 0.1) & (goals[:, 0] <= 0.2) & ~goals[:, 1:].any(axis=1)).all()
-    assert (
-        "## How often the policy runs, in Hz.\nrate = 100"
-        in (project.path / "realgap.toml").read_text()
-    )
+    text = (project.path / "realgap.toml").read_text()
+    assert "\nrate = 100" in text and "# rate =" not in text
 
 
 def test_a_target_past_a_stop_adds_torque(adopted):
@@ -98,11 +96,11 @@ def test_a_correction_of_zero_changes_nothing_however_large_the_action(adopted):
     assert np.array_equal(corrected.step(*inputs(policy))[0], base.step(*inputs(policy))[0])
 
 
-def test_only_the_robot_makes_it_stale_and_train_leaves_it(adopted, tmp_path):
+def test_only_the_robot_makes_it_stale(adopted, tmp_path):
     project = realgap.Project(shutil.copytree(adopted[0].path, tmp_path / "p"), say=print)
     file = project.path / "realgap.toml"
     file.write_text(with_values(file, {"task": {"cadence": 2}, "train": {"steps": 9}}))
-    assert "adopted" in project.train().provenance
+    assert project.status()["train"] == "current"
     assert "adopted from" in project.report().read_text()
     file.write_text(with_values(file, {"robot": {"kp": 9}}))
     with pytest.raises(InputError, match="realgap adopt"):

@@ -4,7 +4,9 @@ import tomllib
 from collections import deque
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
 import yaml
@@ -22,13 +24,14 @@ from realgap.importers import open_model
 from realgap.importers.policies.description import compact, described, to_toml
 from realgap.importers.policies.joints import Joints, resolved
 from realgap.importers.policies.network import read_network
-from realgap.importers.policies.read import describe
+from realgap.importers.policies.read import GROUP, describe, importers
 from realgap.sim.scene import Scene
 
 QUADRUPED = files("realgap.demo") / "examples" / "quadruped.xml"
 ORDER = [0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11]  # breadth first
 HOME = np.array([0.1, -0.1, 0.1, -0.1, 0.8, 0.8, 1, 1, -1.5, -1.5, -1.6, -1.6])  # in that order
 KP, STEPS = list(range(20, 32)), 12
+UP = np.zeros(3)  # the IMU's z axis in the world, at the step that `assert_follows` is at
 
 
 @cache
@@ -65,6 +68,7 @@ def assert_follows(policy, path, observe, target, order=ORDER):
             f"{name}.{what}" for what in ("position", "velocity") for name in in_order(range(12))
         ]
         read = dict(zip(channels, [*v, *w, *turn.as_quat(scalar_first=True), *q, *dq], strict=True))
+        UP[:] = turn.as_matrix()[:, 2]
         down = turn.inv().apply([0, 0, -1])
         action = act(np.hstack(observe(k, v, w, down, goal, q[order], dq[order], action)))
         readings = [[read[channel] for channel in policy.interface.readings]]
@@ -218,6 +222,104 @@ def test_isaac_labs_descriptors(tmp_path):
     assert description.kp is None
 
 
+def test_rsl_rls_clip_on_actions_is_read(tmp_path):
+    config = descriptors(tmp_path, "imu_ang_vel", "imu_projected_gravity", "last_action")
+    (tmp_path / "agent.yaml").write_text("seed: 1\nclip_actions: 0.05\n")
+    path = mlp(tmp_path / "p.onnx", 18)
+
+    def observe(k, v, w, down, goal, q, dq, last):
+        return w, down, last.clip(-0.05, 0.05)
+
+    def target(action):
+        return np.minimum(HOME + action.clip(-0.05, 0.05) / 2, 0.9)
+
+    assert_follows(adopted(path, config)[1], path, observe, target)
+
+
+def preset(folder, name, inputs, extra=""):
+    (config := folder / "p.toml").write_text(f'preset = "{name}"\nhome = 0.1\n{extra}')
+    return *adopted(path := mlp(folder / "p.onnx", inputs), config), path
+
+
+def late(actions, last):
+    """Playground's environments observe the action before the last."""
+    actions.append(last)
+    return actions[-2]
+
+
+def test_playgrounds_barkour(tmp_path):
+    description, policy, path = preset(tmp_path, "playground-barkour", 465)
+    history, actions = np.zeros(465), [np.zeros(12)]
+
+    def observe(k, v, w, down, goal, q, dq, last):
+        now = np.hstack([w[2] / 4, UP, goal * [2, 2, 0.25], q - 0.1, late(actions, last)])
+        history[:] = np.r_[now, history[:-31]]
+        return [history]
+
+    def target(action):
+        return np.clip(0.1 + 0.3 * action, [-0.7, -1, 0.05] * 4, [0.52, 2.1, 2.1] * 4)
+
+    assert_follows(policy, path, observe, target, list(range(12)))
+    joints, name = quadruped()[0], in_order()[0]
+    added = description.kd[name] - joints.gains("kd").get(name, 0)
+    assert added == pytest.approx(max(0.5239 - joints.model.joint(name).damping[0], 0))
+
+
+def test_playgrounds_getup_steps_from_the_measured_position(tmp_path):
+    description, policy, path = preset(tmp_path, "playground-go1-getup", 42)
+    actions, positions = [np.zeros(12)], []
+
+    def observe(k, v, w, down, goal, q, dq, last):
+        positions.append(q)
+        return w, down, q - 0.1, dq, late(actions, last)
+
+    assert_follows(policy, path, observe, lambda a: positions[-1] + a / 2, list(range(12)))
+    assert description.task == "get-up"
+
+
+def test_playgrounds_spot_sees_its_errors_and_its_feet(tmp_path):
+    legs = "front_left", "front_right", "back_left", "back_right"
+    spec = mujoco.MjSpec.from_file(str(QUADRUPED))
+    for leg, site in zip(legs, ("FL", "FR", "HL", "HR"), strict=True):
+        spec.joint(f"{leg}_knee").parent.add_site(name=site, pos=[0.01, 0.02, -0.2])
+    (file := tmp_path / "spot.xml").write_text(spec.to_xml())
+    scene, path = Scene(robot := open_model(file)), mlp(tmp_path / "p.onnx", 81)
+    (config := tmp_path / "p.toml").write_text('preset = "playground-spot"\nhome = 0.1')
+    description = describe(path, config, network := read_network(path), Joints.of(robot, file))[0]
+    data, errors, actions = mujoco.MjData(scene.rig.model), np.zeros(36), [np.zeros(12)]
+
+    def observe(k, v, w, down, goal, q, dq, last):
+        data.qpos[7:] = q
+        mujoco.mj_kinematics(scene.rig.model, data)
+        imu = data.site(scene.rig.imu)
+        feet = np.array([data.site(site).xpos for site in ("FL", "FR", "HL", "HR")]) - imu.xpos
+        errors[:] = np.r_[q - np.clip(0.1 + 0.3 * last, *scene.limits) * bool(k), errors[:-12]]
+        feet = feet @ imu.xmat.reshape(3, 3)
+        return w, UP, q - 0.1, errors, feet.ravel(), late(actions, last), goal
+
+    policy = wire(network, description, scene, VELOCITY)
+    assert_follows(policy, path, observe, lambda action: 0.1 + 0.3 * action, list(range(12)))
+
+
+def test_another_packages_importer(tmp_path, monkeypatch):
+    (about := tmp_path / "acme-1.0.dist-info").mkdir()
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n")
+    (about / "entry_points.txt").write_text(f"[{GROUP}]\nacme = acme_policies:read")
+    (tmp_path / "acme_policies.py").write_text(
+        "def read(given):\n    if 'acme' in given.yaml:\n        seen = [{'term': 'gyro'}]\n"
+        "        return {'rate': given.yaml['acme']['hz'], 'action_scale': 1, 'observation': seen}"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    (config := tmp_path / "acme.yaml").write_text("acme: {hz: 40}")
+    path = mlp(tmp_path / "p.onnx", 3)
+    assert adopted(path, config)[0].rate == 40
+    config.write_text("acme: {}")
+    with pytest.raises(InputError, match=r"acme_policies:read failed on .*acme\.yaml.*hz"):
+        adopted(path, config)
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert {p.name: p.value for p in importers()[1:]} == project["entry-points"][GROUP]
+
+
 @settings(max_examples=10)
 @given(st.permutations(range(12)), st.integers(1, 4), st.booleans(), st.booleans())
 def test_any_joint_order_and_history(tmp_path_factory, order, length, newest, zeros):
@@ -252,6 +354,13 @@ def test_unitrees_quadrupeds_are_numbered_as_its_sdk_has_them(tmp_path):
 
 def test_gaps_among_the_motors_are_closed():
     assert quadruped()[0].numbered([2 * k for k in ORDER], "ids", "") == in_order()
+
+
+def test_a_hands_joints_take_no_motor_numbers(tmp_path):
+    text = QUADRUPED.read_text().replace("front_right_", "left_hand_")
+    (model := tmp_path / "g1.xml").write_text(text)
+    found = Joints.of(open_model(model), model).numbered(range(9), "ids", "")
+    assert found == in_order([0, 1, 2, 6, 7, 8, 9, 10, 11])
 
 
 def test_an_unknown_term_is_named_and_refused(tmp_path):

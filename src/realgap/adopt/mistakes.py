@@ -100,7 +100,7 @@ def _orders(description: Description, joints: Joints) -> Mends:
         tables = {
             key: {moved.get(name, name): value for name, value in table.items()}
             for key in BY_JOINT
-            if (table := getattr(description, key))
+            if isinstance(table := getattr(description, key), dict)
         }
         # The lists by joint may have been in the network's order all along, or all but the gains.
         yield f"the joint order, which should be {words}, in every list", mended.but(**tables)

@@ -16,7 +16,11 @@ def adopt(
         Path | None,
         Option(metavar="FILE", help="The trainer's deployment file, or realgap's short TOML."),
     ] = None,
+    estimate_velocity: Annotated[
+        bool,
+        Option("--estimate-velocity", help="Learn the base's velocity from the other sensors."),
+    ] = False,
 ) -> None:
     """Take a policy from Isaac Lab, mjlab, Playground or legged_gym, in place of training one."""
     with opened(project) as it:
-        it.adopt(policy, config)
+        it.adopt(policy, config, estimate_velocity)

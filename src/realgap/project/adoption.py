@@ -29,12 +29,26 @@ class Adoption:
         self.project, self.network, self.fit = project, network, stored_fit(project)
         self._built: dict[str, tuple[Scene, World]] = {}
 
-    def wired(self, description: Description) -> tuple[World, Policy]:
+    def wired(self, description: Description, estimated: bool = False) -> tuple[World, Policy]:
         if (key := json.dumps(tables := self.needs(description))) not in self._built:
             self._built[key] = self._build(tables)
         scene, arena = self._built[key]
-        policy = wire(self.network, description, scene, arena.task.interface.goals)
+        policy = wire(self.network, description, scene, arena.task.interface.goals, estimated)
         return arena.through(policy.interface), policy
+
+    def with_estimator(self, description: Description) -> tuple[World, Policy, str]:
+        """As `wired`, with an estimator of the base's velocity, and a note on how that does."""
+        from realgap.adopt.estimator import with_estimator
+
+        if all(term.term != "velocity" for term in description.observation):
+            raise InputError("The policy needs no velocity. Leave out --estimate-velocity.")
+        arena, policy = self.wired(description, estimated=True)
+        policy, error = with_estimator(arena, policy, progress=self.project.progress)
+        note = (
+            "The step estimates the base's velocity from the gyro, gravity, the joints and its own "
+            f"actions. On {'fitted' if self.fit else 'assumed'} robots it errs by {error:.2f} m/s."
+        )
+        return arena.through(policy.interface), policy, note
 
     def needs(self, description: Description) -> Tables:
         """The settings that must change for this policy, with their new values."""
@@ -65,7 +79,9 @@ class Adoption:
 
         task: dict[str, Any] = {}
         name, goals = settings.task.name or "", dict(description.goals)
-        if robot.floating and name != "walk" and ":" not in name and (goals or not name):
+        if description.task:
+            task |= {"name": description.task} if name != description.task else {}
+        elif robot.floating and name != "walk" and ":" not in name and (goals or not name):
             task["name"] = "walk"
         elif goals and not robot.floating:
             raise InputError(

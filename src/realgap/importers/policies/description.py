@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import tomlkit
-from pydantic import BaseModel, Field, PositiveFloat, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, ValidationError
 
 from realgap.core.errors import InputError, unknown
 from realgap.importers.options import Control
@@ -17,16 +17,21 @@ Range = tuple[float, float]
 Value = TypeVar("Value")
 Model = TypeVar("Model", bound=BaseModel)
 PerJoint: TypeAlias = dict[str, Value] | list[Value] | Value
-# Each term, and the keys that it takes beside `scale`, `clip` and `history`.
+# Each term, and the keys that it takes beside the common ones.
+COMMON = ("term", "columns", "delay", "scale", "clip", "history")
 TERMS = {
     "velocity": ("frame",),
     "gyro": ("frame",),
     "gravity": ("frame",),
+    "up": ("frame",),
+    "accelerometer": (),
     "orientation": ("frame", "order"),
     "goal": (),
     "joint_offsets": ("joints", "zeroed"),
     "joint_positions": ("joints", "zeroed"),
     "joint_velocities": ("joints", "zeroed"),
+    "joint_errors": (),
+    "site_positions": ("sites",),
     "last_action": (),
     "clock": ("frequency", "top_goal", "phases", "first", "standing", "standing_values"),
     "constant": ("values",),
@@ -35,6 +40,8 @@ TERMS = {
 
 class Term(Table):
     term: str
+    columns: list[NonNegativeInt] | None = Field(default=None, min_length=1)  # those that are kept
+    delay: int = Field(default=0, ge=0, le=100)  # steps
     scale: float | list[float] = 1.0
     clip: Range | None = None
     history: int = Field(default=1, ge=1, le=100)  # values, the present one included
@@ -42,6 +49,7 @@ class Term(Table):
     order: Literal["wxyz", "xyzw"] = "wxyz"
     joints: list[str] | None = Field(default=None, min_length=1)
     zeroed: list[str] = Field(default=[])  # joints that read as zero
+    sites: list[str] | None = Field(default=None, min_length=1)
     # In Hz. A pair goes from a goal of zero to one whose norm is `top_goal`.
     frequency: PositiveFloat | tuple[PositiveFloat, PositiveFloat] | None = None
     top_goal: PositiveFloat = 1.0
@@ -79,11 +87,18 @@ class Description(Table):
     kd: PerJoint[Annotated[float, Field(ge=0)]] | Literal["model"] | None = Field(
         default=None, description="Likewise, in N m s/rad."
     )
+    joint_damping: PerJoint[Annotated[float, Field(ge=0)]] | None = Field(
+        default=None,
+        description="By joint: the damping that training gave the joints themselves. What the "
+        "model's lack of it is added to `kd`.",
+    )
     action_scale: PerJoint[float] = Field(
         description="By joint. A command is the offset plus this times the network's output."
     )
-    action_offset: PerJoint[float] | None = Field(
-        default=None, description="By joint. Without it, home for a position and otherwise zero."
+    action_offset: PerJoint[float] | Literal["position"] | None = Field(
+        default=None,
+        description='By joint, or "position" for the measured one. Without it, home for a '
+        "position and otherwise zero.",
     )
     action_clip: Range | None = Field(
         default=None, description="Bounds on the network's output, which `last_action` reads too."
@@ -95,6 +110,11 @@ class Description(Table):
         default=True,
         description="Whether a target past a joint's range adds torque, as in Isaac Lab, mjlab and "
         "legged_gym. Otherwise the drive clamps it to the model's ctrlrange, as in Playground.",
+    )
+    task: str | None = Field(
+        default=None,
+        description='The task that judges it. Without it, "walk" if it has `goals`, and otherwise '
+        "the project's.",
     )
     goals: dict[Literal["velocity_x", "velocity_y", "yaw_rate"], Range] = Field(
         default={},
@@ -156,10 +176,10 @@ def described(content: Mapping[str, Any], source: object) -> Description:
         where = f"{source}, observation {number}"
         if term.term not in TERMS:
             raise unknown("term", term.term, TERMS, where)
-        keys = ("term", "scale", "clip", "history", *TERMS[term.term])
+        keys = (*COMMON, *TERMS[term.term])
         for key in term.model_fields_set.difference(keys):
             raise unknown(f"key of {term.term}", key, keys, where)
-        for key in {"frequency", "values"}.intersection(keys):
+        for key in {"frequency", "values", "sites"}.intersection(keys):
             if getattr(term, key) is None:
                 raise InputError(f"{where}: {term.term} needs its `{key}`. Add it.")
         if term.clip and term.clip[0] > term.clip[1]:

@@ -8,13 +8,17 @@ from pydantic import NonNegativeInt, PositiveFloat
 from realgap.core.errors import InputError
 from realgap.importers.policies.description import Range, validated
 from realgap.importers.policies.files import Foreign, beside, goal_ranges, read_yaml, unknown_term
-from realgap.importers.policies.joints import Joints, by_joint
-from realgap.importers.policies.network import Network
+from realgap.importers.policies.given import Given
+from realgap.importers.policies.joints import by_joint
 
 TERMS: dict[str, dict[str, Any]] = {
     "base_lin_vel": {"term": "velocity", "frame": "base"},
     "base_ang_vel": {"term": "gyro", "frame": "base"},
     "projected_gravity": {"term": "gravity", "frame": "base"},
+    "imu_ang_vel": {"term": "gyro"},
+    "imu_lin_acc": {"term": "accelerometer"},
+    "imu_orientation": {"term": "orientation"},
+    "imu_projected_gravity": {"term": "gravity"},
     "generated_commands": {"term": "goal"},
     "joint_pos": {"term": "joint_positions"},
     "joint_pos_rel": {"term": "joint_offsets"},
@@ -70,9 +74,10 @@ class Descriptors(Foreign):
     scene: Scene
 
 
-def from_descriptors(
-    content: Any, path: Path, network: Network, joints: Joints, notes: list[str]
-) -> dict[str, Any]:
+def from_descriptors(given: Given) -> dict[str, Any] | None:
+    if "articulations" not in (content := given.yaml):
+        return None
+    path, joints, notes = given.source, given.joints, given.notes
     file = validated(Descriptors, content, path)
     robot = _only(file.articulations, "robot", "articulations", path)
 
@@ -100,18 +105,18 @@ def from_descriptors(
     # An actuator network, as on ANYmal, leaves the gains at zero.
     kp = {name: gain for name, gain in known("default_joint_stiffness").items() if gain}
     kd = {name: x for name, x in known("default_joint_damping").items() if x or name in kp}
-    found |= {"kp": kp, "kd": kd, "observation": []}
-    for given in _only(file.observations, "policy", "observations", path):
-        if given.name not in TERMS or (given.extras or {}).get("modifiers"):
-            name = given.name + " with modifiers" * (given.name in TERMS)
+    found |= {"kp": kp, "kd": kd, "observation": []} | action_clip(path, notes)
+    for each in _only(file.observations, "policy", "observations", path):
+        if each.name not in TERMS or (each.extras or {}).get("modifiers"):
+            name = each.name + " with modifiers" * (each.name in TERMS)
             raise unknown_term(name, list(TERMS), path)
-        own_scale, history = given.overloads.scale, given.overloads.history_length
-        term = TERMS[given.name] | {"clip": given.overloads.clip, "history": history or 1}
+        own_scale, history = each.overloads.scale, each.overloads.history_length
+        term = TERMS[each.name] | {"clip": each.overloads.clip, "history": history or 1}
         term["scale"] = 1.0 if own_scale is None else own_scale
-        if given.name.startswith("joint_"):
-            term["joints"] = seen = joints.named(given.joint_names or robot.joint_names, path)
-            if given.joint_pos_offsets:
-                found["home"] |= by_joint(seen, given.joint_pos_offsets, "joint_pos_offsets", path)
+        if each.name.startswith("joint_"):
+            term["joints"] = seen = joints.named(each.joint_names or robot.joint_names, path)
+            if each.joint_pos_offsets:
+                found["home"] |= by_joint(seen, each.joint_pos_offsets, "joint_pos_offsets", path)
         found["observation"].append(term)
     if not any(term["term"] == "goal" for term in found["observation"]):
         return found
@@ -122,6 +127,15 @@ def environment(file: Path) -> tuple[Path | None, dict[str, Any]]:
     """The settings that Isaac Lab and mjlab leave in a run's folder, if they are near."""
     path = beside(file, ["env.yaml", "params/env.yaml"])
     return path, read_yaml(path) if path else {}
+
+
+def action_clip(file: Path, notes: list[str]) -> dict[str, Any]:
+    """The bound that rsl_rl's wrapper put on the network's output, which no export holds."""
+    path = beside(file, ["agent.yaml", "params/agent.yaml"])
+    if type(most := path and read_yaml(path).get("clip_actions")) not in (int, float):
+        return {}
+    notes.append(f"Actions are clipped to ±{most:g}, as `clip_actions` in {path} says.")
+    return {"action_clip": (-most, most)}  # type: ignore[operator]
 
 
 def trained_goals(file: Path, usual: dict[str, Any], trainer: str, notes: list[str]) -> dict:

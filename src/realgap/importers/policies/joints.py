@@ -27,6 +27,7 @@ H1 = [f"{side}_{part}" for side in ("right", "left") for part in ("hip_roll", "h
 H1 += ["torso", "left_hip_yaw", "right_hip_yaw", "not_use", "left_ankle", "right_ankle"]
 H1 += [f"{side}_{part}" for side in ("right", "left") for part in ARM]
 WHEELS = [f"{leg}_wheel" for leg in ("fr", "fl", "rr", "rl")]
+APPENDAGE = re.compile(r"(?i)hand|finger|thumb|index|middle|_ring|pinky|little|head|neck")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +85,13 @@ class Joints:
             order = [*map(self.find, LEGS), *wheels]
         elif all(map(self.find, [*H1[:6], *H1[7:9], *H1[10:12]])):
             order = list(map(self.find, H1))
-        elif len(numbers) == len(self.actuated):
-            return dict(zip(sorted(numbers), self.actuated, strict=True))
         else:
-            order = list(self.actuated)
+            # Hands have a bus of their own, and a head's motors come last.
+            body = [name for name in self.actuated if not APPENDAGE.search(name)]
+            for names in (self.actuated, body):
+                if len(numbers) == len(names):
+                    return dict(zip(sorted(numbers), names, strict=True))
+            order = [*body, *(name for name in self.actuated if name not in body)]
         return {number: name for number, name in enumerate(order) if name}
 
     def numbered(self, numbers: Sequence[int], key: str, source: object) -> list[str]:
@@ -124,10 +128,12 @@ def resolved(description: Description, joints: Joints, source: object) -> Descri
             "Remove it from there."
         )
 
-    def table(key: str) -> dict[str, Any]:
+    def table(key: str) -> Any:
         value = getattr(description, key)
         if value is None or (key == "home" and isinstance(value, str)):
             return joints.keyframe(value, source) if value else {}
+        if (key, value) == ("action_offset", "position"):
+            return value
         if value == "model":
             return joints.gains(key)
         if not isinstance(value, dict):
@@ -143,6 +149,9 @@ def resolved(description: Description, joints: Joints, source: object) -> Descri
 
     keys = "home", "control", "kp", "kd", "action_scale", "action_offset", "command_clip"
     tables: dict[str, Any] = {key: table(key) or None for key in keys}
+    for name, damping in table("joint_damping").items():
+        more = max(damping - joints.model.joint(name).damping[0], 0.0)
+        tables["kd"] = (kd := tables["kd"] or {}) | {name: kd.get(name, 0.0) + float(more)}
     tables["control"] = dict.fromkeys(driven, "position") | (tables["control"] or {})
     if lacking := [name for name in driven if name not in (tables["action_scale"] or {})]:
         raise InputError(f"{source}: `action_scale` has no value for {lacking[0]}. Add one.")
@@ -159,7 +168,7 @@ def resolved(description: Description, joints: Joints, source: object) -> Descri
         )
         for term in description.observation
     ]
-    return description.but(joints=driven, observation=terms, **tables)
+    return description.but(joints=driven, observation=terms, joint_damping=None, **tables)
 
 
 def by_joint(names: Sequence[str], values: Any, key: str, source: object) -> dict[str, Any]:

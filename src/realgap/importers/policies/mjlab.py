@@ -1,13 +1,12 @@
 """The metadata that mjlab writes into its ONNX files: lists with commas, to three decimals."""
 
-from pathlib import Path
 from typing import Any
 
 from realgap.core.errors import InputError, brief
 from realgap.importers.policies.files import dig, unknown_term
-from realgap.importers.policies.isaac import environment, trained_goals
-from realgap.importers.policies.joints import Joints, by_joint
-from realgap.importers.policies.network import Network
+from realgap.importers.policies.given import Given
+from realgap.importers.policies.isaac import action_clip, environment, trained_goals
+from realgap.importers.policies.joints import by_joint
 from realgap.importers.policies.unitree import STANDING
 
 # By the names that its velocity task gives them. Its velocities are the IMU's own sensors.
@@ -27,7 +26,11 @@ USUAL_RATE = 50.0  # Hz
 USUAL_GOALS = {"velocity_x": (-1.0, 1.0), "velocity_y": (-1.0, 1.0), "yaw_rate": (-0.5, 0.5)}
 
 
-def from_metadata(path: Path, network: Network, joints: Joints, notes: list[str]) -> dict[str, Any]:
+def from_metadata(given: Given) -> dict[str, Any] | None:
+    path, network, joints, notes = given.policy, given.network, given.joints, given.notes
+    if given.config or "observation_names" not in network.metadata:
+        return None
+
     def words(key: str) -> list[str]:
         if key not in network.metadata:
             raise InputError(f"{path}: its metadata lacks `{key}`. Give --config.")
@@ -87,4 +90,4 @@ def from_metadata(path: Path, network: Network, joints: Joints, notes: list[str]
         )
     if "command" in order:
         found["goals"] = trained_goals(path, USUAL_GOALS, "mjlab", notes)
-    return found | {"observation": terms}
+    return found | {"observation": terms} | action_clip(path, notes)

@@ -1,23 +1,28 @@
-"""Find what describes a network, whichever trainer made it."""
+"""Find what describes a network, by asking each importer in turn."""
 
 import math
 import tomllib
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from realgap.core.errors import InputError, unknown
-from realgap.importers.policies import isaac, mjlab, playground, unitree
 from realgap.importers.policies.description import Description, described, to_toml
-from realgap.importers.policies.files import beside, read_text, read_yaml
+from realgap.importers.policies.files import beside, read_text
+from realgap.importers.policies.given import Given
 from realgap.importers.policies.joints import Joints, resolved
 from realgap.importers.policies.network import Network
 from realgap.importers.policies.playground import PRESETS
 
-# By a key that only that trainer's YAML has: what it is, and its reader.
-READERS = {
-    "joint_ids_map": ("Unitree's deployment settings", unitree.from_deploy),
-    "articulations": ("Isaac Lab's IO descriptors", isaac.from_descriptors),
-    "default_angles": ("unitree_rl_gym's settings", unitree.from_gym),
+GROUP = "realgap.policies"
+# As in pyproject.toml, for a copy of realgap that pip did not install.
+BUILT_IN = {
+    "toml": "read:from_toml",
+    "unitree": "unitree:from_deploy",
+    "unitree-rl-gym": "unitree:from_gym",
+    "isaac-lab": "isaac:from_descriptors",
+    "mjlab": "mjlab:from_metadata",
+    "playground": "playground:from_sizes",
 }
 USUAL = ("deploy.yaml", "params/deploy.yaml", "io_descriptors/IO_descriptors.yaml")
 LARGEST = 1e30  # stands for an infinite bound, which JSON lacks
@@ -29,32 +34,32 @@ class Found(NamedTuple):
     notes: list[str]  # what was assumed
 
 
+def importers() -> list[EntryPoint]:
+    """In the order in which they are asked. Other packages' come before ours."""
+    ours = [EntryPoint(name, f"{__package__}.{own}", GROUP) for name, own in BUILT_IN.items()]
+    return [*(point for point in entry_points(group=GROUP) if point not in ours), *ours]
+
+
 def describe(policy: Path, config: Path | None, network: Network, joints: Joints) -> Found | None:
     """From `config`, or a file beside the policy, or its metadata, or a preset that it fits."""
-    notes: list[str] = []
-    sizes, config = (network.inputs, network.actions), config or beside(policy, USUAL)
-    fitting = [name for name, (own, _) in PRESETS.items() if own == sizes]
-    if config and config.suffix.lower() == ".toml":
-        content, source = _from_toml(config), str(config)
-    elif config:
-        content = read_yaml(config)
-        if not (key := next((key for key in READERS if key in content), None)):
-            kinds = ", ".join(kind for kind, _ in READERS.values())
-            raise InputError(f"{config} is none of these: {kinds}, or realgap's own .toml file.")
-        kind, reader = READERS[key]
-        content, source = reader(content, config, network, joints, notes), f"{kind} in {config}"
-    elif "observation_names" in network.metadata:
-        content, source = mjlab.from_metadata(policy, network, joints, notes), "mjlab's metadata"
-    elif fitting and network.output == playground.OUTPUT:
-        content, source = PRESETS[fitting[0]][1], f"the preset {fitting[0]}"
-        notes.append(
-            f"The network has the output and the sizes of {fitting[0]}, so that preset stands in "
-            "for a description. If the task was changed for its training, give --config."
+    given = Given(policy, config or beside(policy, USUAL), network, joints)
+    for point in importers():
+        try:
+            content = point.load()(given)
+        except InputError:
+            raise
+        except Exception as error:
+            problem = f"The importer {point.value} failed on {given.source} with {error!r}."
+            raise InputError(problem) from error
+        if content is not None:
+            description = resolved(described(_bounded(content), given.source), joints, given.source)
+            return Found(description, f"the importer {point.name} from {given.source}", given.notes)
+    if given.config:
+        raise InputError(
+            f"{given.config} is none of these: Unitree's deploy.yaml, unitree_rl_gym's settings, "
+            "Isaac Lab's IO descriptors, or realgap's own .toml file."
         )
-    else:
-        return None
-    where = config or policy
-    return Found(resolved(described(_bounded(content), where), joints, where), source, notes)
+    return None
 
 
 def draft(network: Network, joints: Joints) -> str:
@@ -73,7 +78,9 @@ def draft(network: Network, joints: Joints) -> str:
     return f'{head}\n# preset = "{fitting[0] if fitting else "..."}"\n\n{rest}'
 
 
-def _from_toml(path: Path) -> dict[str, Any]:
+def from_toml(given: Given) -> dict[str, Any] | None:
+    if (path := given.source).suffix.lower() != ".toml":
+        return None
     try:
         content = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -9,7 +9,8 @@ from pydantic import NonNegativeInt, PositiveFloat
 from realgap.core.errors import InputError
 from realgap.importers.policies.description import Range, validated
 from realgap.importers.policies.files import Foreign, dig, goal_ranges, unknown_term
-from realgap.importers.policies.joints import Joints, by_joint
+from realgap.importers.policies.given import Given
+from realgap.importers.policies.joints import by_joint
 from realgap.importers.policies.network import Network
 
 TERMS = {
@@ -67,6 +68,7 @@ class Gym(Foreign):
     kps: list[float]
     kds: list[float]
     default_angles: list[float]
+    lin_vel_scale: float = 2.0
     ang_vel_scale: float
     dof_pos_scale: float
     dof_vel_scale: float
@@ -87,9 +89,11 @@ class Gym(Foreign):
     max_cmd: tuple[float, float, float] | None = None
 
 
-def from_deploy(
-    content: Any, path: Path, network: Network, joints: Joints, notes: list[str]
-) -> dict[str, Any]:
+def from_deploy(given: Given) -> dict[str, Any] | None:
+    if "joint_ids_map" not in (content := given.yaml):
+        return None
+    path, joints, notes = given.source, given.joints, given.notes
+    network = given.network
     file = validated(Deploy, content, path)
     numbers = file.joint_ids_map
     names = [joints.find(name) or "" for name in network.metadata.get("joint_names", "").split(",")]
@@ -173,9 +177,10 @@ def _chosen(names: list[str], ids: Indices, patterns: Any, path: Path) -> list[s
         raise InputError(f"{path}: `joint_ids` {ids} are not among {len(names)} joints.") from None
 
 
-def from_gym(
-    content: Any, path: Path, network: Network, joints: Joints, notes: list[str]
-) -> dict[str, Any]:
+def from_gym(given: Given) -> dict[str, Any] | None:
+    if "default_angles" not in (content := given.yaml):
+        return None
+    path, joints, notes = given.source, given.joints, given.notes
     file = validated(Gym, content, path)
     count = file.num_actions
     if not (
@@ -215,11 +220,18 @@ def from_gym(
         notes.append(
             f"The file states no clock, so it has unitree_rl_gym's period, {GYM_PERIOD} s."
         )
+    elif file.num_obs == 12 + 3 * count:
+        velocity = {"term": "velocity", "frame": "base", "scale": file.lin_vel_scale}
+        found["observation"].insert(0, velocity)
+        notes.append(
+            f"By `num_obs` the base's velocity comes first, as in legged_gym, times "
+            f"{file.lin_vel_scale:g}."
+        )
     elif file.num_obs != 9 + 3 * count:
         raise InputError(
             f"{path}: `num_obs` is {file.num_obs}, where unitree_rl_gym's own terms make "
-            f"{9 + 3 * count}, or 2 more with the clock. Describe the policy in a TOML file: see "
-            "docs/adopt.md."
+            f"{9 + 3 * count}, 2 more with the clock, or 3 more with the base's velocity. "
+            "Describe the policy in a TOML file: see docs/adopt.md."
         )
     tops = [min(abs(most), GYM_GOAL) for most in file.max_cmd or [GYM_GOAL] * 3]
     goals = zip(("velocity_x", "velocity_y", "yaw_rate"), tops, strict=True)

@@ -21,10 +21,16 @@ if TYPE_CHECKING:
 TEST_VECTOR_STEPS = 100
 
 
-def adopt(project: Folder, policy: str | PathLike, config: str | PathLike | None = None) -> Policy:
+def adopt(
+    project: Folder,
+    policy: str | PathLike,
+    config: str | PathLike | None = None,
+    estimate_velocity: bool = False,
+) -> Policy:
     """Make an ONNX network the project's policy. `config` says what it sees and does.
 
-    The gains, home pose, rate and goals that it needs replace those in realgap.toml.
+    The gains, home pose, rate and goals that it needs replace those in realgap.toml. With
+    `estimate_velocity`, the step learns to work out the base's velocity from the other sensors.
     """
     from realgap.adopt.mistakes import likeliest
     from realgap.adopt.step import cautions
@@ -49,9 +55,12 @@ def adopt(project: Folder, policy: str | PathLike, config: str | PathLike | None
         raise InputError(f"{file}, by {found.source}: {error}") from None
     tables, first = adoption.needs(description), trial(arena, adopted)
     notes = [*found.notes, *changes(project, tables)]
-    notes += cautions(description, arena.task.rig.robot, adopted.interface)
     if first.falls_at_once:
         mend = likeliest(description, joints, adoption.wired, project.progress)
+    elif estimate_velocity:
+        arena, adopted, note = adoption.with_estimator(description)
+        notes.append(note)
+    notes += cautions(description, arena.task.rig.robot, adopted.interface)
 
     vectors = record_vectors(arena, lambda x: run(adopted.network, x)["action"], TEST_VECTOR_STEPS)
     origin = {"file": file.name, "sha256": file_hash(file)}
@@ -77,8 +86,6 @@ def adopt(project: Folder, policy: str | PathLike, config: str | PathLike | None
     )
     if first.falls_at_once:
         project.say(_diagnosis(project, file, mend))
-    else:
-        project.say(f"Next: {command('validate', project.path)}.")
     return Policy.load(project.result("train", "policy.json"))
 
 
