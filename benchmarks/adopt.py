@@ -1,19 +1,24 @@
 """Adopt the published policies, and hold their exports to the originals.
 
-    python benchmarks/adopt.py [published] [mistakes]
+    python benchmarks/adopt.py [published] [mistakes] [improved]
 
 `published` replays each policy's steps.csv through the exported ONNX and C, and then lets the ONNX
 drive the nominal robot. `mistakes` spoils a description, and prints the cause that `adopt` names.
+`improved` trains on from Playground's Go1 policy, for a hidden robot with slow, weak motors.
 """
 
+import shutil
 import sys
 import tempfile
+import time
 import tomllib
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import DATA
+from common import DATA, WORK, kept, show
 
 import realgap
 from realgap.core import rotation
@@ -21,6 +26,8 @@ from realgap.core.log import BASE_POSITION, BASE_QUAT
 from realgap.export.compiler import HostStep, host_compiler
 from realgap.export.onnx_step import onnx_step
 from realgap.importers.policies.description import to_toml
+from realgap.logs import write_log
+from realgap.project.settings import with_values
 
 POLICIES = DATA / "policies"
 GOALS = np.array([[0.5, 0, 0], [0, 0.3, 0], [0.3, 0, 0.5], [0, 0, 0]])
@@ -32,6 +39,7 @@ REFERENCE = {
     "playground-t1": (0.11, 0.14, 0.11, 0.00),
     "rl-lab-g1": (0.07, 0.09, 0.10, 0.00),
 }
+HIDDEN, STEPS, TRIALS, EPISODES = 2, 600_000, 200, 100  # The machine is hidden_quadruped's slowest.
 
 
 def adopted(name: str, out: Path, said: list[str]) -> tuple[realgap.Project, Path]:
@@ -120,7 +128,55 @@ def mistakes(scratch: Path) -> None:
             print(f"{name}, {mistake}: {said[-2].partition('Hz. ')[2]} {said[-1]}", flush=True)
 
 
+def improved(scratch: Path, starts: Sequence[str] = ("adopted", "distilled")) -> None:
+    rows = [["as adopted", *kept("adopt/before", before).values()]]
+    for start in starts:
+        rows.append([start, *kept(f"adopt/{start}", partial(after, start)).values()])
+    show(["policy", "verdict", "true success", "true error, m/s", "falls", "CPU s"], rows)
+
+
+def before() -> dict[str, float]:
+    import hidden_quadruped as hidden
+
+    if not (folder := WORK / "adopt" / "fitted").exists():
+        realgap.init(hidden.DRAWING, folder, **hidden.OPTIONS)
+    project = realgap.Project(folder)
+    _set(project, identify={"effects": [], "windows": 40})
+    _set(project, validate={"trials": TRIALS, "gate_only": True})
+    if not project.record("fit"):
+        for log in hidden.logs(HIDDEN):
+            write_log(log, folder / "logs" / log.name)
+        project.identify(folder / "logs")
+    (config := folder / "go1.toml").write_text('preset = "playground-go1"\nkd = 0.5')
+    started = time.process_time()
+    project.adopt(POLICIES / "playground-go1" / "go1_policy.onnx", config, estimate_velocity=True)
+    return judged(project, time.process_time() - started)
+
+
+def after(start: str) -> dict[str, float]:
+    shutil.rmtree(folder := WORK / "adopt" / start, ignore_errors=True)
+    project = realgap.Project(shutil.copytree(WORK / "adopt" / "fitted", folder))
+    _set(project, train={"start": start})
+    started = time.process_time()
+    project.train(seed=0, steps=STEPS)
+    return judged(project, time.process_time() - started)
+
+
+def judged(project: realgap.Project, seconds: float) -> dict[str, float]:
+    import hidden_quadruped as hidden
+
+    rate = project.validate().rate
+    true = hidden.trial(HIDDEN, realgap.Policy.load(project.path / "train/policy.json"), EPISODES)
+    found = {"verdict": rate, "true": true["successes"] / EPISODES, "error": true["velocity_error"]}
+    return found | {"falls": true["falls"], "seconds": round(seconds)}
+
+
+def _set(project: realgap.Project, **tables: dict[str, Any]) -> None:
+    (file := project.path / "realgap.toml").write_text(with_values(file, tables))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for part in sys.argv[1:] or ["published", "mistakes"]:
-            {"published": published, "mistakes": mistakes}[part](Path(folder))
+        parts = {part.__name__: part for part in (published, mistakes, improved)}
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(folder))

@@ -31,12 +31,16 @@ from realgap.env.rollout import run_trials
 from realgap.learn import ppo
 from realgap.learn.train import train
 from realgap.logs import write_log
+from realgap.project.settings import with_values
 from realgap.project.stages.train import train_settings
 from realgap.project.world import world
+from realgap.render.camera.opengl import OpenGLSimulator
+from realgap.sim.rig import TRACKED
 
 HOME = WORK / "imitation"
 HELD_OUT, ROBOTS = [2026, 77], 128  # a stream of random numbers that nothing else uses
 TARGET, EVERY = 0.9, 20_000  # steps between tests
+FITS = {"fitted": {}, "quick": {"effects": [], "windows": 40}}
 OVER, DOWN, CLOSE, UP = range(4)
 # A robot that the project's ranges do not hold.
 HIDDEN = {
@@ -48,10 +52,12 @@ HIDDEN = {
 }
 
 
-def project(name: str, **tables: dict[str, Any]) -> realgap.Project:
-    folder, fitted = HOME / name, HOME / "fitted"
+def project(name: str, fit: str = "fitted", **tables: dict[str, Any]) -> realgap.Project:
+    folder, fitted = HOME / name, HOME / fit
     if not fitted.exists():
         realgap.init(DATA / "logs/so101-arm/model.xml", fitted, task="lift")
+        file = fitted / "realgap.toml"
+        file.write_text(with_values(file, {"identify": FITS[fit]}))
     if not realgap.Project(fitted).record("fit"):
         realgap.Project(fitted).identify(DATA / "logs/so101-arm/fit")
     if not folder.exists():
@@ -137,6 +143,8 @@ def demonstrate(it: realgap.Project, folder: Path, count: int, seed: int) -> int
     shutil.rmtree(folder, ignore_errors=True)
     for k in good[:count]:
         channels = dict(zip((*own.readings, *own.commands), np.array(rows)[:, k].T, strict=True))
+        if camera:  # The camera takes the tracker's place.
+            channels = {name: x for name, x in channels.items() if name not in TRACKED}
         write_log(Log("", times, channels), file := folder / f"take-{k:03d}.csv")
         if camera:
             seen = [picture[k].reshape(camera.shape) for picture in pictures]
@@ -205,16 +213,20 @@ def mixed(seeds: list[int]) -> None:
 
 
 def sighted(seed: int) -> list[Any]:
-    it = project(f"pictures_{seed}", task={"camera": "colour"})
-    demonstrate(it, it.path / "shown", 100, seed + 300)
+    """From 50 demonstrations with no tracker: in scenes like theirs, and in OpenGL's."""
+    it = project(f"pictures_{seed}", "quick", task={"camera": "colour"})
+    if not (it.path / "shown").exists():
+        demonstrate(it, it.path / "shown", 50, seed + 300)
     started = time.process_time()
-    policy = it.imitate(it.path / "shown", updates=3000, seed=seed)
-    return [seed, f"{success(world(it), policy):.1%}", round(time.process_time() - started)]
+    policy = it.imitate(it.path / "shown", seed=seed)
+    seconds, arena = round(time.process_time() - started), world(it).through(policy.interface)
+    other = run_trials(arena, policy.network, ROBOTS // 2, HELD_OUT, simulator=OpenGLSimulator)
+    return [seed, policy.provenance["imitated"]["success"], float(other.success.mean()), seconds]
 
 
 def pictures(seeds: list[int]) -> None:
     rows = [kept(f"imitation/pictures_{seed}", partial(sighted, seed)) for seed in seeds]
-    show(["seed", "success", "CPU s"], rows)
+    show(["seed", "success", "in OpenGL's scenes", "CPU s"], rows)
 
 
 def lerobot(seeds: list[int]) -> None:

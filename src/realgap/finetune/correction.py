@@ -42,6 +42,13 @@ class Correction:
             ops.append(op("add", [LEARNED, f"{OWN}trim"], f"{OWN}wanted"))
         return Policy(self.base.interface, (*ops, *self._added(ops[-1].output, "action")))
 
+    def merged(self) -> Policy:
+        """As `policy`, but no later correction takes this one's place."""
+        policy = self.policy()
+        own = [step.output for step in policy.network if step.output.startswith(OWN)]
+        names = {name: f"merged{len(policy.network)}/{name}" for name in own}
+        return replace(policy, network=_renamed(policy.network, names))
+
     def world(self, world: World) -> World:
         """The task as the network meets it, with the frozen base as a part of the robot."""
         base, task = self.base.interface, world.task

@@ -78,13 +78,21 @@ def encoder(shape: Shape, rng: np.random.Generator, distance: float = 0.5) -> tu
         ops = [op("affine", ["image"], "encoder/scaled", scale=scale, offset=offset)]
         ops.append(op("clip", ["encoder/scaled"], "encoder/centred", low=-4, high=4))
     patch = max(min(shape[:2]) // PATCHES, 1)
-    for k, (side, channels, stride) in enumerate([(patch, 16, patch), *LAYERS]):
+    return (*ops, *keypoint_layers(ops[-1].output, shape, rng, [(patch, 16, patch), *LAYERS]))
+
+
+def keypoint_layers(
+    source: str, shape: Shape, rng: np.random.Generator, layers: Sequence[Any] = LAYERS
+) -> tuple[Op, ...]:
+    """Untrained convolutions from `source` to "maps", and their "features"."""
+    ops: list[Op] = []
+    for k, (side, channels, stride) in enumerate(layers):
         if k:
-            ops.append(op("relu", [ops[-1].output], f"encoder/layer{k}"))
+            ops.append(op("relu", [ops[-1].output], source := f"encoder/layer{k}"))
         weight = rng.normal(0, np.sqrt(2 / shape[2]) / side, (side, side, shape[2], channels))
         own = {"weight": weight, "bias": np.zeros(channels), "shape": shape, "stride": stride}
-        name = f"encoder/sum{k}" if k < len(LAYERS) else "maps"
-        ops.append(op("convolve", [ops[-1].output], name, **own))
+        name = f"encoder/sum{k}" if k < len(layers) - 1 else "maps"
+        ops.append(op("convolve", [source], name, **own))
         shape = convolved(shape, weight, stride)
     return (*ops, op("keypoints", ["maps"], "features", shape=shape))
 

@@ -12,6 +12,11 @@ class TrainSettings(Table):
 
     seed: int = Field(default=0, ge=0, description="The same seed gives the same policy.")
     steps: int = Field(default=3_000_000, ge=1, description="The most control steps to learn from.")
+    start: Literal["adopted", "distilled", "scratch"] = Field(
+        default="adopted",
+        description="If the policy was adopted: learn a correction on top of its network, or "
+        "train its student, which has the layers of `actor`, or ignore it.",
+    )
     stop_at: float = Field(
         default=0.99,
         gt=0,
@@ -77,6 +82,11 @@ class TrainSettings(Table):
         le=10_000_000,
         description="How many of its teacher's steps or pictures a student learns from. They are "
         "all kept in memory. By default their number follows `steps`.",
+    )
+    encoder: str | None = Field(
+        default=None,
+        description="A pretrained ResNet for a camera policy to start from: a folder, or a name on "
+        'the Hugging Face hub such as "timm/resnet18.a1_in1k". By default there is none.',
     )
     backend: Literal["auto", "cpu", "warp"] = Field(
         default="auto",

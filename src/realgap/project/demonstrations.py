@@ -33,7 +33,7 @@ CHANNELS = {"depth": 1, "colour": 3, "both": 4}
 class DemonstrationLogs:
     """The logs in `paths`, and the simulated ones in `others`. Pictures wait for `read`.
 
-    A task's own interface serves, unless there is none or the policy must learn from pictures.
+    A task's own interface serves, unless there is none or it cannot be given pictures.
     """
 
     def __init__(
@@ -62,9 +62,13 @@ class DemonstrationLogs:
         self.count, self.logs = len(given), given + (load_logs(project, others) if others else [])
         self.films = [find_video(log, video) for log in self.logs if self.image]
         self.files += dict.fromkeys([*other_files, *(film.path for film in self.films)])
-        self.through_task = bool(self.world and not self.image)
-        if self.world and self.through_task:
-            self.interface = self.world.task.interface
+        own = self.world and self.world.task
+        self.grasps = bool(self.image and own and own.sight and own.grip)  # what it sees
+        if project.settings.train.encoder and not (self.grasps or reinforce):
+            raise InputError("`encoder` under [train] needs a task that grasps what it sees.")
+        self.through_task = bool(own and (self.grasps or not self.image))
+        if own and self.through_task:
+            self.interface = own.sight.interface if own.sight and self.grasps else own.interface
         else:
             self.interface = joint_space(project.robot, self._goals(), self.image)
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from realgap.env.environment import World
 
 Place = str | PathLike  # a project, a folder that holds a policy.json, or that file
+ADOPTED = "adopted.json"  # in train/, once training has gone on from it
 
 
 def usable_policy(project: Folder, distilled: bool = True) -> Policy:
@@ -20,6 +21,7 @@ def usable_policy(project: Folder, distilled: bool = True) -> Policy:
     message = f"The policy is stale: {', '.join(changed)} changed since it was trained."
     made_by = maker(project)
     if {ROBOT, TASK}.intersection(changed):  # Its limits, gains or readings may now be wrong.
+        made_by = "adopt" if adopted_file(project) else made_by
         fix = command("run" if made_by == "train" else made_by, project.path)
         given = "the policy" if made_by == "adopt" else "the logs"
         raise InputError(f"{message} Undo that, or run {fix} with {given}.")
@@ -46,6 +48,12 @@ def maker(project: Folder) -> str:
     """The command that made the policy."""
     record = project.record("train")
     return next((way for way in ("imitate", "adopt") if record and way in record.settings), "train")
+
+
+def adopted_file(project: Folder) -> Path | None:
+    """Where the policy that was trained elsewhere is, if the project's is that or came of it."""
+    name = "policy.json" if maker(project) == "adopt" else ADOPTED
+    return file if (file := project.path / "train" / name).exists() else None
 
 
 def policy_at(project: Folder, simulation: "World", place: Place) -> Policy:

@@ -13,6 +13,7 @@ from realgap.logs.runs import log_files
 from realgap.project.findings import findings_for_fit
 from realgap.project.fit import fit_logs, replayable, save_fit, stored_fit
 from realgap.project.folder import Folder
+from realgap.project.improve import is_plain, trainable, without_clock
 from realgap.project.recordings import load_logs
 from realgap.project.stages.train import train_settings
 from realgap.project.world import world_of
@@ -35,6 +36,7 @@ class Model:
         self.files: list[Path] = []
         self.findings: list[Finding] = []
         self.fit: Fit | None = None  # the latest
+        self.adopted = False  # whether the policy was trained elsewhere
         self._fitted: list[Path] = []
         self._rounds = 0
 
@@ -75,6 +77,10 @@ class Model:
             "curriculum": 0.0,
         }
         settings = self.settings.model_copy(update=changes)
+        if self.adopted:
+            world = without_clock(world)
+            if start and not is_plain(start.network):
+                start = trainable(self.project, world, start, settings)
         policy, record = train(world, settings, progress=self.project.progress, start=start)
         self.project.say(
             f"After {record.steps:,} steps in the model, {record.success:.0%} succeed there."

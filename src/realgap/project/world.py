@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
+from realgap.core.errors import InputError
 from realgap.core.parameters import NOTHING, Parameters
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from realgap.env import Task
     from realgap.env.environment import World
     from realgap.identify.fit import Fit
+    from realgap.learn.distill.pretrained import Backbone
 
 GEARBOX = ("/backlash", "/compliance", "/twist_damping", "/output_encoder", "/resonant")
 
@@ -34,6 +36,17 @@ def world(project: Folder, **changes: Any) -> "World":
             measured = ["*.position", "imu.*", "base.*", "odometry.*", "lidar*"]
             options = options.model_copy(update={"channels": measured})
     return world_of(project, make_task(robot, options, timestep, project.path), fit)
+
+
+def backbone_of(project: Folder, task: "Task") -> "Backbone | None":
+    """The pretrained layers that `encoder` under [train] names."""
+    from realgap.learn.distill.pretrained import read_backbone
+
+    if not (name := project.settings.train.encoder):
+        return None
+    if not task.rig.camera:
+        raise InputError("`encoder` under [train] needs a task with a `camera`. Remove it.")
+    return read_backbone(name, project.path, task.rig.camera.shape)
 
 
 def validation_world(project: Folder) -> "World":

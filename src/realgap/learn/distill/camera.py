@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.program import Op, network, op, run
 from realgap.core.progress import Progress, silent
@@ -21,7 +22,8 @@ from realgap.core.vision import centres
 from realgap.env.environment import Environment, World
 from realgap.learn.distill.dagger import STREAM, dagger, labelled
 from realgap.learn.distill.history import StudentView, episodes, samples
-from realgap.learn.networks import FEATURES, encoder, packed, small_layers
+from realgap.learn.distill.pretrained import OUTPUT, Backbone, OnBackbone
+from realgap.learn.networks import FEATURES, encoder, keypoint_layers, packed, small_layers
 from realgap.learn.optimiser import Data, Supervised
 from realgap.learn.settings import TrainSettings
 from realgap.sim.camera import Camera
@@ -42,6 +44,7 @@ def with_camera(
     settings: TrainSettings,
     folder: Path | None = None,
     progress: Progress = silent,
+    backbone: Backbone | None = None,
 ) -> Policy:
     """`teacher` reads the tracker of a task that has a `sight`."""
     world, seed = world.through(teacher.interface), settings.seed
@@ -69,14 +72,17 @@ def with_camera(
         return labelled(env, length, label, view.remember)
 
     def begin(data: Data) -> Supervised:
-        untrained = _estimator(camera, data, np.random.default_rng(seed))
-        return Supervised(untrained, partial(_error, camera, untrained))
+        return locator(camera, data, np.random.default_rng(seed), backbone)
 
     learned = dagger(collect, begin, pictures, seed, "camera", progress, folder, BATCH, REUSE)
-    observe = sight.interface.observe
+    return Policy(with_locator(sight.interface, learned), teacher.network)
+
+
+def with_locator(interface: Interface, ops: Sequence[Op]) -> Interface:
+    """A `Sight`'s interface, with the operations that it lacks."""
+    observe = interface.observe
     place = next(k for k, step in enumerate(observe) if "seen" in step.inputs)
-    observe = (*observe[:place], *learned, *observe[place:])
-    return Policy(replace(sight.interface, observe=observe), teacher.network)
+    return replace(interface, observe=(*observe[:place], *ops, *observe[place:]))
 
 
 def _in_another_light(env: Environment) -> np.ndarray:
@@ -90,23 +96,32 @@ def _in_another_light(env: Environment) -> np.ndarray:
     return sim.image()
 
 
-def _estimator(camera: Camera, data: Data, rng: np.random.Generator) -> tuple[Op, ...]:
-    """From "image" and "view" to "seen"."""
+def locator(
+    camera: Camera, data: Data, rng: np.random.Generator, backbone: Backbone | None = None
+) -> Supervised:
+    """An untrained network from "image" and "view" to "seen", which learns from the "truth"."""
     view, truth = data["view"], data["truth"]
     scale = 1 / (np.std(view, axis=0) + 0.01)
     weights = small_layers(rng, [FEATURES + view.shape[1], *HIDDEN, 3])
-    return (
-        *encoder(camera.shape, rng, np.mean(np.linalg.norm(truth, axis=1))),
+    distance = np.mean(np.linalg.norm(truth, axis=1))
+    ops = (
+        *(
+            keypoint_layers(OUTPUT, backbone[1], rng)
+            if backbone
+            else encoder(camera.shape, rng, distance)
+        ),
         op("affine", ["view"], "seen/view", scale=scale, offset=-scale * np.mean(view, axis=0)),
         op("concat", ["features", "seen/view"], "seen/known"),
         *network(weights, "seen/known", "seen/usual"),
         op("affine", ["seen/usual"], "seen", scale=np.std(truth), offset=np.mean(truth, 0)),
     )
+    loss = partial(_error, camera, ops)
+    return OnBackbone(backbone[0], ops, loss) if backbone else Supervised(ops, loss)
 
 
 def _error(camera: Camera, ops: Sequence[Op], values: dict[str, jax.Array]) -> jax.Array:
     truth = values["truth"]
-    miss = jnp.sqrt((values["seen"] - truth) ** 2 + FINE**2).sum(axis=1)
+    error = jnp.sqrt((values["seen"] - truth) ** 2 + FINE**2).sum(axis=1)
     # The first map is told where the object is in the picture, or finding it would take most of
     # the time.
     rows, columns, _ = shape = next(s.constants["shape"] for s in ops if s.kind == "keypoints")
@@ -115,4 +130,4 @@ def _error(camera: Camera, ops: Sequence[Op], values: dict[str, jax.Array]) -> j
     apart = jnp.sum((point[:, None] - centres(rows, columns)) ** 2, axis=2) * (rows / 2) ** 2
     guess = jax.nn.log_softmax(values["maps"][:, :: int(shape[2])])
     lost = -jnp.sum(jax.nn.softmax(-apart) * guess, axis=1)
-    return jnp.mean(miss / 0.01 + lost)
+    return jnp.mean(error / 0.01 + lost)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from realgap.core.policy import Policy
 from realgap.learn.curves import Record
 from realgap.project.folder import Folder
 from realgap.project.paths import Paths, as_paths
-from realgap.project.policy import usable_policy
+from realgap.project.policy import ADOPTED, usable_policy
 from realgap.project.stages.train import train_settings
 from realgap.project.world import world
 
@@ -62,6 +63,7 @@ def finetune(
         _written(project, simulation, controller) if controller else usable_policy(project, False)
     )
     model = Model(project, simulation, seed, steps, reach=1.0 if refit else bound)
+    model.adopted = "adopted" in base.provenance
     if refit:
         _check_refit(model, base, bool(paths))
     if paths:
@@ -117,11 +119,6 @@ def _check_refit(model: "Model", base: Policy, logs: bool) -> None:
             "The policy is a hand-written controller, which has no weights to train. "
             "Give --route residual, or run `realgap train` with a new --seed first."
         )
-    if "adopted" in base.provenance:
-        raise InputError(
-            "The policy was trained elsewhere, and its network stays frozen here. Give --route "
-            "residual, which learns a correction on top of it."
-        )
     if not logs and not model.fits_episodes:
         raise InputError(
             "Contact cannot be fitted, so this robot's episodes cannot refit it. Name logs that "
@@ -148,6 +145,9 @@ def _publish(project: Folder, model: "Model", policy: Policy) -> None:
     with project.producing("train", settings) as folder:
         policy.save(folder / "policy.json")
         curves.save(folder)
+        for name in (ADOPTED, "description.toml") * model.adopted:
+            if (file := project.path / "train" / name).exists():
+                shutil.copy(file, folder)
 
 
 def _account(project: Folder, summary: "Summary", folder: Path, refitted: bool) -> str:

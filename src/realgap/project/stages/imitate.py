@@ -14,6 +14,7 @@ from realgap.learn.curves import Record
 from realgap.project.folder import ROBOT, TASK, Folder
 from realgap.project.paths import Paths, as_paths
 from realgap.project.stages import train
+from realgap.project.world import backbone_of
 
 if TYPE_CHECKING:
     from realgap.project.demonstrations import DemonstrationLogs
@@ -180,6 +181,7 @@ def _cloned(
 ) -> Policy:
     from realgap.env.rollout import run_trials
     from realgap.learn.imitate import cloning
+    from realgap.learn.imitate.hindsight import clone_grasps
     from realgap.learn.imitate.simulated import simulated
 
     others = source.others
@@ -197,11 +199,15 @@ def _cloned(
     interface = source.suited(others)
     course = share or 0.5, updates or cloning.UPDATES, seed, project.progress
     rig = source.world.task.rig if source.world else None
-    policy = cloning.clone(interface, project.robot, source.given, hidden, others, *course, rig)
+    if source.world and source.grasps:
+        given = source.world, project.settings.task, source.given, hidden, others
+        policy = clone_grasps(*given, *course, backbone_of(project, source.world.task))
+    else:
+        policy = cloning.clone(interface, project.robot, source.given, hidden, others, *course, rig)
     figures = dict(policy.provenance["imitated"])
     if source.world:
         trials = run_trials(
-            source.world.through(interface), policy.network, TRIALS, [seed, TESTING]
+            source.world.through(policy.interface), policy.network, TRIALS, [seed, TESTING]
         )
         figures["success"] = float(trials.success.mean())
     provenance = {"task": project.settings.task.name, "seed": seed, "imitated": figures}

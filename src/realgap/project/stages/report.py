@@ -62,6 +62,7 @@ def _results(project: Folder) -> dict[str, Any]:
         found["cloning"] = account(made["imitated"]) if "imitated" in made else ""
         if origin := made.get("adopted"):
             found["cloning"] = f"It was trained elsewhere, and adopted from `{origin['file']}`."
+            found["cloning"] += " Training then went on from it." * ("steps" in made)
     if summaries := sorted(path.glob("finetune/*/summary.json")):
         found["tuning"] = load(summary.Summary, summaries[-1], summary.FORMAT_VERSION)
     if "validation" in records:

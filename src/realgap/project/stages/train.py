@@ -15,9 +15,9 @@ from realgap.core.policy import Policy
 from realgap.learn.settings import TrainSettings
 from realgap.project.fit import stored_fit
 from realgap.project.folder import ROBOT, Folder
-from realgap.project.policy import maker
+from realgap.project.policy import adopted_file, maker
 from realgap.project.settings import checked
-from realgap.project.world import world
+from realgap.project.world import backbone_of, world
 from realgap.sim.backends import Refusal, gpu
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
             f"Run {command('identify', project.path, 'LOG...')} again."
         )
     settings = train_settings(project, world(project), seed, steps)
-    if maker(project) != "train" and seed is None and not steps and not project.stale("train"):
-        project.say(f"The policy came from {command(maker(project))}. Give --seed to train afresh.")
+    if maker(project) == "imitate" and seed is None and not steps and not project.stale("train"):
+        project.say(f"The policy came from {command('imitate')}. Give --seed to train afresh.")
         return Policy.load(project.result("train", "policy.json"))
     choices = [settings, *_for_gpu(project, settings, steps)]
     if any(project.is_current("train", each.model_dump()) for each in choices):
@@ -57,6 +57,10 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
             settings = choices[1]
             project.say(f"Training on the {card}, with {settings.robots:,} robots.")
     with project.producing("train", settings.model_dump()) as folder:
+        if settings.start != "scratch" and adopted_file(project):
+            from realgap.project.improve import improve
+
+            return improve(project, settings, _training_world(project, settings), folder)
         return reinforce(project, settings, folder)
 
 
@@ -73,6 +77,7 @@ def reinforce(
     if (folder / "checkpoint.npz").exists():
         project.say("Resuming from the last checkpoint.")
     simulation = _training_world(project, settings)
+    backbone = backbone_of(project, simulation.task)  # A mistake in it shows before training.
     if settings.backend == "warp" and not gpu():
         project.say("JAX and MuJoCo Warp have no GPU in common here, so this will be slow.")
     if doubt := simulation.task.doubt(simulation):
@@ -100,7 +105,7 @@ def reinforce(
         if privileged:
             policy = history.with_history(teaching, policy, simulation.task.interface, *course)
         if simulation.task.sight:
-            policy = camera.with_camera(simulation, policy, *course)
+            policy = camera.with_camera(simulation, policy, *course, backbone)
         interface = _corrected(project, settings, policy.interface) or policy.interface
         policy = history.recorded(simulation.through(interface), policy.network)
         provenance["student"] = student
