@@ -31,6 +31,7 @@ STAGES = {
         "train arm --seed 1",
         "adopt g1 policy.onnx --config deploy.yaml",
         "imitate arm demonstrations/ --reinforce",
+        "demonstrate arm --out simulated --episodes 100",
         "sweep arm --set train.num_envs=256,512",
     ],
     "Test it": [

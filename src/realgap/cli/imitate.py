@@ -1,4 +1,4 @@
-"""The command that learns from demonstrations."""
+"""The commands that learn from demonstrations, and that write them."""
 
 from pathlib import Path
 from typing import Annotated
@@ -49,3 +49,16 @@ def imitate(
             seed=seed,
             steps=steps,
         )
+
+
+@app.command()
+def demonstrate(
+    project: Folder,
+    out: Annotated[Path, Option(metavar="FOLDER", help="The data set to make.")],
+    episodes: Annotated[int, Option(help="How many to try. Those that succeed are kept.")] = 50,
+    camera: Annotated[str, Option(metavar="NAME", help="As in observation.images.NAME.")] = "wrist",
+    seed: Annotated[int, Option(help="Another seed gives other robots and episodes.")] = 0,
+) -> None:
+    """Write simulated runs of the policy as a LeRobot data set."""
+    with opened(project) as it:
+        it.demonstrate(out, episodes, camera, seed)

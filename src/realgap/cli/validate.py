@@ -21,7 +21,9 @@ def validate(
     ] = None,
     controller: Annotated[
         str | None,
-        Option(metavar="FILE.py:NAME", help="One written in Python, in place of the policy."),
+        Option(
+            metavar="FILE.py:NAME", help="That, or a LeRobot checkpoint, in the policy's place."
+        ),
     ] = None,
 ) -> None:
     """Test the policy on robots that it never trained on. Exits 1 if it fails the gate."""

@@ -6,6 +6,7 @@ A servo subtracts its homing offset itself, so ticks are always taken as the ser
 import json
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
@@ -13,12 +14,15 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from realgap.core.errors import InputError
+from realgap.core.errors import InputError, unknown
 
 Unit = Literal["degrees", "±100", "0-100"]
 Stroke = tuple[float, float]
 TICK = 2 * math.pi / 4095  # rad. LeRobot divides a turn by 4095, and its data sets follow.
 GRIPPER = "gripper"  # the motor that LeRobot always gives from 0, closed, to 100
+HOMED = 2047  # the tick that a servo reads in the pose that LeRobot's calibration starts from
+UNITS_FILE = "realgap.json"  # in the meta/ of a data set that realgap wrote
+STATE, ACTION = "observation.state", "action"
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,44 @@ class MotorCalibration:
     def _bounded(self, ticks: ArrayLike, unit: Unit) -> np.ndarray:
         ticks = np.asarray(ticks, float)
         return ticks if unit == "degrees" else np.clip(ticks, self.range_min, self.range_max)
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """LeRobot's number for a joint is `scale` times the model's, plus `offset`."""
+
+    kind: str
+    joints: tuple[str, ...]
+    scale: np.ndarray
+    offset: np.ndarray
+
+    @staticmethod
+    def of(
+        ranges: Mapping[str, Stroke],
+        kind: Literal["degrees", "normalised", "radians"],
+        motors: Mapping[str, MotorCalibration] = {},
+        homed: bool = False,
+    ) -> "Units":
+        """The model's zero is the middle of each calibrated range, or with `homed` that tick."""
+        lines = []
+        for name, travel in ranges.items():
+            gripper, stroke = GRIPPER in name.casefold(), np.array(travel)
+            ends = (0.0 if gripper else -100.0, 100.0)
+            if kind == "normalised" and (homed or not gripper):
+                if not (motor := motors.get(name)):
+                    raise unknown("motor", name, motors, "the calibration")
+                ticks = motor.to_ticks(ends, "0-100" if gripper else "±100")
+                stroke = (ticks - (HOMED if homed else motor.middle)) * TICK
+            elif kind == "radians" or not gripper or not math.isfinite(sum(stroke)):
+                stroke, ends = np.arange(2), (0, 1 if kind == "radians" else 180 / math.pi)
+            lines.append(np.polyfit(stroke, ends, 1))
+        return Units(kind, tuple(ranges), *np.transpose(lines))
+
+    def theirs(self, values: np.ndarray) -> np.ndarray:
+        return values * self.scale + self.offset
+
+    def ours(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.offset) / self.scale
 
 
 def calibration_folder() -> Path:

@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from realgap.core.errors import InputError, unknown
-from realgap.core.lerobot import GRIPPER, TICK, MotorCalibration, find_calibration, read_calibration
+from realgap.core.files import read_json
+from realgap.core.lerobot import (
+    GRIPPER,
+    HOMED,
+    TICK,
+    UNITS_FILE,
+    MotorCalibration,
+    find_calibration,
+    read_calibration,
+)
 from realgap.core.robot import UNLIMITED
 from realgap.logs.ambiguities import DECISIVE, misfit
 from realgap.logs.corrections import commanded, line_for, renamed
@@ -24,7 +33,6 @@ from realgap.logs.sources import Source, toml_lines
 if TYPE_CHECKING:
     from realgap.logs.mapping import Mapping
 
-HOMED = 2047  # the tick that a servo reads in the pose that LeRobot's calibration starts from
 NEAR = 0.02  # rad
 Stroke = tuple[float, float]  # rad at the lowest normalised value, and at 100
 
@@ -89,7 +97,8 @@ class _DataSet:
                 self.ranges[motor] = joint.range if joint else UNLIMITED
         self.grippers = [motor for motor in self.sources if GRIPPER in motor.casefold()]
         self.arm = [motor for motor in self.sources if motor not in self.grippers]
-        file = info.with_name("calibration.json")
+        marker, file = info.with_name(UNITS_FILE), info.with_name("calibration.json")
+        self.written = read_json(marker, 1).get("units") if marker.is_file() else None
         self.file = (
             find_calibration(self.settings.calibration) if self.settings.calibration else file
         )
@@ -132,6 +141,7 @@ class _DataSet:
         calibration = read_calibration(self.file) if self.file.is_file() else {}
         sources = [source for motor in self.arm for source in self.sources[motor]]
         stated = {source.target.unit for source in sources if source.stated}
+        stated |= {"deg" if self.written == "degrees" else "%"} if self.written else set()
         shown = {self.in_degrees(motor) for motor in self.arm}
         if "%" in stated or (False in shown and True not in shown):
             normalised = True
@@ -145,6 +155,7 @@ class _DataSet:
         for motor in self.grippers:
             unit = {source.target.unit for source in self.sources[motor] if source.stated}
             known = calibration or self._passes(motor) or any(map(self.tick, self.arm))
+            known = bool(known or self.written)
             degrees = self.in_degrees(motor)
             percent = "%" in unit or degrees is False or (degrees is None and known and not unit)
             if motor not in strokes and (normalised or percent):

@@ -10,10 +10,12 @@ from realgap.core.errors import InputError
 from realgap.project.folder import OPTIONAL, STAGES, Folder, to_stderr
 from realgap.project.paths import Paths, as_paths
 from realgap.project.plant import plant
+from realgap.project.policy import maker
 from realgap.project.stages import (
     adopt,
     check,
     compare,
+    demonstrate,
     deploy,
     distill,
     excite,
@@ -46,6 +48,7 @@ class Project(Folder):
     train = train.train
     adopt = adopt.adopt
     imitate = imitate.imitate
+    demonstrate = demonstrate.demonstrate
     validate = validate.validate
     compare = compare.compare
     play = play.play
@@ -78,7 +81,8 @@ class Project(Folder):
         make_task(self.robot, settings.task, settings.simulator.timestep, self.path)  # Fail early.
         if as_paths(logs):
             self.identify(logs, force)
-        self.train(seed, steps)
+        if maker(self) != "adopt" or seed is not None or steps:
+            self.train(seed, steps)
         verdict = self.validate()
         self.export()
         self.report()

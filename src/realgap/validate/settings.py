@@ -1,6 +1,6 @@
 """The `[validate]` table of realgap.toml."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -46,6 +46,14 @@ class ValidateSettings(BaseModel):
         description="Scales the further episodes, about 2.5 × `trials`. More narrows intervals.",
     )
     drake: bool = Field(default=True, description="Repeat trials in Drake, if it is installed.")
+    lerobot_units: Literal["degrees", "normalised", "radians"] = Field(
+        default="degrees",
+        description="Of the joints of a LeRobot checkpoint, and of what `demonstrate` writes. "
+        "Normalised ones run from -100 to 100, by `calibration` under [logs].",
+    )
+    lerobot_task: str | None = Field(
+        default=None, description="Their instruction, in words. By default the task's name."
+    )
 
     def suiting(self, *policies: "Candidate") -> "ValidateSettings":
         """With the numbers of trials and batches settled."""

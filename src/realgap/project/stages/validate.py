@@ -89,9 +89,18 @@ def _own(project: Folder, source: "Source | str") -> tuple[str, "Candidate"]:
     if not isinstance(source, str):
         name = mistakes.name(source if callable(source) else source.step)
         return name, PythonPolicy(source, world(project).task)
+    if Path(source).is_dir():
+        from realgap.project.lerobot import checkpoint
+
+        task = world(project).task
+        return Path(source).resolve().name, PythonPolicy(
+            checkpoint(project, task, Path(source)), task
+        )
     file, _, name = source.rpartition(":")
     if not file.endswith(".py"):
-        raise InputError(f"{source} names no controller. Write it as FILE.py:NAME.")
+        raise InputError(
+            f"{source} names no controller. Give FILE.py:NAME, or a LeRobot checkpoint."
+        )
     names = own_names(source, Path() if Path(file).is_file() else project.path)
     if name not in names:
         raise unknown("name", name, [key for key in names if not key.startswith("_")], file)
