@@ -11,6 +11,7 @@ from realgap.demo import example
 from realgap.demo.hidden_pendulum import Machine, record, sines, swing_up_successes
 from realgap.demo.real_data import real_pendulum
 from realgap.export.onnx_step import onnx_step
+from realgap.learn.curves import Record
 from realgap.logs import write_log
 from realgap.project.api import Project, init
 from realgap.project.folder import to_stderr
@@ -57,7 +58,9 @@ def demo(
         write_log(log, out / "logs" / log.name)
     say("\n2. The loop, which sees only the drawing and those logs.")
     verdict = identified.run(out / "logs", seed, steps)
-    say("\n3. The same training on the drawing alone.")
+    say("\n3. The same training, for as many steps, on the drawing alone.")
+    if (made := identified.record("train")) and made.settings["backend"] == "cpu":
+        steps = Record.load(out / "train").steps  # On a GPU, this would limit its robots.
     drawn = project(out / "drawing-only", model, options)
     drawn.train(seed, steps)
     drawn.export()

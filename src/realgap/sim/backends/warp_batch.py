@@ -3,14 +3,15 @@
 import copy
 import itertools
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakValueDictionary
 
 import mujoco
 import numpy as np
-from mujoco.batch import MODEL_FIELDS, Batch
+from mujoco.batch import DATA_FIELDS, MODEL_FIELDS, Batch
 
+from realgap.core import rotation
 from realgap.core.arrays import Array, traced
 from realgap.core.errors import InputError
 from realgap.sim.backends import Refusal
@@ -27,6 +28,7 @@ wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # It would list 
 STATE = ("qpos", "qvel", "act", "qacc_warmstart", "time", "history")
 INPUTS = ("ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat")
 UNUSED = ("dof_M0", "bvh_aabb")  # fields of the model that Warp's step does without
+MATRICES = {"xmat": "xquat", "site_xmat": "site_xquat"}  # Warp keeps only the quaternions.
 Overflow = mjw.OverflowType
 FULL = int(
     Overflow.NEFC | Overflow.NJMAX_NNZ | Overflow.BROADPHASE | Overflow.NARROWPHASE | Overflow.CCD
@@ -34,7 +36,7 @@ FULL = int(
 MOST_ROOM = 16  # times the first room for contacts and constraints
 ALIGNMENT = 64  # numbers
 DEVICE = threading.Lock()  # Warp records one graph at a time.
-_graphs: WeakValueDictionary[int, "_Graph"] = WeakValueDictionary()  # JAX can pass only a number.
+_graphs: Any = weakref.WeakValueDictionary()  # by key, since JAX can pass only a number
 _keys = itertools.count()
 
 
@@ -51,6 +53,8 @@ class WarpBatch(Batch):
         self.asked: set[str] = set()  # those of them that callers write
         self.crowded = np.zeros((count, 1), bool)  # Contacts have outgrown their room.
         self.graphs: dict[int, _Graph] = {}  # by their number of substeps
+        self.compiled = False  # Once JAX's program holds the graphs, they must stay.
+        self._host = weakref.ref(self)  # also from a traced copy
         for name in (*STATE, *INPUTS):
             self.bind(name)
 
@@ -61,6 +65,10 @@ class WarpBatch(Batch):
             host = super().bind(name)
             self.data_fields[name] = host if host.flags.writeable else host.copy()
             self.graphs.clear()
+            if name == "xmat":
+                self.bind("xquat")
+            if name == "site_xmat":  # MuJoCo's own data has none.
+                self.data_fields["site_xquat"] = np.zeros((*host.shape[:2], 4))
         return self.data_fields[name]
 
     def expand(self, name: str) -> Array:
@@ -75,7 +83,7 @@ class WarpBatch(Batch):
     def set_const(self, ids: Any = None) -> None:
         super().set_const(ids)
         for name in sorted(set(MODEL_FIELDS).difference(self.model_fields)):
-            if (derived := self.expanded(name)) is not None:
+            if not self.compiled and (derived := self.expanded(name)) is not None:
                 self.model_fields[name] = derived
                 self.graphs.clear()
 
@@ -85,7 +93,7 @@ class WarpBatch(Batch):
         rows = slice(None) if ids is None else ids
         super().forward(ids, **options)
         for name, array in self.data_fields.items():
-            if not (host := super().bind(name)).flags.writeable:
+            if name in DATA_FIELDS and not (host := super().bind(name)).flags.writeable:
                 array[rows] = host[rows]
 
     def step(self) -> None:  # type: ignore[override]
@@ -101,6 +109,10 @@ class WarpBatch(Batch):
             results, overflow = graph(controls, self.model_fields | self.data_fields)
         for name, result in results.items():
             self.data_fields[name][...] = result
+        for name, quat in MATRICES.items():
+            if name in self.data_fields and quat in results:
+                axes = np.stack([rotation.rotate(results[quat], axis) for axis in np.eye(3)], -1)
+                self.data_fields[name][...] = axes.reshape(self.nsim, -1, 9)
         self.crowded |= overflow[:, None] & FULL > 0
         self.qvel[overflow & (FULL | int(Overflow.BADQACC)) > 0] = np.nan  # It has diverged.
 
@@ -109,9 +121,11 @@ class WarpBatch(Batch):
 
     def graph(self, substeps: int) -> "_Graph":
         """With no substeps, it brings the outputs up to date."""
-        if substeps not in self.graphs:
-            self.graphs[substeps] = _Graph(self, substeps)
-        return self.graphs[substeps]
+        host: Any = self._host()
+        host.compiled |= host is not self
+        if substeps not in host.graphs:
+            host.graphs[substeps] = _Graph(host, substeps)
+        return host.graphs[substeps]
 
     def make_room(self) -> bool:
         """Double the room for contacts, if it is not at its limit. Nothing of JAX's recompiles."""
@@ -130,7 +144,9 @@ class _Graph:
     def __init__(self, batch: WarpBatch, substeps: int) -> None:
         self.count, self.substeps, self.key = batch.nsim, substeps, next(_keys)
         self.own, self.model, fields = _put(batch)
-        self.outputs = [name for name, array in batch.data_fields.items() if array.size]
+        self.outputs = [
+            n for n, array in batch.data_fields.items() if array.size and n not in MATRICES
+        ]
         arrays = batch.model_fields | batch.data_fields
         sizes = {f"control {k}": batch.ctrl.size for k in range(substeps)}
         sizes |= {name: arrays[name].size for name in (*fields, *self.outputs)}
