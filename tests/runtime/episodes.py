@@ -253,11 +253,11 @@ def _trust_the_first_reading(self):
     return (self.columns >= 0) & np.isnan(self.samples[3])
 
 
-def _limit_only_the_run(self, wanted, send=loop._Loop._send):
+def _limit_only_the_run(self, wanted, parts, send=loop._Loop._send):
     limit = self.guard.limit
     if hasattr(self.safe_stop, "anchor"):
         self.guard.limit = lambda command: command.clip(self.guard.least, self.guard.most)
-    send(self, wanted)
+    send(self, wanted, parts)
     self.guard.limit = limit
 
 

@@ -12,8 +12,7 @@ from realgap.runtime.console import Console
 from realgap.runtime.controller import from_policy
 from realgap.runtime.drivers import FORMS, open_driver
 from realgap.runtime.drivers.calibration import with_motors
-from realgap.runtime.schedule import read_schedule
-from realgap.runtime.session import drive, exit_status, goal_of, log_folder, playing
+from realgap.runtime.session import drive, exit_status, goal_of, log_folder, playing, read_commands
 from realgap.runtime.setup import STOPS, Setup
 
 
@@ -53,7 +52,7 @@ def _run(options: argparse.Namespace) -> int:
         setup = replace(setup, view={}, ready={}, grip={}, stance={})
     plant = open_driver(setup, options.export)
     if options.play:
-        controller, seconds = playing(read_schedule(options.play, setup.commands), setup, plant)
+        controller, seconds = playing(read_commands(options.play, setup, plant), setup, plant)
         seconds = seconds if options.seconds is None else min(seconds, options.seconds)
     else:
         policy = Policy.load(options.policy or options.export / "policy.json")

@@ -21,13 +21,14 @@ class Controller:
     """`step(readings, goal)` is called once a period, and returns `Setup.commands`. All are 1-D.
 
     It may raise `StopIteration` to finish. With `image`, a picture of that shape is its third
-    argument.
+    argument. It returns any `parts`, such as "knee.kp", after the commands.
     """
 
     step: Callable[..., np.ndarray]
     readings: Sequence[str] = ()
     goals: Sequence[str] = ()
     image: Shape | None = None
+    parts: Sequence[str] = ()
 
 
 def from_policy(policy: Policy, setup: Setup) -> Controller:

@@ -12,13 +12,15 @@ from realgap.runtime.setup import WHERE, Setup, look_up
 
 RESOLUTION = {"rad": 0.003, "m": 1e-4}  # that rounding and noise take off a window: two counts
 OTHER_GAIN = 1.5  # the factor by which a real kp may differ from the simulated one unremarked
+STRONGER = 1.1  # times `max_effort`, from which a motor does not limit itself to that
 RESERVE = 1.2  # times its load, which a servo must be able to give
 
 
 class Effort:
     """A servo's force is kp × (target - position), so a window about its position limits that.
 
-    A driver that limits a servo's output itself needs no window. Arrays have a column a servo.
+    A driver that limits a servo's output itself needs no window. A motor that is stronger than
+    the model says needs one even at full effort. Arrays have a column a servo.
     """
 
     def __init__(self, setup: Setup, plant: Plant) -> None:
@@ -36,13 +38,16 @@ class Effort:
             kp, most = real or servo.kp, setup.servo_max_effort.get(servo.name, servo.max_effort)
             if kp:
                 self.saturating[len(rows)] = most / kp
-            if servo.name in own or not self.reduced:
+            stronger = info.largest.get(f"{servo.name}.effort", 0) > STRONGER * servo.max_effort
+            if servo.name in own or not (self.reduced or (stronger and setup.effort)):
                 rows.append((math.inf, 0.0, own.get(servo.name, 1) * most))
                 continue
-            window = setup.effort * min(most / kp if kp else math.inf, np.ptp(servo.limits) / 2)
+            travel = np.ptp(servo.limits) / 2 if self.reduced else math.inf
+            window = setup.effort * min(most / kp if kp else math.inf, travel)
             rows.append((window, RESOLUTION[setup.joints[k].unit], kp * window or math.inf))
-            self.assumed += [servo.name] * (not real)
+            self.assumed += [servo.name] * (not real and f"{servo.name}.kp" not in plant.commands)
         self.window, self.resolution, self.allowed = np.reshape(rows, (-1, 3)).T
+        self.windowed = bool(np.isfinite(self.window).any())
         self.lead = np.array([servo.kd / (servo.kp or math.inf) for servo in self.servos])  # s
         self.stops = np.reshape([setup.joints[k].range for k in self.joints], (-1, 2)).T
         low, high = np.reshape([servo.limits for servo in self.servos], (-1, 2)).T

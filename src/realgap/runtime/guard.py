@@ -10,6 +10,7 @@ from realgap.core.log import BASE_QUAT, IMU_QUAT
 from realgap.core.plant import Plant
 from realgap.core.robot import UNLIMITED
 from realgap.runtime.effort import Effort
+from realgap.runtime.impedance import Impedance
 from realgap.runtime.info import info_of
 from realgap.runtime.limits import command_limits, reading_limits
 from realgap.runtime.positions import PositionFilter
@@ -37,8 +38,10 @@ class Guard:
     def __init__(self, setup: Setup, plant: Plant, needed: Sequence[str] = ()) -> None:
         self.setup, self.channels = setup, (channels := list(plant.channels))
         speeds = [c.replace(".position", ".velocity") for c in channels if c.endswith(".position")]
+        self.impedance = Impedance(setup, plant)
+        known = list(dict.fromkeys([*channels, *speeds, *setup.commands, *self.impedance.names]))
         for pattern in setup.limits:
-            matching(pattern, list(dict.fromkeys([*channels, *speeds, *setup.commands])), "limits")
+            matching(pattern, known, "limits")
         self.overtravel = info_of(plant).overtravel
         limits = reading_limits(setup, channels, self.overtravel)
         self.low, self.high = np.array([limits.get(c, UNLIMITED) for c in channels]).T
@@ -112,12 +115,13 @@ class Guard:
             self.slope[columns] = 0
         return readings
 
-    def check(self, command: np.ndarray) -> np.ndarray:
-        command = np.asarray(command, float)
-        if command.shape != self.least.shape:
-            raise ValueError(f"The controller gave shape {command.shape}, not {self.least.shape}")
+    def check(self, command: np.ndarray, parts: Sequence[str] = ()) -> np.ndarray:
+        """`parts` are the names of any values that follow the commands."""
+        command, shape = np.asarray(command, float), (len(self.least) + len(parts),)
+        if command.shape != shape:
+            raise ValueError(f"The controller gave shape {command.shape}, not {shape}")
         if not np.isfinite(command).all():
-            name = self.setup.commands[int(np.isfinite(command).argmin())]
+            name = (*self.setup.commands, *parts)[int(np.isfinite(command).argmin())]
             raise Fault("non-finite", f"The controller's {name} is not finite.")
         return command
 
@@ -138,13 +142,19 @@ class Guard:
                 np.maximum(effort.stops[1], at + reach),
             )
             command[self.servo] = command[self.servo].clip(low, high)
-        if effort.reduced:
+        if effort.windowed:
             newest, estimate = self.positions.newest[joints], self.positions.estimate[joints]
             near = self.positions.margin[joints].clip(window, 2 * window)
             newest = np.where(np.abs(newest - estimate) <= near, newest, estimate)
             low, high = np.maximum(newest, estimate) - window, np.minimum(newest, estimate) + window
             command[self.servo] = command[self.servo].clip(low, high)
         return command.clip(self.least, self.most)
+
+    def limit_parts(self, parts: np.ndarray, command: np.ndarray) -> np.ndarray:
+        """The limiter's second half: the gains and feed-forward terms beside a limited command."""
+        places = np.array([self.positions.newest, self.positions.estimate])[:, self.effort.joints]
+        error = np.fmax(*np.abs(command[self.servo] - places))
+        return self.impedance.limit(parts, self.effort, error)
 
     def idle(self) -> np.ndarray:
         """The commands that change nothing: servos stay where they are, and others give zero."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from realgap.core.plant import Plant
 
 
@@ -18,6 +20,12 @@ class DriverInfo:
     constants: Mapping[str, float] = field(default_factory=dict)  # further columns of the log
     notes: Sequence[str] = ()  # for the person who starts the run
     power_on: Callable[[], object] | None = None  # called once the first readings have passed
+    # By column of the log: the largest size that the device can be sent, or as `.effort` can give.
+    largest: Mapping[str, float] = field(default_factory=dict)
+    damping: float = 0.0  # N m s/rad: the least kd with which a servo stops by "damp"
+    # Is given, before each command, the one to fall back on if the runtime then hangs or dies.
+    fallback: Callable[[np.ndarray], object] | None = None
+    goal: Callable[[], Mapping[str, float]] | None = None  # by name; these replace the run's own
 
 
 def info_of(plant: Plant) -> DriverInfo:

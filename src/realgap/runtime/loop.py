@@ -103,45 +103,52 @@ class _Loop:
         self.clock, self.console, self.keep = clock, console, keep
         self.guard = Guard(setup, plant, controller.readings)
         self.guard.effort.require_holding(start_pose(setup)[None], "its start pose")
-        self.safe_stop = SafeStop(setup, plant.channels) if setup.effort else None
+        self.safe_stop = SafeStop(setup, plant.channels, plant.commands) if setup.effort else None
+        self.impedance, self.info = self.guard.impedance, info_of(plant)
+        self.parts = self.impedance.nominal
+        self.stop_parts = self.impedance.stopping() if setup.effort else self.parts
+        places = dict(zip(self.impedance.names, np.flatnonzero(self.impedance.taken), strict=True))
+        self.chosen = [places[name] for name in controller.parts]  # among the parts, flattened
         # A named camera is filmed even for a controller that does not look, to learn from later.
         shape = controller.image or (setup.camera and tuple(setup.view.get("shape", ())))
         self.feed = Feed(plant, setup, shape) if shape else None
         self.unsaved = False  # whether the feed has a picture that the log lacks
         self.inputs = [plant.channels.index(name) for name in controller.readings]
-        self.outputs = [plant.commands.index(name) for name in setup.commands]
+        sent = [*setup.commands, *self.impedance.names]
+        self.outputs = [plant.commands.index(name) for name in sent]
         off = [a.name for a in setup.actuators if a.passive or not setup.effort]
-        self.columns = ["time", *plant.channels, *setup.commands]
+        self.columns = ["time", *plant.channels, *sent]
         self.columns += [*(f"goal.{name}" for name in controller.goals), "run.phase"]
-        constants = {f"{name}.enabled": 0.0 for name in off} | dict(info_of(plant).constants)
+        constants = {f"{name}.enabled": 0.0 for name in off} | dict(self.info.constants)
         self.columns += constants
         self.constants = np.array(list(constants.values()), float)
         self.goal = np.full(len(controller.goals), np.nan)
         self.nothing = self.raw = self.refused = np.full(len(plant.channels), np.nan)
         self.began = self.due = self.read_at = self.behind = 0.0
         self.waited = 0.0  # s of settling, which the log's time leaves out
-        self.command, self.powered, self.logged_at = np.zeros(len(self.outputs)), False, -1.0
+        self.command, self.powered, self.logged_at = np.zeros(len(setup.commands)), False, -1.0
         self.book: Logbook | None = None
         self.file: Path | None = None
         self.rows: list[np.ndarray] = []
         self.seen: list[np.ndarray] = []
         self.trouble: list[str] = []
+        self.asked_to_stop = False  # by the robot's own button, during the stop
 
     def drive(self, steps: float, goal_at: Callable[[float], np.ndarray]) -> None:
         setup, feed, readings = self.setup, self.feed, self._settle()
-        if power_on := info_of(self.plant).power_on:
+        if power_on := self.info.power_on:
             approach(setup, self.guard)  # A start that would be refused is never powered.
             power_on()
             self.guard = Guard(setup, self.plant, self.controller.readings)
             readings = self._settle()
-        guard = self.guard
+        guard, nominal = self.guard, self.impedance.nominal
         self._look()
         while not guard.complete or (feed and not feed.image.size):  # Both bound this wait.
             self._next_tick()
             readings = self._sense()
         start = self.command = guard.idle()
         for target in approach(setup, guard):
-            self._act(start := target, APPROACH)
+            self._act(start := target, nominal, APPROACH)
             readings = self._sense()
         for step in itertools.count():
             time, inputs = step * setup.period, readings[self.inputs]
@@ -149,16 +156,19 @@ class _Loop:
                 self.seen.append(inputs)
             if step >= steps:
                 return
-            self.goal = goal_at(time) if self.console.goal is None else self.console.goal
+            self.goal = self._goal(goal_at(time))
             image = [feed.image.astype(np.float32)] if feed and self.controller.image else []
             with self.clock.deadline(self._deadline):
                 try:
-                    wanted = guard.check(self.controller.step(inputs.copy(), self.goal, *image))
+                    wanted = self.controller.step(inputs.copy(), self.goal, *image)
                 except StopIteration:
                     return
+            wanted, parts = guard.check(wanted, self.controller.parts), nominal.copy()
+            wanted, parts.flat[self.chosen] = wanted[: len(start)], wanted[len(start) :]
             share = min(1, (time + setup.period) / max(setup.ramp, setup.period))
             wanted = start + share * (np.clip(wanted, guard.least, guard.most) - start)
-            self._act(wanted, RUN)
+            parts = parts.clip(self.impedance.least, self.impedance.most)
+            self._act(wanted, nominal + share * (parts - nominal), RUN)
             readings = self._sense()
 
     def stop(self) -> None:
@@ -172,7 +182,7 @@ class _Loop:
                     with self._noting():
                         self._read(self.due + self.setup.max_late)
                 with self._noting():
-                    self._send(self.safe_stop.command(self.raw))
+                    self._send(self.safe_stop.command(self.raw), self.stop_parts)
                 with self._noting():
                     self._log(STOP)
         elif not self.setup.effort:
@@ -188,7 +198,7 @@ class _Loop:
             self.console.check(len(self.goal))
         except Fault:
             return True
-        return False
+        return self.asked_to_stop
 
     def episode(self, fault: Fault | None, interrupted: bool) -> Episode:
         table = np.reshape(self.rows, (-1, len(self.columns)))
@@ -233,6 +243,14 @@ class _Loop:
         self._look()
         return readings
 
+    def _goal(self, planned: np.ndarray) -> np.ndarray:
+        goal = planned if self.console.goal is None else self.console.goal
+        if not (given := self.info.goal() if self.info.goal else {}):
+            return goal
+        return np.array(
+            [given.get(*pair) for pair in zip(self.controller.goals, goal, strict=True)]
+        )
+
     def _look(self) -> None:
         if self.feed:
             with self.clock.deadline(self._deadline):
@@ -248,26 +266,36 @@ class _Loop:
         finally:
             self.guard.positions.update(self.raw, self.read_at + self.waited)
 
-    def _act(self, wanted: np.ndarray, phase: int) -> None:
+    def _act(self, wanted: np.ndarray, parts: np.ndarray, phase: int) -> None:
         if self.clock.now() > self._deadline:
             raise Overdue
-        self._send(wanted if self.guard.complete else self.command)
+        self._send(*((wanted, parts) if self.guard.complete else (self.command, self.parts)))
         self._log(phase)
         self._next_tick()
 
-    def _send(self, wanted: np.ndarray) -> None:
+    def _send(self, wanted: np.ndarray, parts: np.ndarray) -> None:
         """The only way to the robot."""
         self.command = self.guard.limit(self.guard.check(wanted))
-        if self.setup.effort:
-            whole = np.zeros((1, len(self.plant.commands)))
-            whole[0, self.outputs], self.powered = self.command, True
-            self.plant.apply(whole)
+        if self.impedance.names:
+            self.parts = self.guard.limit_parts(parts, self.command)
+        if self.safe_stop:
+            if self.info.fallback:
+                blind = self.safe_stop.blind(self.guard.positions, self.command)
+                self.info.fallback(self._whole(self.guard.limit(blind), self.stop_parts))
+            self.powered = True
+            self.plant.apply(self._whole(self.command, self.parts))
+
+    def _whole(self, command: np.ndarray, parts: np.ndarray) -> np.ndarray:
+        whole = np.zeros((1, len(self.plant.commands)))
+        whole[0, self.outputs] = np.concatenate([command, parts[self.impedance.taken]])
+        return whole
 
     def _log(self, phase: int) -> None:
         if self.read_at > self.logged_at + 1e-6:
             self.logged_at = self.read_at
+            sent = self.command, self.parts[self.impedance.taken]
             row = np.concatenate(
-                [[self.read_at], self.raw, self.command, self.goal, [phase], self.constants]
+                [[self.read_at], self.raw, *sent, self.goal, [phase], self.constants]
             )
             if self.keep:
                 self.rows.append(row)
@@ -289,7 +317,10 @@ class _Loop:
         try:
             yield
         except BaseException as error:
-            self.trouble.append(str(_as_fault(error, self.setup)))
+            if (fault := _as_fault(error, self.setup)).kind == "key":
+                self.asked_to_stop = True
+            else:
+                self.trouble.append(str(fault))
 
 
 def _as_fault(error: BaseException, setup: Setup) -> Fault:

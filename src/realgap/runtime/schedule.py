@@ -17,13 +17,14 @@ class Schedule:
 
     time: np.ndarray  # s, from 0
     rows: np.ndarray
+    optional: tuple[str, ...] = ()  # the names of the last columns
 
     def __call__(self, time: float) -> np.ndarray:
         return self.rows[np.searchsorted(self.time, time + 1e-6) - 1]
 
 
-def read_schedule(path: Path, names: Sequence[str]) -> Schedule:
-    """The columns `time` and `names`. An empty cell keeps the value above it."""
+def read_schedule(path: Path, names: Sequence[str], optional: Sequence[str] = ()) -> Schedule:
+    """The columns `time`, `names` and any of `optional`. An empty cell keeps the value above it."""
     try:
         lines = path.read_text("utf-8-sig").splitlines()
         delimiter = max(",;\t", key=next((line for line in lines if line.strip()), "").count)
@@ -34,8 +35,8 @@ def read_schedule(path: Path, names: Sequence[str]) -> Schedule:
     if len(numbered) < 2:
         raise InputError(f"{path} has no rows. Give it a header, and a row for each time.")
     header = [name.removeprefix("'").casefold().removeprefix("goal.") for name in numbered[0][1]]
-    columns = {}
-    for name in ("time", *names):
+    columns, found = {}, tuple(name for name in optional if name.casefold() in header)
+    for name in ("time", *names, *found):
         if header.count(name.casefold()) != 1:
             raise InputError(
                 f"{path}, line {numbered[0][0]}: the header must name {name} once. "
@@ -61,4 +62,4 @@ def read_schedule(path: Path, names: Sequence[str]) -> Schedule:
             raise InputError(f"{path}, line {number}: the time does not rise. Sort the rows.")
         rows.append(values)
     table = np.array(rows[1:])
-    return Schedule(table[:, 0] - table[0, 0], table[:, 1:])
+    return Schedule(table[:, 0] - table[0, 0], table[:, 1:], found)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from realgap.core.plant import Plant
 from realgap.runtime.console import Console, finite_numbers
 from realgap.runtime.controller import Controller
 from realgap.runtime.effort import Effort
+from realgap.runtime.impedance import Impedance, part_names
 from realgap.runtime.info import info_of
 from realgap.runtime.jitter import jitter_report
 from realgap.runtime.limits import command_limits
@@ -80,23 +82,39 @@ def exit_status(episode: Episode) -> int:
     return 1 if episode.trouble else {"key": 0, "signal": 130}.get(kind, 1)
 
 
+def read_commands(path: Path, setup: Setup, plant: Plant) -> Schedule:
+    """With the further parts that the plant takes. Gains that it does not take are its own."""
+    parts = [n for n in part_names(setup) if n in plant.commands or n.endswith("_command")]
+    return read_schedule(path, setup.commands, parts)
+
+
 def playing(schedule: Schedule, setup: Setup, plant: Plant) -> tuple[Controller, float]:
     """The controller that plays these commands, and how long they last."""
     least, most = command_limits(Setup(setup.period, setup.joints, setup.actuators))
+    whole, parts = Impedance(replace(setup, effort=1.0), plant), schedule.optional
+    ends = zip(whole.least[whole.taken], whole.most[whole.taken], strict=True)
+    limits = dict(zip(whole.names, ends, strict=True))
+    low, high = np.reshape([limits.get(name, (0, 0)) for name in parts], (-1, 2)).T
+    least, most, names = np.r_[least, low], np.r_[most, high], (*setup.commands, *parts)
     # Clipping would hide a wrong unit, and play it at full strength.
     slack = 1e-3 * (most - least)
     if (outside := (schedule.rows < least - slack) | (schedule.rows > most + slack)).any():
         row, k = np.argwhere(outside)[0]
+        if names[k] not in plant.commands and names[k] in parts:
+            raise InputError(f"The robot does not take {names[k]}. Remove that column.")
         raise InputError(
-            f"At {schedule.time[row]:g} s, {setup.commands[k]} is {schedule.rows[row, k]:g}, "
+            f"At {schedule.time[row]:g} s, {names[k]} is {schedule.rows[row, k]:g}, "
             f"outside its limits of {least[k]:g} to {most[k]:g}. Check the file's units."
         )
     effort, rows = Effort(setup, plant), schedule.rows[:: 1 + len(schedule.rows) // 5000]
     poses = np.tile(start_pose(setup), (len(rows), 1))
-    poses[:, effort.joints] = rows[:, setup.mode("position")]
+    poses[:, effort.joints] = rows[:, np.flatnonzero(setup.mode("position"))]
     effort.require_holding(poses, "a pose of these commands")
-    steps = itertools.count()
-    player = Controller(lambda readings, goal: schedule(next(steps) * setup.period))
+    steps, sent = itertools.count(), [name not in parts or name in limits for name in names]
+    player = Controller(
+        lambda readings, goal: schedule(next(steps) * setup.period)[sent],
+        parts=[name for name in parts if name in limits],
+    )
     return player, float(schedule.time[-1] + setup.period)
 
 

@@ -10,6 +10,9 @@ from realgap.schema import Table
 
 Bound = Annotated[float, AllowInfNan()]
 Gain = Annotated[float, Field(ge=0)]
+Size = Annotated[float, Field(gt=0)]
+Ranges = Annotated[list[Size], Field(min_length=3, max_length=3)]
+Topic = Literal["joint_states", "goal", "imu", "odometry", "image", "depth"]
 Registers = dict[Literal["p", "i", "d"], Annotated[int, Field(ge=0)]]
 
 
@@ -18,7 +21,8 @@ class DeploySettings(Table):
         default=None,
         description="How to reach the robot. "
         '"udp:HOST:PORT", "serial:DEVICE", "feetech:DEVICE", "dynamixel:DEVICE", '
-        '"file.py:Class", or an installed driver\'s "NAME:ADDRESS".',
+        '"unitree:ROBOT:INTERFACE", "ros2", "can:CHANNEL", "file.py:Class", or an installed '
+        'driver\'s "NAME:ADDRESS".',
     )
     stop: dict[str, Literal["hold", "damp", "off"]] | None = Field(
         default=None,
@@ -37,7 +41,9 @@ class DeploySettings(Table):
         "Without it, a soft one that is stable for the model's inertia.",
     )
     stop_kd: dict[str, Gain] | None = Field(
-        default=None, description="N m s/rad with which it holds or damps, likewise."
+        default=None,
+        description="N m s/rad with which it holds or damps, likewise; and with which a servo that "
+        "takes gains damps.",
     )
     effort: float = Field(
         default=Setup.effort, ge=0, le=1, description="The share of each motor's effort to use."
@@ -50,6 +56,12 @@ class DeploySettings(Table):
         ge=0,
         description="rad/s (a tenth of it in m/s) at which position servos first go home. At 0 "
         "they start where they are.",
+    )
+    pause: float = Field(
+        default=Setup.pause,
+        ge=0,
+        le=600,
+        description="s for which they then stay there, as while a humanoid is set down.",
     )
     read_time: float | None = Field(
         default=None, gt=0, description="s to wait for the readings. Without it, half a period."
@@ -90,7 +102,7 @@ class DeploySettings(Table):
     camera_timeout: float = Field(
         default=Setup.camera_timeout, gt=0, description="s for which a picture may stand."
     )
-    baud: int = Field(default=Setup.baud, gt=0, description="Of a serial device.")
+    baud: int = Field(default=Setup.baud, gt=0, description="Of a serial device or a CAN bus.")
     calibration: str = Field(
         default=Setup.calibration,
         description='LeRobot\'s calibration of bus servos. "auto" takes it from Feetech servos '
@@ -108,6 +120,11 @@ class DeploySettings(Table):
         description="N m/rad that position servos really have, by which `effort` is limited: a "
         "number, or a table by joint. Without it, the fit's or else the model's.",
     )
+    servo_kd: dict[str, Annotated[float, Field(gt=0)]] | None = Field(
+        default=None,
+        description="N m s/rad for a drive that takes gains, where the model damps only in the "
+        "joint: a number, or a table by joint.",
+    )
     holding_torque: dict[str, Gain] | None = Field(
         default=None,
         description="N m that `effort` must leave a position servo, likewise. Without it, what "
@@ -120,6 +137,33 @@ class DeploySettings(Table):
     )
     ids: dict[str, Annotated[int, Field(ge=0, le=252)]] = Field(
         default={}, description="Each joint's servo. Without it 1, 2, ... in the model's order."
+    )
+    stream_rate: float = Field(
+        default=Setup.stream_rate,
+        gt=0,
+        le=2000,
+        description="Hz at which `unitree` and `can` repeat each command, and at which they and "
+        "`ros2` listen.",
+    )
+    motor_models: dict[str, str] | None = Field(
+        default=None,
+        description='Of CAN motors, such as "AK80-9", "DM4310" or "RS02": a name, or a table '
+        "by joint.",
+    )
+    motor_ranges: dict[str, Ranges] | None = Field(
+        default=None,
+        description="A table by joint of [rad, rad/s, N m], the ends of a CAN motor's scales, "
+        "where its firmware's are not its model's.",
+    )
+    controllers: dict[str, list[str]] | None = Field(
+        default=None,
+        description="For `ros2`: by each controller's topic, its joints in its own order. Without "
+        'it, "/joint_trajectory_controller/joint_trajectory" has all.',
+    )
+    topics: dict[Topic, str] | None = Field(
+        default=None,
+        description='For `ros2`: the topics to read. `joint_states` is "/joint_states" and `goal` '
+        '"/cmd_vel" unless named; `imu`, `odometry`, `image` and `depth` are read only if named.',
     )
     limits: dict[str, tuple[Bound, Bound]] = Field(
         default={},
@@ -143,7 +187,9 @@ class DeploySettings(Table):
         return given
 
     @field_validator(
-        "stop", "stop_kp", "stop_kd", "torque_constant", "servo_kp", "holding_torque", mode="before"
+        *("stop", "stop_kp", "stop_kd", "torque_constant", "servo_kp", "servo_kd"),
+        *("holding_torque", "motor_models", "motor_ranges"),
+        mode="before",
     )
     @classmethod
     def _by_joint(cls, given: Any) -> Any:

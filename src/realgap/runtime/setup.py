@@ -15,12 +15,13 @@ from realgap.core.lerobot import MotorCalibration, motor_calibration
 from realgap.core.robot import Actuator, Joint
 from realgap.runtime.gravity import Body
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # The fields that each format added. The oldest format that holds what is used is the one written.
 ADDED = {
     2: "camera camera_field camera_timeout view ready grip",
     3: "calibration servo_gains servo_kp holding_torque motors servo_max_effort bodies stance"
     " imu_up",
+    4: "pause servo_kd stream_rate motor_models motor_ranges controllers topics",
 }
 # What is stored of each joint and actuator. The rest concerns only the simulator.
 STORED = {
@@ -76,14 +77,29 @@ class Setup:
     bodies: tuple[Body, ...] = ()
     stance: Mapping[str, float] = field(default_factory=dict)  # N m that servos need to stand
     imu_up: tuple[float, ...] = (0.0, 0.0, 1.0)  # the base's z axis, in the IMU's frame
+    pause: float = 0.0
+    servo_kd: Mapping[str, float] = field(default_factory=dict)
+    stream_rate: float = 500.0
+    motor_models: Mapping[str, str] = field(default_factory=dict)
+    motor_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    controllers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    topics: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        times = ("period", "stop_time", "ramp", "approach_speed", "dropped_reads", "max_late")
+        times: tuple[str, ...] = (
+            "period",
+            "stop_time",
+            "ramp",
+            "approach_speed",
+            "dropped_reads",
+            "max_late",
+        )
+        times += ("pause", "stream_rate")
         for name in (*times, "read_time", "frozen_time", "timeout", "max_tilt", "camera_timeout"):
             if not 0 <= (getattr(self, name) or 0) < math.inf:
                 raise InputError(f"`{name}` cannot be {getattr(self, name)}. Give 0 or more.")
         by_joint = ("stop_kp", "stop_kd", "torque_constant", "zeros", "servo_kp", "holding_torque")
-        for table in (*by_joint, "scales", "servo_max_effort", "stance"):
+        for table in (*by_joint, "servo_kd", "scales", "servo_max_effort", "stance"):
             for key, value in getattr(self, table).items():
                 if not math.isfinite(value) or (value < 0 and table not in ("scales", "zeros")):
                     raise InputError(f"`{table}` of {key} cannot be {value}.")
@@ -95,7 +111,15 @@ class Setup:
             raise InputError(f"`timeout` must be longer than the period of {self.period:g} s.")
         if not self.driven:
             raise InputError("No joint is driven. Check `passive` and `control` in realgap.toml.")
-        for table in (*by_joint, "stop", "ids", "servo_gains"):
+        for table in (
+            *by_joint,
+            "stop",
+            "ids",
+            "servo_gains",
+            "servo_kd",
+            "motor_models",
+            "motor_ranges",
+        ):
             for pattern in getattr(self, table):
                 matching(pattern, [actuator.name for actuator in self.actuators], table)
         for word in self.stop.values():

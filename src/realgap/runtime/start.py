@@ -9,6 +9,7 @@ from realgap.core.errors import InputError
 from realgap.core.plant import Plant
 from realgap.runtime.controller import Controller
 from realgap.runtime.guard import Fault, Guard
+from realgap.runtime.impedance import part_names
 from realgap.runtime.info import info_of
 from realgap.runtime.setup import Setup
 
@@ -43,7 +44,9 @@ def approach(setup: Setup, guard: Guard) -> np.ndarray:
         gap = max(gap, abs(end[k] - start[k]) * (10 if joint.unit == "m" else 1))
     moving = setup.approach_speed and setup.effort
     ticks = math.ceil(gap / setup.approach_speed / setup.period) if moving else 0
-    return np.linspace(start, end, ticks + 1)[1:] if ticks or not setup.grip else start[None]
+    way = np.linspace(start, end, ticks + 1)[1:] if ticks or not setup.grip else start[None]
+    pause = round(setup.pause / setup.period) * bool(setup.effort)
+    return np.vstack([way, np.tile(end if ticks else start, (pause, 1))])
 
 
 def check_driver(plant: Plant, setup: Setup, controller: Controller) -> None:
@@ -55,7 +58,7 @@ def check_driver(plant: Plant, setup: Setup, controller: Controller) -> None:
         )
     wanted = {
         "read": (controller.readings, plant.channels),
-        "take": (setup.commands, plant.commands),
+        "take": ((*setup.commands, *controller.parts), plant.commands),
     }
     for verb, (needed, offered) in wanted.items():
         if lacking := [name for name in needed if name not in offered]:
@@ -65,8 +68,11 @@ def check_driver(plant: Plant, setup: Setup, controller: Controller) -> None:
             )
     # A passive motor can be given zero. Zero would fling a servo, and means nothing to the rest.
     limp = [f"{a.name}.command" for a in setup.actuators if a.passive and a.mode == "torque"]
-    if extra := [name for name in plant.commands if name not in (*setup.commands, *limp)]:
+    known = {*setup.commands, *limp, *part_names(setup)}
+    if extra := [name for name in plant.commands if name not in known]:
         raise InputError(f"The robot takes {_some(extra)}, which nothing here commands.")
+    if wrong := [name for name in controller.parts if name not in part_names(setup)]:
+        raise InputError(f"{_some(wrong)} cannot be among a controller's `parts`. Leave it out.")
     modes = info_of(plant).modes
     for actuator in setup.actuators:
         if (mode := modes.get(actuator.name, actuator.mode)) != actuator.mode:

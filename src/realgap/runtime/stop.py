@@ -14,7 +14,7 @@ class SafeStop:
     A missing or impossible reading gives no torque, and moves no target.
     """
 
-    def __init__(self, setup: Setup, channels: Sequence[str]) -> None:
+    def __init__(self, setup: Setup, channels: Sequence[str], commands: Sequence[str] = ()) -> None:
         names = [actuator.name for actuator in setup.driven]
         words = np.array(setup.stops())
         self.period, self.holds, self.all_off = setup.period, words == "hold", all(words == "off")
@@ -22,15 +22,22 @@ class SafeStop:
         active = setup.mode("torque") & (words != "off")
         self.kp = np.array([look_up(setup.stop_kp, n, 0.0) for n in names]) * (active & self.holds)
         self.kd = np.array([look_up(setup.stop_kd, n, 0.0) for n in names]) * active
+        self.kd *= [f"{name}.kd" not in commands for name in names]  # Such a drive damps by itself.
         joints = {joint.name: k for k, joint in enumerate(setup.joints)}
         self.joints = np.array([joints.get(name, -1) for name in names])
         self.velocities = columns_of(channels, names, "velocity")
+        self.begun = False
 
     def begin(self, positions: PositionFilter, last_command: np.ndarray) -> None:
-        self.positions, self.last_command = positions, last_command
+        self.positions, self.last_command, self.begun = positions, last_command, True
         self.anchor = self.position = taken(positions.position, self.joints)
         self.fastest = taken(positions.fastest, self.joints)
         self.age, self.measured = np.zeros((2, len(last_command)))
+
+    def blind(self, positions: PositionFilter, last_command: np.ndarray) -> np.ndarray:
+        """The stop as far as it can be made with no further readings."""
+        place = last_command if self.begun else taken(positions.estimate, self.joints)
+        return np.where(self.servo, place, np.where(self.native & self.holds, last_command, 0))
 
     def command(self, raw: np.ndarray) -> np.ndarray:
         """`positions` must have been given these readings."""

@@ -9,8 +9,8 @@ from realgap.project.folder import Folder
 from realgap.project.hardware import driver_of, robot_setup
 from realgap.runtime.console import Console
 from realgap.runtime.loop import Episode
-from realgap.runtime.schedule import Schedule, read_schedule
-from realgap.runtime.session import drive, log_folder, playing
+from realgap.runtime.schedule import Schedule
+from realgap.runtime.session import drive, log_folder, playing, read_commands
 
 
 def record(
@@ -29,7 +29,7 @@ def record(
     plant = driver_of(project, setup)  # Designing takes a while, so these mistakes come first.
     setup.stops()
     if commands:
-        schedule = read_schedule(Path(commands), setup.commands)
+        schedule = read_commands(Path(commands), setup, plant)
     else:
         from realgap.identify.excite import excite
         from realgap.project.emulation import on_a_stand

@@ -9,6 +9,7 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.runtime import protocol
 from realgap.runtime.guard import Fault
+from realgap.runtime.impedance import PARTS
 from realgap.runtime.info import DriverInfo
 from realgap.runtime.setup import Setup
 
@@ -16,6 +17,7 @@ GREETING = 5.0  # s: a board may restart when its port is opened
 RETRY = 0.1  # s between tries of a message that must arrive
 LOCKSTEP_WAIT = 30.0  # s: a simulator that waits for us may be slow, but is never late
 ANSWERS = {"hello": "robot", "image": "pixels"}
+ENDINGS = tuple(f".{part}" for part in PARTS)  # of the commands that state no mode
 
 
 class Link(ABC):
@@ -32,7 +34,8 @@ class Link(ABC):
         try:
             version, self.period = int(self.about["version"]), float(self.about["period"])
             self.channels = protocol.split_names(self.about["readings"])
-            modes = [name.rpartition(":") for name in protocol.split_names(self.about["commands"])]
+            listed = protocol.split_names(self.about["commands"])
+            modes = [name.rpartition(":") for name in listed if not name.endswith(ENDINGS)]
             self.shape = tuple(map(int, protocol.split_names(self.about.get("image", ""))))
             gains = list(map(float, protocol.split_names(self.about.get("kp", ""))))
             if len(gains) not in (0, len(modes)) or not all(0 <= kp < np.inf for kp in gains):
@@ -43,11 +46,11 @@ class Link(ABC):
             ) from None
         if version != protocol.VERSION:
             raise InputError(f"{setup.driver} speaks version {version}, not {protocol.VERSION}.")
-        self.commands = tuple(name for name, _, _ in modes)
+        self.commands = tuple(n if n.endswith(ENDINGS) else n.rpartition(":")[0] for n in listed)
         self.image = self._image if self.shape else None
         self.lockstep = self.about.get("lockstep") == "1"
         self.patience = LOCKSTEP_WAIT if self.lockstep else GREETING
-        names = [name.removesuffix(".command") for name in self.commands]
+        names = [name.removesuffix(".command") for name, _, _ in modes]
         self.info = DriverInfo(
             modes={name: mode for name, (_, _, mode) in zip(names, modes, strict=True)},
             kp=dict(zip(names, gains, strict=False)),

@@ -29,7 +29,8 @@ class Rescaled:
             ratio = look_up(setup.scales, joint, 1.0) if joint in modes else 1.0
             # Gearing that makes a joint turn further also makes it weaker.
             by_joint = {"position": ratio, "velocity": ratio, "effort": 1 / ratio}
-            by_joint["torque"] = by_joint["effort"]
+            by_joint |= {"torque": 1 / ratio, "effort_command": 1 / ratio}
+            by_joint |= {"velocity_command": ratio, "kp": ratio**-2, "kd": ratio**-2}
             own = {key: value for key, value in setup.scales.items() if "." in key}
             zero = look_up(setup.zeros, joint, 0.0) if quantity == "position" else 0.0
             return look_up(own, channel, by_joint.get(quantity, 1.0)), zero
@@ -40,16 +41,22 @@ class Rescaled:
         sent = dict(zip(self.commands, self._sent[0], strict=True))
         info = info_of(plant)
         kp = {name: own / sent.get(f"{name}.command", 1) ** 2 for name, own in info.kp.items()}
-        self.info = replace(info, kp=kp)
+        largest = {name: abs(line(name)[0]) * size for name, size in info.largest.items()}
+        self.info = replace(info, kp=kp, largest=largest)
+        if fallback := info.fallback:
+            self.info = replace(self.info, fallback=lambda own: fallback(self._unscaled(own)))
 
     def reset(self) -> None:
         self.plant.reset()
 
     def apply(self, command: np.ndarray) -> None:
-        self.plant.apply((command + self._sent[1]) / self._sent[0])
+        self.plant.apply(self._unscaled(command))
 
     def read(self) -> np.ndarray:
         return np.asarray(self.plant.read(), float) * self._read[0] - self._read[1]
 
     def close(self) -> None:
         self.plant.close()
+
+    def _unscaled(self, command: np.ndarray) -> np.ndarray:
+        return (command + self._sent[1]) / self._sent[0]
