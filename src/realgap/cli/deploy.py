@@ -13,8 +13,9 @@ Driver = Annotated[
     str | None,
     Option(
         metavar="ADDRESS",
-        help="udp:HOST:PORT, serial:DEVICE, feetech:DEVICE, dynamixel:DEVICE, FILE.py:CLASS "
-        "or an installed driver's NAME:ADDRESS.",
+        help="udp:HOST:PORT, serial:DEVICE, feetech:DEVICE, dynamixel:DEVICE, "
+        "unitree:ROBOT:INTERFACE, ros2, can:CHANNEL, FILE.py:CLASS or an installed driver's "
+        "NAME:ADDRESS.",
     ),
 ]
 Stop = Annotated[str | None, Option(metavar="hold|damp|off", help="The safe stop of every joint.")]
@@ -115,12 +116,16 @@ def serve(
     ] = None,
     stand: Annotated[bool, Option("--stand", help="Start at home, with the base held.")] = False,
     lockstep: Annotated[bool, Option("--lockstep", help="Move only when commanded.")] = False,
+    kind: Annotated[
+        str | None,
+        Option("--as", metavar="ROBOT", help="unitree:go2, unitree:g1, unitree:h1, ros2 or can."),
+    ] = None,
 ) -> None:
-    """Offer a simulated robot over the protocol, and print its address for --driver."""
+    """Offer a simulated robot, and print its address for --driver."""
     values = dict(map(_change, changes or []))
     with opened(project) as it:
         try:
-            it.serve(None if serial else port, host, seed, values, stand, lockstep)
+            it.serve(None if serial else port, host, seed, values, stand, lockstep, kind)
         except KeyboardInterrupt:
             raise typer.Exit(130) from None
 

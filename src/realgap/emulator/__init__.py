@@ -1,1 +1,1 @@
-"""A simulated robot behind the protocol, as a user's firmware would be."""
+"""A simulated robot behind a driver's wire protocol, as real hardware would be."""

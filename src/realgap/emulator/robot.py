@@ -1,6 +1,8 @@
 """One simulated robot, as a driver would offer it."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -18,7 +20,8 @@ class EmulatedRobot:
     """A `Plant` that starts each episode as a `task`'s tests do, or else at home.
 
     `seed` draws it from the `population`, and None takes the likeliest. `changes` then sets
-    parameters, by pattern. With `stand`, a flyer is held in place.
+    parameters, by pattern. With `stand`, a flyer is held in place. With `fine`, its period is one
+    time step.
     """
 
     lockstep = True
@@ -32,7 +35,11 @@ class EmulatedRobot:
         seed: int | None = 0,
         changes: Mapping[str, float] = {},
         stand: bool = False,
+        fine: bool = False,
     ) -> None:
+        if fine:
+            rig = copy.copy(rig)
+            rig.robot = replace(rig.robot, period=rig.timestep)
         rng, self.task, self.stand = np.random.default_rng(seed or 0), task, stand
         row = population.stated.mean if seed is None else population.sample(rng, 1)[0]
         values = _changed(rig, dict(zip(population.names, row, strict=True)), changes)

@@ -23,7 +23,11 @@ def on_a_stand(project: Folder) -> Robot:
 
 
 def emulated_robot(
-    project: Folder, seed: int | None = 0, changes: Mapping[str, float] = {}, stand: bool = False
+    project: Folder,
+    seed: int | None = 0,
+    changes: Mapping[str, float] = {},
+    stand: bool = False,
+    fine: bool = False,
 ) -> EmulatedRobot:
     """It starts each episode as the task's tests do, or with `stand` at home."""
     fit, task = stored_fit(project), None
@@ -34,4 +38,5 @@ def emulated_robot(
         robot = on_a_stand(project) if stand else project.robot
         rig = Rig(robot, project.settings.simulator.timestep)
         population = Population(rig.catalog, fit.plausible if fit else NOTHING, ASSUMED)
-    return EmulatedRobot(rig, population, fit.residual if fit else (), task, seed, changes, stand)
+    residual = fit.residual if fit else ()
+    return EmulatedRobot(rig, population, residual, task, seed, changes, stand, fine)

@@ -14,6 +14,7 @@ from realgap.runtime.setup import WHERE, Setup
 GROUP = "realgap.drivers"
 # A copy of realgap that pip did not install has no entry points.
 BUILT_IN = {"udp": "HOST:PORT", "serial": "DEVICE", "feetech": "DEVICE", "dynamixel": "DEVICE"}
+BUILT_IN |= {"unitree": "ROBOT:INTERFACE", "ros2": "INTERFACE", "can": "CHANNEL"}
 FORMS = ", ".join(f"{name}:{address}" for name, address in BUILT_IN.items()) + " or FILE.py:CLASS"
 
 

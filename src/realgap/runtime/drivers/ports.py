@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,11 @@ def library(module: str, package: str, extra: str = "servos") -> Any:
         raise InputError(
             f'The driver needs {package}. Install that, or run `pip install ".[{extra}]"`.'
         ) from None
+
+
+def plain(joint: str) -> str:
+    """Its name, whatever the letter case, a namespace or a closing "_joint"."""
+    return re.sub(r"^.*/|_joint$", "", joint.lower())
 
 
 def tune_serial(port: Any) -> None:
