@@ -56,13 +56,13 @@ def write_data_set(
     _write(tasks, meta / "tasks.parquet")  # LeRobot reads the words as the index of a data frame.
     stats = {name: _statistics(np.concatenate([each[name] for each in whole])) for name in own}
     write_json(meta / UNITS_FILE, {"units": units.kind}, 1)
-    (meta / "stats.json").write_text(json.dumps(stats, indent=1))
+    (meta / "stats.json").write_text(json.dumps(stats, indent=1), "utf-8")
     info: dict[str, Any] = {"codebase_version": "v3.0", "robot_type": None, "fps": fps}
     info |= {"total_episodes": len(rows), "total_frames": start, "total_tasks": 1}
     info |= {"chunks_size": CHUNK, "data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
     info |= {"splits": {"train": f"0:{len(rows)}"}, "data_path": f"data/{FILE}", "video_path": None}
     info["features"] = {name: _feature(values, units.joints) for name, values in own.items()}
-    (meta / "info.json").write_text(json.dumps(info, indent=1))
+    (meta / "info.json").write_text(json.dumps(info, indent=1), "utf-8")
 
 
 def _column(values: np.ndarray) -> pa.Array:
