@@ -100,7 +100,7 @@ class WarpBatch(Batch):
         self.rollout(1, self.ctrl[:, None])
 
     def rollout(self, nstep: int, control: Any, record: Sequence = ()) -> None:  # type: ignore[override]
-        if self.model.neq and np.any(self.eq_active != self.model.eq_active0):
+        if not traced(self.qpos) and np.any(self.eq_active != self.model.eq_active0):
             raise Refusal("constraints that are switched during an episode")
         graph = self.graph(nstep)
         controls = [control[:, k] for k in range(nstep)]
