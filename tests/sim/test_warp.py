@@ -60,6 +60,14 @@ def test_a_walker_follows_the_cpu_and_gets_room_for_its_contacts(monkeypatch):
     assert [contacts for contacts, _ in sizes][:2] == [1, 2]
 
 
+def test_an_object_with_a_geom_of_every_shape_moves_as_one_with_its_own():
+    class Shaped(WarpSimulator):
+        engine = Batch
+
+    world = example_world("lift")
+    assert apart(in_numpy(world, Shaped), in_numpy(world)) < TOLERANCE
+
+
 @cache
 def pendulum():
     return replace(with_effects(), simulator=WarpSimulator)

@@ -106,7 +106,7 @@ class Compiled:
         parts |= {"the test of success": task.good, "the test of failure": task.failed}
         parts["a privileged term"] = task.privileged
         for event in (*self._events[0], *(interval.event for interval in self._events[1])):
-            parts[f"the event {mistakes.name(event)!r}"] = lambda s, event=event: vars(event(s))
+            parts[f"the event {mistakes.name(event)!r}"] = partial(lambda e, s: vars(e(s)), event)
 
         def seeded(function: Callable) -> list:
             state.rng = env.sim.rng = np.random.default_rng(0)
@@ -185,7 +185,7 @@ def _update(events: Sequence[Event], intervals: Sequence[Interval], state: State
     for interval in intervals:
         sim, wait = state.sim, (state.training and interval.training) or interval.seconds
         due = state.rng.random(state.count) < state.period / wait
-        arrays = [sim.qpos, sim.qvel, sim.wind, state.goal, *state.notes.values()]
+        arrays: list = [sim.qpos, sim.qvel, sim.wind, state.goal, *state.notes.values()]
         arrays += sim.batch.model_fields.values()  # type: ignore[attr-defined]
         before = [array.held for array in arrays]
         change.happen(interval.event, state, slice(None))

@@ -305,7 +305,7 @@ def _assess(
     fair = jnp.where(batch.jolted, value[:-1], reward)
     advantage = advantages(fair, value, batch.ended | batch.jolted, discount, trace)
     spread = advantage.std() + 1e-8
-    columns = batch.inputs[:-1], inputs[:-1], batch.action
+    columns: tuple = batch.inputs[:-1], inputs[:-1], batch.action
     raw, inputs, action = (each.reshape(reward.size, -1) for each in columns)
     gain, target = (advantage - advantage.mean()).ravel() / spread, (error + value[:-1]).ravel()
 

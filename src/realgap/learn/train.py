@@ -184,9 +184,9 @@ def _improve(
     anchor = clone and (clone.weights["actor"], ANCHOR * 0.5 ** (steps / HALF_LIFE))
     mirror, compiling = rollouts.world.task.mirror, None
     if rollouts.cold:  # The update compiles while the step does.
-        given = ppo.blank(learner, settings, rollouts.envs[0].length), settings
-        given += np.random.default_rng(0), target_kl, mirror, anchor  # type: ignore[assignment]
-        compiling = rollouts.pool.submit(_update, learner, *given)
+        blank = ppo.blank(learner, settings, rollouts.envs[0].length)
+        given = learner, blank, settings, np.random.default_rng(0), target_kl, mirror, anchor
+        compiling = rollouts.pool.submit(_update, *given)
     batch, moves, tally = rollouts.collect(learner, adversary, difficulty(settings, steps))
     if compiling:
         compiling.result()

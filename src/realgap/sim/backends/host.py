@@ -41,10 +41,10 @@ class HostBatch(Batch):
             self.model_fields[name] = super().expand(name)
         return self.model_fields[name]
 
-    def forward(self, ids: Any = None, **options: Any) -> None:
+    def forward(self, ids: Any = None, **options: Any) -> Any:
         return self._call("forward") if traced(self.qpos) else super().forward(ids, **options)
 
-    def step(self) -> None:  # type: ignore[override]
+    def step(self) -> Any:  # type: ignore[override]
         return self._call("step") if traced(self.qpos) else super().step()
 
     def rollout(self, nstep: int, control: Any, record: Sequence = ()) -> Any:  # type: ignore[override]
@@ -62,7 +62,7 @@ class HostBatch(Batch):
         fields |= {"state": self.state, "warning": self.warning}
         return {name: rows.copy() for name, rows in fields.items() if rows is not None}
 
-    def _call(self, method: str, **given: Traced) -> None:
+    def _call(self, method: str, **given: Traced) -> Any:
         fields = self.data_fields | self.model_fields
         given |= {name: array for name, array in fields.items() if array.written and array.size}
         given["status"] = self.status  # It passes from call to call, which orders them.
