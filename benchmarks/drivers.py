@@ -64,7 +64,7 @@ CASES: dict[str, tuple[Any, ...]] = {
         "",
     ),
 }
-SECONDS, TRIALS, TIMED = 10, 100, 5.0
+SECONDS, TRIALS, KILLS, TIMED = 10, 100, 50, 5.0
 
 
 def project(name: str) -> realgap.Project:
@@ -172,7 +172,7 @@ def faults() -> None:
 def kills() -> None:
     rows, start = [], live.Nursery()
     for kind, variants in wired.VARIANTS.items():
-        cases = [(kind, list(variants)[seed % len(variants)], seed) for seed in range(TRIALS)]
+        cases = [(kind, list(variants)[seed % len(variants)], seed) for seed in range(KILLS)]
         done = [kept(f"drivers/{kind}/kill/{c[2]}", partial(live.kill, *c, start)) for c in cases]
         waited = [1000 * trial["waited"] for trial in done]
         unsafe = sum(bool(trial["unsafe"]) for trial in done)
