@@ -79,7 +79,22 @@ def test_validation_has_the_backlash_that_a_gait_is_trained_without(tmp_path, mo
     narrow = task.rig.catalog.parameters([GAIN, "joint/pivot/backlash"])
     wide = replace(narrow, covariance=np.eye(2))
     fit = SimpleNamespace(plausible=wide, likely=narrow, residual=(), channels=())
+    fit.resonant, fit.repeatable = False, ()
     monkeypatch.setattr(worlds, "stored_fit", lambda project: fit)
     monkeypatch.setattr("realgap.tasks.catalog.make_task", lambda *arguments: task)
     assert worlds.world(project).population.fitted.names == (GAIN,)
     assert worlds.validation_world(project).population.fitted is narrow
+
+
+def test_validation_has_a_ringing_gearbox_at_its_step_and_keeps_chosen_ranges(
+    tmp_path, monkeypatch
+):
+    project = pole_project(tmp_path)
+    robots = worlds.world(project).task.rig.catalog.parameters([GAIN, "joint/pivot/backlash"])
+    fit = SimpleNamespace(plausible=robots, likely=robots, residual=(), channels=())
+    fit.resonant, fit.timestep, fit.repeatable = True, 0.0025, (GAIN,)
+    monkeypatch.setattr(worlds, "stored_fit", lambda project: fit)
+    trained, tested = worlds.world(project), worlds.validation_world(project)
+    assert (trained.task.rig.timestep, tested.task.rig.timestep) == (0.005, 0.0025)
+    assert trained.population.fitted.names == (GAIN,)
+    assert tested.population.patterns == ["motor/*/gain"]  # It is not the usual guess.

@@ -59,7 +59,7 @@ class Equations:
     @cached_property
     def constants(self) -> Program:
         """As `mj_setConst`, if `qpos` is `qpos0`."""
-        solve, outputs = self._solver(self.mass), {}
+        solve, outputs = self._solver(self.mass), dict[tuple, Scalar]()
         for k, push in enumerate(np.eye(self.model.nv)):
             outputs |= {("dof_M0", k): self.mass[k, k], ("dof_invweight0", k): solve(push)[k]}
         return self.tape.program(outputs)
@@ -205,9 +205,9 @@ class ArticulatedBatch:
                 tensor = axes.swapaxes(1, 2) @ (moments[..., None] * axes)
                 centre = centre - self.model.jnt_pos[link.dofs[0]]
                 self.links[ids, k] = inertia.pack(mass, centre, tensor)
-        now, self.qpos = self.qpos.copy(), self.model.qpos0
+        now, self.qpos[:] = self.qpos.copy(), self.model.qpos0
         self._constants()
-        self.qpos = now
+        self.qpos[:] = now
 
     def reset(self, ids: np.ndarray, stage: int) -> None:
         self.friction[ids] = 0
@@ -216,7 +216,7 @@ class ArticulatedBatch:
         before = self.qfrc_bias.copy()
         self._forward()
         before[ids] = self.qfrc_bias[ids]
-        self.qfrc_bias = before
+        self.qfrc_bias[:] = before
 
 
 def articulated(rig: Rig, count: int) -> type[Physics] | None:
@@ -258,7 +258,7 @@ def _agrees(rig: Rig, other: type[Physics]) -> bool:
 
 
 def _links(model: mujoco.MjModel) -> list[Link]:
-    data, links, owner = mujoco.MjData(model), [], {-1: -1}
+    data, links, owner = mujoco.MjData(model), list[Link](), {-1: -1}
     mujoco.mj_kinematics(model, data)
     for k, above in enumerate(model.dof_parentid.tolist()):
         body = int(model.jnt_bodyid[k])

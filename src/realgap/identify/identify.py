@@ -101,11 +101,17 @@ def identify(
     wanted = () if start or not robot.actuators else wanted
     # Without fast commands to show a resonance, a fine gearbox would only soak up other errors.
     rings = "backlash" in wanted and excitation.shaken(rig, parts.whole) and articulated(rig, BATCH)
-    names = [name for name in EFFECTS if name in wanted and not (rings and name == "backlash")]
-    if balancing:  # There a run's own zeros hide every other effect.
+    # Variation would soak up a missing effect, so it comes last.
+    later = ["backlash"] * bool(rings) + ["variation_per_run"] * (not balancing)
+    names = [name for name in EFFECTS if name in wanted and name not in later]
+    if balancing:  # But there, what differs between runs hides every other effect.
         names.sort(key=lambda name: not name.endswith("_per_run"))
     _choose_effects(selection, priors, names, progress)
     _choose_forces(selection, priors, wanted, progress)
+    if "variation_per_run" in set(wanted).intersection(later):
+        selection.attempt(
+            "variation_per_run", priors.variation_per_run(selection.estimate.parameters)
+        )
     if rings:
         progress("identify", 0.65, "gearbox")
         fine = rig if timestep else Rig(robot, _step(rig, gearbox.STEP), rig.scene)

@@ -83,7 +83,7 @@ def measured(fit: Parameters, prior: Parameters) -> tuple[str, ...]:
 
 def _columns(fit: Parameters) -> tuple[list[int], dict[str, list[int]]]:
     """The runs, and by name where their deviations are."""
-    runs, columns = set(), {}  # type: ignore[var-annotated]
+    runs, columns = set(), dict[str, list[int]]()
     for k, name in enumerate(fit.names):
         if name.startswith("run/"):
             _, run, target = name.split("/", 2)

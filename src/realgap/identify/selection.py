@@ -74,6 +74,9 @@ class Selection:
             values = solver.best(np.clip(rows, trial.prior.low, trial.prior.high))
         values = solver.improve(values, rounds=3, fresh_from=known, enough=0.01)
         error = mean_error(replay, values, self.held_out)
+        if name == "backlash" and error < self.error:  # Every other value must make room for it.
+            values = solver.improve(values, rounds=5)
+            error = mean_error(replay, values, self.held_out)
         risky = name in CAPS and self.rig.mode("torque").any()
         soaks = name == "variation_per_run"  # It takes up some of whatever else the model lacks.
         if not self.judge(name, error, margin=5 if risky else 4 if soaks else 1):

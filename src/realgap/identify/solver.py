@@ -37,7 +37,7 @@ class Solver:
     """Minimises the log of each joint's mean absolute error, plus the prior's penalty.
 
     That is the likelihood of Laplace errors of unknown size: a bad window counts little, and no
-    scale has to be chosen. In the short windows of a robot under feedback, each moment of the
+    scale has to be chosen. In the short windows of a balancing robot, each moment of the
     horizon has a size of its own: early errors are small, and show what a fast controller meets.
     """
 

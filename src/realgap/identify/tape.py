@@ -34,7 +34,7 @@ class Tape:
     def program(self, outputs: Mapping[Place, "Scalar"]) -> "Program":
         """What it takes to compute the outputs. They are written last, so they may be inputs."""
         results = [self.call(np.positive, value).number for value in outputs.values()]
-        entries, needed, last_use = list(self._numbers), set(results), {}
+        entries, needed, last_use = list(self._numbers), set(results), dict[int, int]()
         for number in reversed(range(len(entries))):
             if number in needed and entries[number][0]:
                 for (used,) in (x for x in entries[number][1:] if isinstance(x, tuple)):

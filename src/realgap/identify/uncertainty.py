@@ -113,8 +113,8 @@ def _band(errors: np.ndarray, apart: np.ndarray, typical: np.ndarray) -> tuple[f
 
 
 def spread(draws: np.ndarray) -> np.ndarray:
-    """The mean distance of draws from their median."""
-    return np.nanmean(np.abs(draws - np.nanmedian(draws, axis=0)), axis=0)
+    """The median distance of draws from their median. A mean would rest on a few wild ones."""
+    return np.nanmedian(np.abs(draws - np.nanmedian(draws, axis=0)), axis=0)
 
 
 def at_bound(fit: Parameters) -> tuple[str, ...]:

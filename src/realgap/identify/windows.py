@@ -104,8 +104,8 @@ class Windows:
 
     @property
     def short(self) -> bool:
-        """Whether the horizon was shortened, for a robot under feedback."""
-        return bool(self.command.size) and self.future.shape[1] * SPACING < HORIZON / 2
+        """Whether the horizon was shortened, for a fixed robot that a controller balanced."""
+        return not self.layout.bodies and self.future.shape[1] * SPACING < HORIZON / 2
 
     @property
     def feeds_forward(self) -> bool:

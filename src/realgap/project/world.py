@@ -24,18 +24,20 @@ def world(project: Folder, **changes: Any) -> "World":
 
     `changes` replace settings of [task].
     """
+    fit = stored_fit(project)
+    return world_of(project, _task(project, fit, project.settings.simulator.timestep, changes), fit)
+
+
+def _task(project: Folder, fit: "Fit | None", timestep: float | None, changes: dict) -> "Task":
     from realgap.tasks.catalog import make_task
 
-    robot, fit, settings = project.robot, stored_fit(project), project.settings
-    options, timestep = settings.task.model_copy(update=changes), settings.simulator.timestep
-    if fit and fit.resonant and not timestep:
-        timestep = robot.period / math.ceil(robot.period / fit.timestep - 1e-9)
+    options = project.settings.task.model_copy(update=changes)
     if fit and not options.channels:  # A velocity that no log holds may not be measurable.
         seen = {channel.rpartition(".")[2] for channel in fit.channels}
         if "position" in seen and "velocity" not in seen:
             measured = ["*.position", "imu.*", "base.*", "odometry.*", "lidar*"]
             options = options.model_copy(update={"channels": measured})
-    return world_of(project, make_task(robot, options, timestep, project.path), fit)
+    return make_task(project.robot, options, timestep, project.path)
 
 
 def backbone_of(project: Folder, task: "Task") -> "Backbone | None":
@@ -53,19 +55,24 @@ def validation_world(project: Folder) -> "World":
     """The project's task on robots with every fitted effect, and no more doubt than the fit has."""
     from realgap.env.mdp.randomization import VARIED
 
-    arena, fit = world(project), stored_fit(project)
-    if not fit:
-        return arena
+    if not (fit := stored_fit(project)):
+        return world(project)
+    period, timestep = project.robot.period, project.settings.simulator.timestep
+    if fit.resonant and not timestep:
+        timestep = period / math.ceil(period / fit.timestep - 1e-9)
+    task = _task(project, fit, timestep, {})
     # The logs replace only the usual guess at how a robot varies. A task's own ranges stand.
-    own = [p for p, spread in arena.task.varied.items() if spread != VARIED.get(p)]
+    own = [p for p, spread in task.varied.items() if spread != VARIED.get(p)]
     measured = [name for name in fit.repeatable if not any(fnmatchcase(name, p) for p in own)]
-    return _on(project, arena.task, fit, fit.likely, measured)
+    return _on(project, task, fit, fit.likely, measured)
 
 
 def world_of(project: Folder, task: "Task", fit: "Fit | None") -> "World":
     """A task on robots drawn from a fit, randomised as the task and the project say."""
     fitted = fit.plausible if fit else NOTHING
-    if task.feet:  # Backlash costs a third more time, and a gait learned without it copes with it.
+    # Backlash costs a third more time, and a gait learned without it copes with it. A gearbox
+    # that rings costs three times as much. Validation has both.
+    if task.feet or (fit and fit.resonant):
         fitted = fitted.only([name for name in fitted.names if not name.endswith(GEARBOX)])
     return _on(project, task, fit, fitted)
 
