@@ -1,6 +1,6 @@
 """What demonstrations are worth on `lift`, with the SO-101's fit. All of them are simulated.
 
-python benchmarks/imitation.py [start] [mixed] [pictures] [lerobot]
+python benchmarks/imitation.py [start] [mixed] [pictures] [pretrained] [lerobot]
 
 The last clones three real episodes of a humanoid's arms, with no task.
 """
@@ -29,8 +29,12 @@ from realgap.env.arm import Gripper
 from realgap.env.environment import Environment, World
 from realgap.env.rollout import run_trials
 from realgap.learn import ppo
+from realgap.learn.distill.camera import with_locator
+from realgap.learn.distill.pretrained import read_backbone
+from realgap.learn.imitate.hindsight import Hindsight
 from realgap.learn.train import train
 from realgap.logs import write_log
+from realgap.project.demonstrations import DemonstrationLogs
 from realgap.project.settings import with_values
 from realgap.project.stages.train import train_settings
 from realgap.project.world import world
@@ -41,6 +45,7 @@ HOME = WORK / "imitation"
 HELD_OUT, ROBOTS = [2026, 77], 128  # a stream of random numbers that nothing else uses
 TARGET, EVERY = 0.9, 20_000  # steps between tests
 FITS = {"fitted": {}, "quick": {"effects": [], "windows": 40}}
+BORROWED = 800  # updates on a pretrained encoder
 OVER, DOWN, CLOSE, UP = range(4)
 # A robot that the project's ranges do not hold.
 HIDDEN = {
@@ -229,6 +234,30 @@ def pictures(seeds: list[int]) -> None:
     show(["seed", "success", "in OpenGL's scenes", "CPU s"], rows)
 
 
+def borrowed(seed: int) -> list[Any]:
+    """The clone of `sighted`, with a locator on a pretrained ResNet, in about the same time."""
+    it = project(f"pictures_{seed}", "quick", task={"camera": "colour"})
+    source = DemonstrationLogs(it, [it.path / "shown"], [], False, None)
+    source.read(None)
+    task, started = source.world.task, time.process_time()
+    layers = read_backbone("timm/resnet18.a1_in1k", it.path, source.image)
+    known = Hindsight(task, Gripper(it.robot, it.settings.task), source.given)
+    interface = with_locator(known.seeing, known.learn(BORROWED, seed, it.progress, layers))
+    seconds, network = (
+        time.process_time() - started,
+        Policy.load(it.path / "train/policy.json").network,
+    )
+    arena = source.world.through(interface)
+    other = run_trials(arena, network, ROBOTS // 2, HELD_OUT, simulator=OpenGLSimulator)
+    return [seed, float(other.success.mean()), round(seconds)]
+
+
+def pretrained(seeds: list[int]) -> None:
+    pictures(seeds)
+    rows = [kept(f"imitation/pretrained_{seed}", partial(borrowed, seed)) for seed in seeds]
+    show(["seed", "pretrained, in OpenGL's scenes", "CPU s of its locator"], rows)
+
+
 def lerobot(seeds: list[int]) -> None:
     """With no task, only the model's names and ranges matter, so a plain one stands in."""
     folder, source = HOME / "lerobot", DATA / "logs/g1-lerobot/original"
@@ -248,7 +277,7 @@ def lerobot(seeds: list[int]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start, mixed, pictures, lerobot)}
+    parts = {part.__name__: part for part in (start, mixed, pictures, pretrained, lerobot)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
