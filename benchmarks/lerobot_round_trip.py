@@ -5,26 +5,31 @@
 It needs the extra `lerobot`. The demonstrator is the clone of `imitation.py pictures --seeds 0`.
 """
 
-import os
 import shutil
 import subprocess
 import sys
 
 import imitation
 import numpy as np
+import torch
 from common import WORK, kept
+
+# Imported once Mesa's OpenGL has drawn, these can end the process.
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.policies.act.modeling_act import ACTPolicy
+from lerobot.policies.factory import make_pre_post_processors
 
 import realgap
 from realgap.logs.pictures import VideoReader, find_video
-from realgap.project.lerobot import units_of
+from realgap.project.lerobot import checkpoint, units_of
 from realgap.project.recordings import load_logs
 from realgap.project.settings import with_values
+from realgap.project.world import world
 
 HOME, EPISODES, TRIALS = WORK / "lerobot", 24, 24
 CAMERA = "observation.images.wrist"
 SMALL = {"dim_model": 64, "dim_feedforward": 128, "n_heads": 4, "n_encoder_layers": 1}
 SMALL |= {"chunk_size": 20, "n_action_steps": 10}
-os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 def written() -> realgap.Project:
@@ -41,8 +46,6 @@ def written() -> realgap.Project:
 
 def loaded(project: realgap.Project) -> None:
     """LeRobot's loader and realgap's reader must find the same in the data set."""
-    from lerobot.datasets.lerobot_dataset import LeRobotDataset
-
     theirs, units = LeRobotDataset("local/set", HOME / "set"), units_of(project)
     log = load_logs(project, [HOME / "set"])[1]
     row = theirs[len(log.time) + 7]
@@ -66,14 +69,6 @@ def trained(updates: int) -> None:
 
 def answered(project: realgap.Project) -> None:
     """On a recorded step, the controller must give what LeRobot's own inference does."""
-    import torch
-    from lerobot.datasets.lerobot_dataset import LeRobotDataset
-    from lerobot.policies.act.modeling_act import ACTPolicy
-    from lerobot.policies.factory import make_pre_post_processors
-
-    from realgap.project.lerobot import checkpoint
-    from realgap.project.world import world
-
     folder, units = HOME / "act/checkpoints/last/pretrained_model", units_of(project)
     row, policy = LeRobotDataset("local/set", HOME / "set")[30], ACTPolicy.from_pretrained(folder)
     before, after = make_pre_post_processors(policy.config, str(folder))
@@ -90,6 +85,6 @@ def answered(project: realgap.Project) -> None:
 if __name__ == "__main__":
     it = written()
     loaded(it)
-    trained(int(sys.argv[1]) if sys.argv[1:] else 200)
+    trained(int(sys.argv[1]) if sys.argv[1:] else 100)
     answered(it)
     print(it.validate(controller=str(HOME / "act")).metrics)

@@ -24,7 +24,7 @@ ROD = """<mujoco><compiler angle="radian"/><worldbody><body>
 QUICK = """robot = { model = "model/robot.xml", rate = 10 }
 task = { name = "reach" }
 simulator = { timestep = 0.02 }
-train = { num_envs = 64, actor = [16], critic = [16] }
+train = { num_envs = 64, actor = [16], critic = [16], episode = 2 }
 """
 
 
@@ -51,10 +51,6 @@ def test_the_estimate_stands_in_for_the_velocity_and_follows_it(tmp_path, monkey
     estimate, truth = np.swapaxes(pairs, 0, 1)
     assert np.corrcoef(estimate.ravel(), truth.ravel())[0, 1] > 0.5
 
-    config.write_text(text.replace("velocity", "gyro"))
-    with pytest.raises(InputError, match="needs no velocity"):
-        project.adopt(tmp_path / "p.onnx", config, estimate_velocity=True)
-
 
 def test_training_goes_on_from_a_recurrent_policy(tmp_path, monkeypatch):
     monkeypatch.setattr(improve, "TRIALS", 32)
@@ -64,7 +60,9 @@ def test_training_goes_on_from_a_recurrent_policy(tmp_path, monkeypatch):
     (config := tmp_path / "p.toml").write_text(
         'rate = 10\naction_scale = 1\nobservation = [{term = "goal"}, {term = "joint_offsets"}]'
     )
-    adopted = project.adopt(recurrent(tmp_path / "p.onnx", "GRU", 4, 1), config)
+    with pytest.raises(InputError, match="needs no velocity"):
+        project.adopt(path := recurrent(tmp_path / "p.onnx", "GRU", 4, 1), config, True)
+    adopted = project.adopt(path, config)
     trained = project.train(steps=12_288)
     found = project.compare(project.path / "train" / "adopted.json", trials=32)
     after, before = found.means["distance, m"]
