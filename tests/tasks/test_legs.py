@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import mujoco
 import numpy as np
@@ -21,7 +22,9 @@ from realgap.export.bundle import write_bundle
 from realgap.importers import open_model
 from realgap.learn import ppo
 from realgap.learn.settings import TrainSettings
-from realgap.learn.train import _test_vectors
+from realgap.learn.train import _test_vectors, train
+from realgap.sim.population import Population
+from realgap.sim.variation import Spread
 from realgap.tasks.catalog import make_task
 
 BIPED, HEXAPOD = ((EXAMPLES / f"{name}.xml").read_text() for name in ("biped", "hexapod"))
@@ -55,7 +58,7 @@ def test_a_biped_is_stood_on_level_soles_under_its_centre_of_mass(seed):
     slope, load = np.random.default_rng(seed).uniform([-0.2, -0.08], [0.2, 0.08])
     text = as_drawn(BIPED).replace('pos="0.02 0 -0.03"', f'pos="0.02 0 -0.03" euler="0 {slope} 0"')
     text = text.replace('pos="0 0 0.14"', f'pos="{load} 0 0.14"')
-    robot, _, data = posed(text.replace('"0 2.3"', '"-2.3 0"') if seed % 2 else text)
+    robot, _, data = posed(text.replace('"0 2.3"', '"-2.4 -0.05"') if seed % 2 else text)
     for side in ("left", "right"):
         sole = data.geom(f"{side}_foot_geom")
         assert sole.xmat[8] > np.cos(0.01)
@@ -129,6 +132,22 @@ def test_the_hint_alone_walks_a_biped_that_falls_without_it():
     assert walking(BIPED).task.mirror is not None
 
 
+def learned(seed):
+    """The reward that a little training gains, where a crooked IMU misleads the hint."""
+    world = walking(BIPED)
+    crooked = Population(world.task.rig.catalog, chosen={"imu/tilt_y": Spread(value=0.1)})
+    world = replace(world, task=replace(world.task, seconds=2), population=crooked)
+    brief = {"steps": 12_000, "robots": 64, "seed": seed, "episode": 2}
+    with mock.patch("realgap.learn.train.TEST_ROBOTS", 2):
+        policy, _ = train(world, TrainSettings(**world.task.learning | brief))
+    before, after = idle(world), run_trials(world, policy.network, 12, [0])
+    return after.reward.mean() - before.reward.mean()
+
+
+def test_a_biped_learns():
+    assert learned(0) > 0.05
+
+
 def test_the_hint_alone_walks_a_hexapod():
     found = idle(walking(HEXAPOD))
     assert found.failed.mean() < 0.3
@@ -179,6 +198,12 @@ def test_an_unsuited_robot_is_refused_at_init(tmp_path, change, options, reason)
     with pytest.raises(InputError, match=reason):
         realgap.init(model, tmp_path / "p", task="walk", **options)
     assert not (tmp_path / "p").exists()
+
+
+def test_inertias_that_come_from_shapes_survive_the_simpler_scene():
+    text = BIPED.replace('angle="radian"', 'angle="radian" inertiafromgeom="true"')
+    task = make_task(from_text(text), TaskSettings(name="walk", stepping_pattern=False))
+    np.testing.assert_allclose(task.quick_rig.model.body_mass, task.rig.model.body_mass)
 
 
 def test_a_two_wheeler_is_sent_to_balance():

@@ -20,6 +20,7 @@ __all__ = ["arms", "biped_flaw", "biped_gains", "sprawls", "standing_pose", "str
 
 # A knee's angle from straight, in rad. Under the first it is bent to the second.
 BIPED_BEND, BEND = (0.6, 0.8), (0.5, 1.5)
+CROUCHED = 1.1  # A biped that is posed anyway rises from a deeper bend than this.
 SLOPE = 0.5  # the most that a sole may slope as it is drawn
 FLAT = 0.005  # of the base's height: what lies this near to a sole's plane is part of the sole
 ARM = 0.2  # of the robot's mass: a joint that carries less, and no foot, is an arm's or a head's
@@ -245,7 +246,7 @@ class _Leg:
         if not self.biped and np.hypot(*out[:2]) > -out[2]:
             outward, way = out[:2] / np.hypot(*out[:2]), np.array([0, 0, 1])
             self.goal = self.hip + lengths[1] * np.append(0.75 * outward, -0.66)
-        elif self.bend < least:
+        elif self.bend < least or (self.biped and self.bend > CROUCHED):
             self.goal[2] += lengths[0] - lengths[1]
         if self.biped:
             turn = np.cross(rotation.rotate(self.attitude, self.sole.normal), [0, 0, 1])

@@ -138,8 +138,12 @@ class Scene:
             spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
             contacts.keep_only(spec, names)
 
+        def unseen(spec: mujoco.MjSpec) -> None:
+            if spec.compiler.inertiafromgeom != mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE:
+                spec.discard_visual()  # Otherwise their mass would go with them.
+
         names = list(geoms)
-        return replace(self, solids=solids).edited(lambda spec: spec.discard_visual())
+        return replace(self, solids=solids).edited(unseen)
 
     def edited(self, edit: Edit) -> "Scene":
         """Any other change: `edit` is given the `mujoco.MjSpec` before it is compiled."""
