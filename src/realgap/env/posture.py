@@ -20,7 +20,7 @@ __all__ = ["arms", "biped_flaw", "biped_gains", "sprawls", "standing_pose", "str
 
 # A knee's angle from straight, in rad. Under the first it is bent to the second.
 BIPED_BEND, BEND = (0.6, 0.8), (0.5, 1.5)
-CROUCHED = 1.1  # A biped that is posed anyway rises from a deeper bend than this.
+CROUCHED = 1.1  # A biped that must be posed rises from any deeper bend, such as mid-range.
 SLOPE = 0.5  # the most that a sole may slope as it is drawn
 FLAT = 0.005  # of the base's height: what lies this near to a sole's plane is part of the sole
 ARM = 0.2  # of the robot's mass: a joint that carries less, and no foot, is an arm's or a head's
@@ -75,6 +75,11 @@ def standing_pose(robot: Robot) -> dict[str, float]:
         return {}
     if all(limb.is_ready() for limb in limbs):
         return {}
+    if len(limbs) == 2 and limbs[0].bend > CROUCHED:  # Its soles are more nearly level as drawn.
+        for limb in limbs:
+            data.qpos[limb.columns] = np.clip(model.qpos0[limb.columns], *limb.bounds)
+        mujoco.mj_fwdKinematics(model, data)
+        limbs = [_Leg(model, data, robot, link, links) for link in links]
     for limb in limbs:
         limb.stand()
     for limb in limbs * 3 * (len(limbs) == 2):  # Moving a leg moves the centre of mass.
@@ -246,7 +251,7 @@ class _Leg:
         if not self.biped and np.hypot(*out[:2]) > -out[2]:
             outward, way = out[:2] / np.hypot(*out[:2]), np.array([0, 0, 1])
             self.goal = self.hip + lengths[1] * np.append(0.75 * outward, -0.66)
-        elif self.bend < least or (self.biped and self.bend > CROUCHED):
+        elif self.bend < least:
             self.goal[2] += lengths[0] - lengths[1]
         if self.biped:
             turn = np.cross(rotation.rotate(self.attitude, self.sole.normal), [0, 0, 1])
