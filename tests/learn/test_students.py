@@ -114,7 +114,7 @@ def test_rounds_that_were_kept_are_not_repeated_and_change_nothing(tmp_path):
     assert drivers == [0, 5, 7]  # The first round sizes the student.
 
 
-def test_the_estimator_learns_where_a_red_square_is_beside_a_green_one():
+def test_the_locator_learns_where_a_red_square_is_beside_a_green_one():
     rng, count, size = np.random.default_rng(0), 600, 16
     images = np.float32(0.5 * rng.random((count, size, size, 3)))
     corners = rng.integers(1, size - 4, size=(count, 2, 2))
@@ -125,8 +125,7 @@ def test_the_estimator_learns_where_a_red_square_is_beside_a_green_one():
     truth = np.float32(0.1 * np.column_stack([across, -down, -np.ones(count)]))
     data = {"image": packed(images), "view": np.zeros((count, 1), np.float32), "truth": truth}
     camera = Camera("colour", "world", (0, 0, 0), (1, 0, 0), field=90, size=size)
-    ops = seeing._estimator(camera, data, rng)
-    descent = Supervised(ops, lambda values: seeing._error(camera, ops, values))
+    descent = seeing.locator(camera, data, rng)
     descent.learn({name: x[100:] for name, x in data.items()}, decaying(4e-3, 200), 8, rng)
     given = {"image": images[:100].reshape(100, -1), "view": data["view"][:100]}
     miss = np.linalg.norm(run(descent.ops, given)["seen"] - truth[:100], axis=1)
