@@ -26,6 +26,7 @@ from realgap.identify.predict import predict
 from realgap.identify.settings import IdentifySettings
 from realgap.importers import open_model
 from realgap.logs import read_logs
+from realgap.sim.rig import Rig
 
 # The model, `init`'s options, the score of mujoco.sysid's tuned route, and the target.
 SETS: dict[str, tuple[str, dict[str, Any], float, float]] = {
@@ -132,6 +133,32 @@ def halves(name: str) -> list[Any]:
 
 
 def speed() -> list[list[Any]]:
+    """The tuned peer is credited, in hindsight, with its best step and its first near that."""
+    import tuned_peer
+
+    name, rows = "double-pendulum", []
+    robot, logs = load(name)
+    for effects in ([], ["zero_per_run"]):
+        fit, seconds, _ = timed_fit(name, effects=effects)
+        score = float(test_errors(name, robot, fit)[0].mean())
+        rows.append([f"realgap, effects = {effects}", seconds, score])
+
+    def scored(values: dict[str, float]) -> float:
+        found = Rig(robot).catalog.parameters(list(values)).around(np.array([*values.values()]))
+        return float(test_errors(name, robot, replace(fit, parameters=found))[0].mean())
+
+    for loss in ("squared", "soft-L1"):
+        steps = tuned_peer.fit(robot, logs, soft=loss == "soft-L1")
+        scores = np.array([scored(values) for _, values in steps])
+        for label, k in (
+            ("within 2%", np.argmax(scores < 1.02 * scores.min())),
+            ("best", scores.argmin()),
+        ):
+            rows.append([f"mujoco.sysid, tuned, {loss}, {label}", steps[k][0], float(scores[k])])
+    return rows
+
+
+def slow_cases() -> list[list[Any]]:
     import peer
 
     name = "double-pendulum"
@@ -139,16 +166,11 @@ def speed() -> list[list[Any]]:
     steps = peer.fit(robot, logs, PEER_BUDGET)
     scores = [float(test_errors(name, found, None)[0].mean()) for _, found in steps]
     best = int(np.argmin(scores))  # Hindsight, in the peer's favour.
-    rows = [["mujoco.sysid's documented route, best step", steps[best][0], scores[best]]]
-    cases: dict[str, dict[str, Any]] = {
-        "realgap, effects = []": {"effects": []},
-        "realgap": {},
-        "realgap, each log ten times": {"copies": 10},
-    }
-    for label, settings in cases.items():
-        fit, seconds, _ = timed_fit(name, **settings)
-        rows.append([label, seconds, float(test_errors(name, robot, fit)[0].mean())])
-    return rows
+    fit, seconds, _ = timed_fit(name, copies=10)
+    return [
+        ["mujoco.sysid's documented route, best step", steps[best][0], scores[best]],
+        ["realgap, each log ten times", seconds, float(test_errors(name, robot, fit)[0].mean())],
+    ]
 
 
 def drone(left_out: int) -> list[Any]:
@@ -180,7 +202,7 @@ def drone(left_out: int) -> list[Any]:
 
 
 def main() -> None:
-    parts = ["accuracy", "speed", "drone", "hidden", "halves", "excite"]
+    parts = ["accuracy", "speed", "slow", "drone", "hidden", "halves", "excite"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     wanted = parser.parse_args().only
@@ -203,6 +225,8 @@ def main() -> None:
         show([*header, "CPU s", "GB", "effects kept"], rows(accuracy, SETS))
     if "speed" in wanted:
         show(["double-pendulum", "CPU s", "score"], kept("identification/speed", speed))
+    if "slow" in wanted:
+        show(["double-pendulum", "CPU s", "score"], kept("identification/slow", slow_cases))
     if "drone" in wanted:
         show(["flight left out", "as it is", "constant velocity", "realgap"], rows(drone, range(3)))
     if "hidden" in wanted:
