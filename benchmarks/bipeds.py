@@ -111,7 +111,7 @@ def _step(folder: Path) -> Any:
 def tested(project: realgap.Project, policy: Any, trials: int, **changes: Any) -> str:
     """Falls and mean errors. Without a policy, those of the hint alone."""
     arena = world(project, **changes)
-    arena = arena.through(policy.interface) if policy else arena.tailored()
+    arena = arena.through(policy.interface) if policy else arena.adapted()
     idle = np.zeros((trials, len(arena.task.interface.commands)), np.float32)
     found = run_trials(arena, policy.network if policy else lambda _: idle, trials, HELD_OUT)
     velocity, yaw = (values.mean() for values in found.metrics.values())

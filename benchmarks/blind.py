@@ -104,7 +104,7 @@ def attempt(kind: str, way: str, numbers: Sequence[int], seed: int) -> dict[str,
     settings = TrainSettings(
         **arena.task.learning | TRAINING.get(way, {}) | {"seed": seed, "steps": STEPS[kind]}
     )
-    policy, history = train(arena.tailored(), settings)
+    policy, history = train(arena.adapted(), settings)
     result = {"steps": history.steps, "seconds": time.process_time() - started}
     policy.save(Path("out/policy.json"))
 

@@ -38,7 +38,7 @@ class Learned(Exception):
 def measure(name: str, hinted: bool, seed: int) -> list[Any]:
     hint, file, options = CASES[name]
     robot = open_model(file, **robot_defaults(name) | options)
-    world = World.assumed(make_task(robot, TaskSettings(name=name, **{hint: hinted}))).tailored()
+    world = World.assumed(make_task(robot, TaskSettings(name=name, **{hint: hinted}))).adapted()
     settings = TrainSettings(**{**world.task.learning, "seed": seed, "stop_at": 2})
     due, started, row = 0.05 * settings.steps, time.process_time(), []
 

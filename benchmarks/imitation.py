@@ -170,7 +170,7 @@ class Enough(Exception):
 def reinforced(seed: int, shown: int) -> dict[str, Any]:
     """Tests by the steps trained, from `shown` demonstrations or from none."""
     it, found, start = project(f"start_{seed}"), {"attempts": 0}, None
-    arena, tests = world(it).tailored(), []
+    arena, tests = world(it).adapted(), []
     if shown:
         found["attempts"] = demonstrate(it, it.path / "shown", shown, seed)
         start = it.imitate(it.path / "shown", seed=seed)

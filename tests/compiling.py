@@ -107,7 +107,7 @@ def in_numpy(world, simulator=Simulator, heavier=1.0):
         if step % (STEPS // 2) == 0:
             anew(env, step)
         reward = env.step(action).reward
-        rows.append(np.column_stack([ppo.critic_inputs(env), reward, env.state.jolted]))
+        rows.append(np.column_stack([ppo.critic_inputs(env), reward, env.state.perturbed]))
     assert not env.diverged
     return np.array(rows)
 
@@ -128,7 +128,7 @@ def in_jax(world, simulator):
         advance = jax.jit(program.step, compiler_options={"xla_backend_optimization_level": 0})
         for action in np.float32(actions(env)):
             now, step = advance(now, group.fresh, action, {}, 1.0)
-            rows.append(np.column_stack([step.seen, step.reward, step.jolted]))
+            rows.append(np.column_stack([step.seen, step.reward, step.perturbed]))
     return np.array(rows)
 
 

@@ -27,7 +27,7 @@ def episodes(env, robots):
         row = {"observation": env.observation.copy(), "privileged": env.task.privileged(env.state)}
         outcome = env.step(rng.normal(0, 0.3, env.state.action.shape).astype(np.float32))
         row |= {"command": env.command, "qpos": env.sim.qpos, "goal": env.state.goal}
-        row |= {"failed": outcome.failed, "good": env.state.good_for, "jolted": env.state.jolted}
+        row |= {"failed": outcome.failed, "good": env.state.good_for, "jolted": env.state.perturbed}
         row |= {f"reward {name}": term for name, term in outcome.terms.items()}
         rows.append({name: np.array(value, np.float32) for name, value in row.items()})
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}

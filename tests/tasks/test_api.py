@@ -124,7 +124,7 @@ def test_intervals_come_as_often_as_asked_and_blame_no_action():
     idle = np.zeros((200, 1), np.float32)
     for episode, expected in ((None, 5), (10, 10)):
         env = Environment(World.assumed(task), 200, 0, episode)
-        marks = [env.state.jolted.sum() for _ in rollout(env, lambda _: idle, 50)]
+        marks = [env.state.perturbed.sum() for _ in rollout(env, lambda _: idle, 50)]
         assert sum(marks) == env.state.notes["times"].sum() == pytest.approx(200 * expected, 0.1)
 
 
@@ -221,7 +221,7 @@ def test_a_mistake_names_the_term_and_the_file_before_training(tmp_path, argumen
 )
 def test_without_its_hint_a_task_knows_nothing_of_the_way(name, hint):
     task = make_task(example(name), TaskSettings(name=name, **{hint: False}))
-    env = Environment(World.assumed(task).tailored(), 32, 0, 5.0)
+    env = Environment(World.assumed(task).adapted(), 32, 0, 5.0)
     usual = Environment(example_world(name), 32, 0, 5.0)
     assert env.observation.shape[1] < usual.observation.shape[1]
     at_rest = [

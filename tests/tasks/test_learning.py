@@ -29,7 +29,7 @@ LESSONS = {
 
 def gain(name, seed=0):
     steps, seconds, term, _ = LESSONS[name]
-    world = example_world(name).tailored()
+    world = example_world(name).adapted()
     world = replace(world, task=replace(world.task, seconds=seconds, hold=0))
     brief = {"steps": steps, "robots": 64, "horizon": 16, "seed": seed, "episode": seconds}
     with mock.patch("realgap.learn.train.TEST_ROBOTS", 2):

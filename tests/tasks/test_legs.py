@@ -44,7 +44,7 @@ def posed(text):
 @cache
 def walking(text, **settings):
     task = make_task(from_text(text), TaskSettings(name="walk", **settings))
-    return World.assumed(replace(task, seconds=3)).tailored()
+    return World.assumed(replace(task, seconds=3)).adapted()
 
 
 def idle(world, count=12):

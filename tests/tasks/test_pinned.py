@@ -26,7 +26,7 @@ def test_seeded_episodes_are_as_released(case):
     assert World.assumed(task).population.names == tuple(names)  # Checkpoints hold rows of them.
     if task.mirror or f"{case}/mirror" in PINNED:
         np.testing.assert_array_equal(task.mirror[0], PINNED[f"{case}/mirror"])
-    interface = World(task, Population(catalog)).tailored().task.interface
+    interface = World(task, Population(catalog)).adapted().task.interface
     world = World(task, Population(catalog, catalog.parameters(names))).through(interface)
     for mode, length in (("test", None), ("training", 5.0)):
         found = episodes(Environment(world, ROBOTS, 0, length), PINNED[f"{case}/robots"] * 1.0)

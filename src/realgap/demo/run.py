@@ -58,18 +58,18 @@ def demo(
         write_log(log, out / "logs" / log.name)
     say("\n2. The loop, which sees only the drawing and those logs.")
     verdict = identified.run(out / "logs", seed, steps)
-    say("\n3. The same training, for as many steps, on the drawing alone.")
+    say("\n3. The same training, for as many steps, on the drawing.")
     if (made := identified.record("train")) and made.settings["backend"] == "cpu":
         steps = Record.load(out / "train").steps  # On a GPU, this would limit its robots.
-    drawn = project(out / "drawing-only", model, options)
-    drawn.train(seed, steps)
-    drawn.export()
+    nominal = project(out / "drawing-only", model, options)
+    nominal.train(seed, steps)
+    nominal.export()
     say(f"\n4. Both exported policies on the hidden pendulum, {TRIALS} trials each:")
-    for label, each in (("drawing alone", drawn), ("identified", identified)):
+    for label, each in (("drawing alone", nominal), ("identified", identified)):
         successes = hidden_successes(each, Machine())
         low, high = success_interval(successes, TRIALS)
         say(
-            f"   {label:14}{successes / TRIALS:5.0%} success (95% interval {low:.0%} to {high:.0%})"
+            f"   {label:15}{successes / TRIALS:5.0%} success (95% interval {low:.0%} to {high:.0%})"
         )
     say(f"\nOpen {out / 'report.html'}.")
     return verdict

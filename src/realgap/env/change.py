@@ -73,7 +73,7 @@ def update(events: Sequence[Event], intervals: Sequence[Interval], state: State)
     for interval, ids in zip(intervals, due, strict=True):
         if len(ids):
             happen(interval.event, state, ids)
-            state.jolted[ids] = True
+            state.perturbed[ids] = True
 
 
 def happen(event: Event, state: State, ids: np.ndarray | slice) -> Change:

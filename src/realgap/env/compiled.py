@@ -47,7 +47,7 @@ class Step(NamedTuple):
     failed: Array
     timed_out: Array
     success: Array
-    jolted: Array
+    perturbed: Array
     diverged: Array
     crowded: Array  # Contacts outgrew their room, so the step should be taken again.
 
@@ -145,7 +145,7 @@ class Compiled:
             outcome = env.step(Traced(action))
             seen = self.see(env)
         parts = outcome.reward, outcome.terms, outcome.failed, outcome.timed_out, outcome.success
-        flags = env.state.jolted > 0, env.lost, env.sim.batch.crowded.any(axis=1)
+        flags = env.state.perturbed > 0, env.lost, env.sim.batch.crowded.any(axis=1)
         step = Step(*plain((seen, *parts, *flags)))
         env.sim.batch.restart(outcome.failed | outcome.timed_out)
         arrays: Episodes = {}
@@ -193,7 +193,7 @@ def _update(events: Sequence[Event], intervals: Sequence[Interval], state: State
             if array.held is not old:
                 array.needed = True
                 array[...] = _where("", plain(due), plain(array), old)
-        state.jolted[due] = True
+        state.perturbed[due] = True
 
 
 def _mapped(env: Environment, replaced: Callable, aliases: bool = False) -> Any:

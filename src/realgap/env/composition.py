@@ -1,7 +1,7 @@
 """Make a task from terms."""
 
 import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -44,6 +44,7 @@ def compose(
     varied: Mapping[str, Spread] = {},
     symmetry: Symmetry | None = None,
     training_scene: Scene | None = None,
+    warning: Callable[[World], str] | None = None,
     **fields: Any,
 ) -> Task:
     """docs/tasks.md describes the arguments. `fields` are the `Task`'s own."""
@@ -74,6 +75,8 @@ def compose(
         fields["sight"] = Sight(seeing, sight.truth(scene, seeing))
     if training_scene:
         fields["quick_rig"] = checked(training_scene.rig, scene.rig)
+    if warning:
+        fields["doubt"] = warning
     if failure:
         fields["failed"] = failure
     own = {**VARIED, **varied}

@@ -26,14 +26,16 @@ class World:
     population: Population
     residual: Sequence[Op] = ()
     simulator: type[Simulator] = Simulator  # for training; tests run on the CPU's
-    told: Callable[["Environment"], np.ndarray] | None = None  # ends a teacher's observation
+    teacher_inputs: Callable[["Environment"], np.ndarray] | None = (
+        None  # ends a teacher's observation
+    )
 
     @staticmethod
     def assumed(task: Task) -> "World":
         """With no fit: on the robots that the task's own ranges allow."""
         return World(task, Population(task.rig.catalog, assumed=task.assumed, varied=task.varied))
 
-    def tailored(self) -> "World":
+    def adapted(self) -> "World":
         """The same, with whatever the task works out from these robots before training."""
         if not self.task.tailor:
             return self
@@ -156,7 +158,7 @@ class Environment:
         state.given = {f"last/{name}": array.copy() for name, array in last.items()}
         state.last_action, state.action = state.action, action
         state.step += 1
-        state.jolted[:] = False
+        state.perturbed[:] = False
 
     def _rescue(self) -> np.ndarray:
         """Which simulations have diverged."""
@@ -195,7 +197,7 @@ class Environment:
         interface, rows = self.task.interface, slice(None) if ids is None else ids
         given = self.sim.read()[rows], self.state.goal[rows], self.memory[rows]
         values = interface.look(*given, self.sim.image(ids) if interface.image else None)
-        if self.world.told:
-            parts = values["observation"], self.world.told(self)[rows]
+        if self.world.teacher_inputs:
+            parts = values["observation"], self.world.teacher_inputs(self)[rows]
             values["observation"] = np.hstack(parts, dtype=np.float32)
         return values

@@ -152,9 +152,11 @@ class State:
         return np.tile(self.rig.home, (len(ids), 1)), np.zeros_like(self.sim.qvel[ids])
 
     @property
-    def jolted(self) -> np.ndarray:
+    def perturbed(self) -> np.ndarray:
         """Set it where chance changed the goal or the state, so that no action takes the blame."""
-        return self.note("jolted")
+        return self.note("perturbed")
+
+    jolted = perturbed  # its first name
 
     def of(self, ids: np.ndarray) -> "State":
         """A copy that holds these episodes alone."""

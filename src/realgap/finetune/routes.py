@@ -36,7 +36,7 @@ def refit_route(policy: Policy, model: Model, learn: Learn) -> Candidates:
     while True:
         world, logs = model()
         if same_layout(policy.interface, world.task.interface):
-            world = world.tailored()
+            world = world.adapted()
         else:  # An earlier release made it, and its weights suit only its own observation.
             world = replace(
                 world, task=replace(world.task, interface=policy.interface, mirror=None)

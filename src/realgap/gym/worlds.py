@@ -37,7 +37,7 @@ def make_world(
         world = world.through(_unaided(world.task.sight.interface))
     # A population keeps a pool of draws, which two environments must not share.
     robots = copy.copy(world.population)
-    if vary:  # After tailoring, so that observations mean the same on the changed robots.
+    if vary:  # After adapting, so that observations mean the same on the changed robots.
         lines = {**robots.chosen, **checked({"vary": vary}, "`vary`").vary}
         own = world.task
         robots = Population(own.rig.catalog, robots.fitted, own.assumed, own.varied, lines)
@@ -51,7 +51,7 @@ def _of(project: Source) -> World:
     folder = project.reload() if isinstance(project, Folder) else Folder(str(project))
     if changed := folder.stale("fit"):
         folder.say(f"The fit is stale: {', '.join(changed)} changed. Run `realgap identify` again.")
-    return world(folder).tailored()
+    return world(folder).adapted()
 
 
 @cache
@@ -61,7 +61,7 @@ def _example(name: str, camera: str | None) -> World:
     task = make_task(robot, checked({"task": {"name": name, "camera": camera}}, "`camera`").task)
     if camera and not task.sight:
         raise InputError(f"The task {name} has no camera. Leave out `camera`.")
-    return World.assumed(task).tailored()
+    return World.assumed(task).adapted()
 
 
 def _unaided(interface: Interface) -> Interface:

@@ -208,7 +208,7 @@ class CompiledRollouts(Rollouts):
         (at,) = jnp.nonzero(steps.timed_out.ravel(), size=most, fill_value=-1)
         cut = jnp.where(at[:, None] < 0, 0, steps.seen.reshape(steps.reward.size, -1)[at])
         ended = steps.failed | steps.timed_out
-        return ppo.Batch(inputs, action, steps.reward, ended, steps.jolted, cut, at)  # type: ignore[arg-type]
+        return ppo.Batch(inputs, action, steps.reward, ended, steps.perturbed, cut, at)  # type: ignore[arg-type]
 
 
 def _on_host(seed: int, shapes: Shapes) -> dict[str, np.ndarray]:

@@ -48,7 +48,7 @@ class Batch(NamedTuple):
     action: np.ndarray
     reward: np.ndarray
     ended: np.ndarray
-    jolted: np.ndarray  # by chance, as by a push
+    perturbed: np.ndarray  # by chance, as by a push
     # What the critic would have seen next in episodes that hit the time limit, and where in the
     # flattened batch they did. Both are padded to a fixed size, so that nothing is recompiled.
     cut_inputs: np.ndarray
@@ -182,12 +182,12 @@ def collect(
     ops, deviation = actor(learner), np.exp(np.asarray(learner.weights["log_std"]))
     shape = (settings.horizon, env.count)
     noise = env.state.rng.standard_normal((*shape, len(deviation)), np.float32) * deviation
-    inputs, jolted, rewards, ended, cut_inputs, cut_at = [], [], [], [], [], []
+    inputs, perturbed, rewards, ended, cut_inputs, cut_at = [], [], [], [], [], []
     actions: list[np.ndarray] = []
 
     def observe() -> None:
         inputs.append(critic_inputs(env))
-        jolted.append(env.state.jolted > 0)
+        perturbed.append(env.state.perturbed > 0)
 
     def act(values: dict[str, np.ndarray]) -> np.ndarray:
         observe()
@@ -217,7 +217,7 @@ def collect(
         np.array(actions),
         np.array(rewards),
         np.array(ended),
-        np.array(jolted[1:]),
+        np.array(perturbed[1:]),
         np.concatenate([*cut_inputs, np.zeros((spare, inputs[0].shape[1]), np.float32)]),
         np.concatenate([*cut_at, np.full(spare, -1)]),
     )
@@ -231,9 +231,11 @@ def joined(batches: Sequence[Batch]) -> Batch:
         np.where(b.cut_at < 0, -1, (b.cut_at // count * groups + k) * count + b.cut_at % count)
         for k, b in enumerate(batches)
     ]
-    inputs, action, reward, ended, jolted = (np.hstack([b[k] for b in batches]) for k in range(5))
+    inputs, action, reward, ended, perturbed = (
+        np.hstack([b[k] for b in batches]) for k in range(5)
+    )
     cut_inputs = np.concatenate([batch.cut_inputs for batch in batches])
-    return Batch(inputs, action, reward, ended, jolted, cut_inputs, np.concatenate(places))
+    return Batch(inputs, action, reward, ended, perturbed, cut_inputs, np.concatenate(places))
 
 
 def advantages(
@@ -302,8 +304,8 @@ def _assess(
     reward = reward.reshape(batch.reward.shape)
     error = advantages(reward, value, batch.ended, discount, trace)
     # What a jolt brings is luck, and would be most of the noise. The actor's account stops there.
-    fair = jnp.where(batch.jolted, value[:-1], reward)
-    advantage = advantages(fair, value, batch.ended | batch.jolted, discount, trace)
+    fair = jnp.where(batch.perturbed, value[:-1], reward)
+    advantage = advantages(fair, value, batch.ended | batch.perturbed, discount, trace)
     spread = advantage.std() + 1e-8
     columns: tuple = batch.inputs[:-1], inputs[:-1], batch.action
     raw, inputs, action = (each.reshape(reward.size, -1) for each in columns)

@@ -45,7 +45,7 @@ class DemonstrationLogs:
         video: str | None,
     ) -> None:
         task, self.project = project.settings.task, project
-        self.world = world(project).tailored() if task.name else None
+        self.world = world(project).adapted() if task.name else None
         kind = None if reinforce else task.camera  # Reinforcement learns from the tracker.
         self.image = (task.camera_size, task.camera_size, CHANNELS[kind]) if kind else None
         if video and not self.image:

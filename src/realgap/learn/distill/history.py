@@ -37,7 +37,7 @@ def with_privileged(world: World) -> World:
 
     # The critic sees the observation, so it needs nothing more.
     plain = replace(task, mirror=None, privileged=lambda state: np.zeros((len(state.step), 0)))
-    return replace(world, task=plain, told=observed)
+    return replace(world, task=plain, teacher_inputs=observed)
 
 
 class StudentView:
@@ -84,7 +84,7 @@ def with_history(
 ) -> Policy:
     """A policy that acts through `interface` as `teacher` does in its `with_privileged` world."""
     world, seed = world.through(teacher.interface), settings.seed
-    one = Environment(replace(world, told=None).through(interface), 1, 0).observation
+    one = Environment(replace(world, teacher_inputs=None).through(interface), 1, 0).observation
     steps = samples(settings, SHARE, one)
     robots, length = episodes(steps, settings.episode / interface.period)
 

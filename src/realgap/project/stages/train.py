@@ -80,8 +80,8 @@ def reinforce(
     backbone = backbone_of(project, simulation.task)  # A mistake in it shows before training.
     if settings.backend == "warp" and not gpu():
         project.say("JAX and MuJoCo Warp have no GPU in common here, so this will be slow.")
-    if doubt := simulation.task.doubt(simulation):
-        project.say(f"Warning: {doubt}")
+    if warning := simulation.task.doubt(simulation):
+        project.say(f"Warning: {warning}")
     teaching = (
         history.with_privileged(_training_world(project, settings, history=0))
         if privileged
@@ -168,7 +168,7 @@ def _training_world(project: Folder, settings: TrainSettings, **changes: Any) ->
         simulation = replace(simulation, simulator=WarpSimulator)
     if settings.residual != "simulate":
         simulation = replace(simulation, residual=())
-    return simulation.tailored()
+    return simulation.adapted()
 
 
 def _corrected(project: Folder, settings: TrainSettings, interface: Interface) -> Interface | None:

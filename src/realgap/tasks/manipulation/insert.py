@@ -142,6 +142,6 @@ def insert(scene: Scene, settings: TaskSettings, unsure: float = UNSURE) -> Task
         varied=arm.varied | PEGS | {"hole/offset_*": shifted(unsure)},
         learning=LEARNING,
         harder={"a hole twice as uncertain": partial(insert, scene, settings, 2 * unsure)},
-        doubt=partial(too_stiff, arm, limit),
+        warning=partial(too_stiff, arm, limit),
         **arm.begins(1.1 * WIDTH, gripper.closed),
     )
