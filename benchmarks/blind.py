@@ -3,7 +3,7 @@
 Four ways use no logs: "nominal" does not randomise the robot, "drawing" has the default ranges,
 "wide" has those below, and "automatic" adapts the default ones.
 
-The product sees only a drawing and logs. Every way has the same limit on steps, and the same rule
+The product sees only a model and logs. Every way has the same limit on steps, and the same rule
 for stopping early. It is hours of computing: finished jobs are kept in benchmarks/work/blind.
 """
 
@@ -46,7 +46,7 @@ WAYS = {
     "quadruped": ("nominal", "wide", "fit"),
 }
 TRAINING = {"automatic": {"automatic": True}, "adversary": {"adversary": 0.02}}
-WIDE = {  # what someone might write who distrusts the drawing
+WIDE = {  # what someone might write who distrusts the model
     "body/*/mass": scaled(0.4),
     "joint/*/armature": Spread(log_uniform=(0.3, 3), how="scale"),
     "joint/*/friction": Spread(log_uniform=(0.3, 3), how="scale"),

@@ -34,7 +34,7 @@ def show(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
 
 def hidden_machine(seed: int) -> Machine:
-    """A machine that the drawing `PENDULUM` describes badly."""
+    """A machine that the nominal model `PENDULUM` describes badly."""
     rng = np.random.default_rng([seed, 7])
 
     def pair(stated: tuple[float, float], low: float, high: float) -> Any:

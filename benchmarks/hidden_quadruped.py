@@ -1,6 +1,6 @@
-"""Quadrupeds that the rest of realgap meets only through the Go1's drawing, logs and readings.
+"""Quadrupeds that the rest of realgap meets only through the Go1's model, logs and readings.
 
-Drake reads the drawing and simulates them, with no MuJoCo. They have effects that the fit cannot
+Drake reads the model and simulates them, with no MuJoCo. They have effects that the fit cannot
 express: a motor that softens with torque, friction that differs by direction and fades along a
 Gaussian, square-law drag, cables that pull on the joints, and rubber feet. Their payload, IMU
 and floor leave no trace in logs from a stand.
@@ -43,21 +43,21 @@ Each = float | np.ndarray  # one value, or one a joint or a body
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """The defaults are the drawing itself, with the middle of the delay and noise it assumes."""
+    """The defaults are the model itself, with the middle of the delay and noise it assumes."""
 
     mass: Each = 1.0  # scale on the trunk, and then on each link
     shift: Each = 0.0  # m, of those centres of mass
     payload: float = 0.0  # kg
     payload_at: Each = 0.0  # m, on the trunk
     rotor: Each = 0.01  # kg m²
-    damping: Each = 1.0  # scale on the drawing's
+    damping: Each = 1.0  # scale on the model's
     friction: Each = 0.2  # N m
     stribeck: float = 0.0  # further friction at rest, as a share
     lopsided: Each = 0.0  # further friction when turning forward, as a share
     air: float = 0.0  # N m s²/rad²
     cable: Each = 0.0  # N m, at most
     gain: Each = 1.0
-    softening: float = 0.0  # share of torque lost at the drawing's limit
+    softening: float = 0.0  # share of torque lost at the model's limit
     delay: float = 0.01  # s
     lag: float = 0.0  # s, of the torque
     zero: Each = 0.0  # rad
@@ -69,7 +69,7 @@ class Machine:
 
 
 def machine(number: int | None) -> Machine:
-    """`None` is the drawing. The others were drawn before any policy was tried on them."""
+    """`None` is the model. The others were drawn before any policy was tried on them."""
     if number is None:
         return Machine()
     rng = np.random.default_rng([number, 11])
@@ -281,7 +281,7 @@ def _build(m: Machine, hung: bool, step: float) -> tuple[Any, Any]:
 
 
 def _skeleton(m: Machine, hung: bool) -> str:
-    """The drawing's bodies and joints as built, with nothing that Drake would warn about."""
+    """The model's bodies and joints as built, with nothing that Drake would warn about."""
     bodies = ElementTree.parse(DRAWING).findall("worldbody//body")
     masses, shifts = np.broadcast_to(m.mass, 13), np.broadcast_to(m.shift, (13, 3))
     damping = m.damping * np.tile([1.0, 2, 2], 4)

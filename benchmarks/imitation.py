@@ -148,7 +148,7 @@ def demonstrate(it: realgap.Project, folder: Path, count: int, seed: int) -> int
     shutil.rmtree(folder, ignore_errors=True)
     for k in good[:count]:
         channels = dict(zip((*own.readings, *own.commands), np.array(rows)[:, k].T, strict=True))
-        if camera:  # The camera takes the tracker's place.
+        if camera:  # The camera takes the pose estimator's place.
             channels = {name: x for name, x in channels.items() if name not in TRACKED}
         write_log(Log("", times, channels), file := folder / f"take-{k:03d}.csv")
         if camera:

@@ -104,7 +104,7 @@ def recovered(base: list[float], student: list[float], teacher: list[float]) -> 
 
 
 def teacher_seconds(seed: int) -> int:
-    """Trains the SO-101, as its real logs show it, to lift what a tracker finds."""
+    """Trains the SO-101, as its real logs show it, to lift what a pose estimator finds."""
     measure = partial(manipulation.measure, "lift", "so101", seed)
     return kept(f"manipulation/lift_so101_{seed}", measure)[-1]
 

@@ -1,4 +1,4 @@
-"""Exported swing-up policies on hidden, simulated pendulums: identified, and from the drawing.
+"""Exported swing-up policies on hidden, simulated pendulums: identified, and from the model.
 
 Each pendulum is seen only through four logs of 10 s. About five minutes each, on two cores.
 Robots 1 to 3 served to develop the training settings, so the default leaves them out.

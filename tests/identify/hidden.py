@@ -44,7 +44,7 @@ def drawing(name):
 
 
 def built(name, seed, seconds, effort=False):
-    """A log, and the true values: masses within 30% of the drawing's, frictions within 2 times."""
+    """A log, and the true values: masses within 30% of nominal, frictions within 2 times."""
     rng, spec, truth = np.random.default_rng(seed), mujoco.MjSpec.from_string(drawing(name)), {}
     for geom, joint in zip(spec.geoms, spec.joints, strict=True):
         geom.mass *= 1 + rng.choice([-1, 1]) * rng.uniform(0.15, 0.3)

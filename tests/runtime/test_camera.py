@@ -167,7 +167,7 @@ def test_what_a_driver_cannot_sense_is_named(clip):
     in_mm = Head(image=lambda: np.full((8, 8), 300.0))
     with pytest.raises(InputError, match="Give them in m"):
         run_episode(in_mm, SETUP, Controller(print, image=(8, 8, 1)), 1)
-    with pytest.raises(InputError, match="from a tracker"):
+    with pytest.raises(InputError, match="from a pose estimator"):
         run_episode(Head(), SETUP, Controller(print, ["object.position_x"]), 1)
 
 

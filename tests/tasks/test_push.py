@@ -81,7 +81,7 @@ def test_no_box_starts_at_its_goal():
     [
         ("walk", {}, "fixed base"),
         ("swing-up", {}, "three or more joints"),
-        ("lift", {"camera": "colour"}, "needs a tracker"),
+        ("lift", {"camera": "colour"}, "needs a pose estimator"),
     ],
 )
 def test_what_cannot_push_is_told_why(name, settings, told):

@@ -53,19 +53,19 @@ def demo(
     if task != "swing-up":
         return identified.run((), seed, steps)
 
-    say("\n1. Recording four runs of a hidden, simulated pendulum that differs from its drawing.")
+    say("\n1. Recording four runs of a hidden, simulated pendulum that differs from its model.")
     for log in record(Machine(), sines(4, 10, 0.005, (1.8, 0.6)), 0.005):
         write_log(log, out / "logs" / log.name)
-    say("\n2. The loop, which sees only the drawing and those logs.")
+    say("\n2. The loop, which sees only the nominal model and those logs.")
     verdict = identified.run(out / "logs", seed, steps)
-    say("\n3. The same training, for as many steps, on the drawing.")
+    say("\n3. The same training, for as many steps, on the nominal model.")
     if (made := identified.record("train")) and made.settings["backend"] == "cpu":
         steps = Record.load(out / "train").steps  # On a GPU, this would limit its robots.
     nominal = project(out / "drawing-only", model, options)
     nominal.train(seed, steps)
     nominal.export()
     say(f"\n4. Both exported policies on the hidden pendulum, {TRIALS} trials each:")
-    for label, each in (("drawing alone", nominal), ("identified", identified)):
+    for label, each in (("nominal model", nominal), ("identified", identified)):
         successes = hidden_successes(each, Machine())
         low, high = success_interval(successes, TRIALS)
         say(

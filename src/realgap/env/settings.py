@@ -96,7 +96,7 @@ class TaskSettings(Table):
     )
     camera: Literal["colour", "depth", "both"] | None = Field(
         default=None,
-        description="For lift: find the object with a camera of this kind, and not with a tracker.",
+        description="For lift: find the object with a camera of this kind, not a pose estimator.",
     )
     camera_body: str | None = Field(
         default=None,

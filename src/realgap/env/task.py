@@ -14,7 +14,7 @@ from realgap.sim.variation import Spread
 
 @dataclass(frozen=True, eq=False)
 class Sight:
-    """How a task runs with a camera in place of a tracker.
+    """How a task runs with a camera in place of a pose estimator.
 
     `interface` has the memory and the observation of the task's own, and no tracked channel. Its
     `observe` lacks the operations from "image" and "view" to "seen", which a student supplies.

@@ -139,7 +139,7 @@ def _paired_rates(first: np.ndarray, second: np.ndarray) -> Estimate:
     """Newcombe's interval: the two Wilson intervals, combined with their correlation."""
     a, b, count = _rate(first), _rate(second), len(first)
     shared = np.mean(first & second) - a.value * b.value
-    shared -= np.clip(shared, 0, 0.5 / count)  # so that full agreement leaves some doubt
+    shared -= np.clip(shared, 0, 0.5 / count)  # so that full agreement leaves some uncertainty
     spread = np.sqrt(a.value * (1 - a.value) * b.value * (1 - b.value))
     correlation = shared / spread if spread else 0.0
 

@@ -37,7 +37,7 @@ def passing_through(rig: Rig, windows: Windows, ahead: bool = True) -> tuple[Pai
     """The geoms that the logs put deep inside each other, so that they cannot have collided."""
     if contacts.disabled(rig.model, mujoco.mjtDisableBit.mjDSBL_CONTACT):
         return ()
-    # How far a tracked body sinks into the ground is the tracker's zero, which is fitted.
+    # How far a tracked body sinks into the ground is the pose estimator's zero, which is fitted.
     tracked, ground = (
         {rig.model.geom(g).name for g in geoms}
         for geoms in (_tracked(rig, windows), surfaces.ground(rig))
@@ -195,7 +195,7 @@ def _resting_gap(rig: Rig, windows: Windows, tracked: np.ndarray, ground: np.nda
 
 
 def _apparent_gravity(rig: Rig, windows: Windows) -> float:
-    """In free flight, or 0 if there is too little. It is off if the tracker's scale or clock is."""
+    """In free flight, or 0 if there is too little. It is off if the poses' scale or clock is."""
     stated, falls = rig.catalog.value("world/gravity"), []
     for quat in windows.layout.quats[bool(rig.robot.actuators) and rig.robot.floating :]:
         path = windows.future[..., quat.start - 3 : quat.start]

@@ -332,7 +332,7 @@ class Priors:
         moved = [inertia.pack(np.full(3, mass), centre + s * shifts, tensor) for s in (1, -1)]
         shape = np.eye(10)[4:] * (np.trace(tensor) / 6 + mass * (0.15 * size) ** 2)
         shape[3:] *= 0.3
-        # A flight shows only thrust over mass. Holding the mass puts the doubt on the thrust.
+        # A flight shows only thrust over mass. Holding the mass puts the uncertainty on the thrust.
         density = 0.02 if self.rotor.any() else 0.3
         ways = np.concatenate([[density * body], (moved[0] - moved[1]) / 2, shape])
         stated.low[0], stated.high[0] = mass / 10, mass * 10

@@ -175,7 +175,7 @@ def _to_simulate(robots: Parameters) -> Parameters:
     """Without motors that saturate at under half of their best value, and on the model's floor.
 
     Logs that never reach a limit leave it a wide Gaussian, though a low one would have shown.
-    A fitted floor's height is only where the tracker's zero lay.
+    A fitted floor's height is only where the pose estimator's zero lay.
     """
     kept = np.array([name != "floor/height" for name in robots.names])
     robots = replace(

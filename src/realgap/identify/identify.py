@@ -267,7 +267,7 @@ def _before_logs(prior: Parameters, stated: Parameters) -> Parameters:
 
 
 def _keep_scale(selection: Selection) -> None:
-    """Where a wrong gain has led the masses far astray, start again at the drawing's scale."""
+    """Where a wrong gain has led the masses far astray, start again at the nominal scale."""
     astray = scale.DRIFTED
     for _ in range(3):
         if 1 / astray < scale.mass_ratio(selection.first, selection.estimate.values) < astray:
@@ -278,7 +278,7 @@ def _keep_scale(selection: Selection) -> None:
 
 
 def _after_change(start: Fit, plain: Parameters) -> Parameters:
-    """The earlier values, with as much doubt as there was before any log."""
+    """The earlier values, with as much uncertainty as there was before any log."""
     earlier = start.prior.around(start.parameters.mean)
     kept = earlier.only([name for name in earlier.names if not _sensed(name)])
     return kept + plain.only([name for name in plain.names if name not in kept.names])

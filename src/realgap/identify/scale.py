@@ -19,7 +19,7 @@ from realgap.sim.rig import Rig
 
 FIRM = 0.15  # the share that is left of each link's usual freedom
 UNCERTAINTY = 0.12  # how far the model's masses may be off together, as a standard deviation
-DRIFTED = 2.0  # times too light or too heavy, at which a fit is brought back to the drawing
+DRIFTED = 2.0  # times too light or too heavy, at which a fit is brought back to the nominal model
 FORCES = {"armature", "friction", "damping", "twist_damping", "stiction", "cogging_sin"}
 FORCES |= {"cogging_cos", "residual_scale", "gain", "kd_scale", "back_emf", "feedforward_scale"}
 
@@ -42,13 +42,13 @@ def with_uncertainty(fit: Parameters) -> Parameters:
 
 
 def mass_ratio(prior: Parameters, values: np.ndarray) -> float:
-    """How many times as heavy as in the drawing a typical link is."""
+    """How many times as heavy as in the nominal model a typical link is."""
     masses = prior.bodies[:, 0]
     return float(np.exp(np.mean(np.log(values[masses] / prior.mean[masses]))))
 
 
 def rescaled(prior: Parameters, values: np.ndarray) -> np.ndarray:
-    """Values that move the robot alike, with links about as heavy as the drawing's."""
+    """Values that move the robot alike, with links about as heavy as the nominal model's."""
     factor = 1 / mass_ratio(prior, values)
     scaled = values * factor ** _powers(prior)
     # A limit that the logs reached shrank with the rest. One that they did not is still as stated.
@@ -79,7 +79,7 @@ def as_configured(windows: Windows, fit: Parameters, known: Parameters) -> np.nd
 def by_density(rig: Rig, fit: Parameters, prior: Parameters) -> np.ndarray:
     """Of the values that no log tells from the fit's, those whose links differ mainly in density.
 
-    Once the scale is known this picks the likeliest masses: a drawing has a part's shape right
+    Once the scale is known this picks the likeliest masses: a CAD model has a part's shape right
     more often than its weight. A slide's moving mass counts as its load, unless a rotor is stated.
     """
     covariance = prior.covariance.copy()

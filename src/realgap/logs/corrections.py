@@ -23,7 +23,7 @@ from realgap.logs.settings import LogSettings
 from realgap.logs.units import conversion
 
 JOINT_QUANTITIES = (*MEASURED, *SENT)
-OBJECT_POSITION = tuple(f"object.position_{axis}" for axis in "xyz")  # m, from a tracker
+OBJECT_POSITION = tuple(f"object.position_{axis}" for axis in "xyz")  # m, from a pose estimator
 BODY_CHANNELS = (*BASE_POSITION, *BASE_QUAT, *GYRO, *ACCEL, *IMU_QUAT, VOLTAGE, *OBJECT_POSITION)
 # What a line that names a whole joint acts on. A command counts as the quantity that it sets.
 _REACH = {

@@ -46,7 +46,7 @@ class DemonstrationLogs:
     ) -> None:
         task, self.project = project.settings.task, project
         self.world = world(project).adapted() if task.name else None
-        kind = None if reinforce else task.camera  # Reinforcement learns from the tracker.
+        kind = None if reinforce else task.camera  # Reinforcement learns from the pose estimator.
         self.image = (task.camera_size, task.camera_size, CHANNELS[kind]) if kind else None
         if video and not self.image:
             raise InputError("--video needs `camera` under [task], and no --reinforce.")

@@ -52,7 +52,7 @@ def backbone_of(project: Folder, task: "Task") -> "Backbone | None":
 
 
 def validation_world(project: Folder) -> "World":
-    """The project's task on robots with every fitted effect, and no more doubt than the fit has."""
+    """The project's task on robots with every fitted effect, and only the fit's uncertainty."""
     from realgap.env.mdp.randomization import VARIED
 
     if not (fit := stored_fit(project)):

@@ -52,7 +52,7 @@ def approach(setup: Setup, guard: Guard) -> np.ndarray:
 def check_driver(plant: Plant, setup: Setup, controller: Controller) -> None:
     if any(c.startswith("object.") and c not in plant.channels for c in controller.readings):
         raise InputError(
-            "The policy reads the object's position from a tracker, as object.position_x, _y and "
+            "The policy reads the object from a pose estimator, as object.position_x, _y and "
             "_z, and this driver has none. Add them in your firmware or in a driver of your own: "
             "see docs/drivers.md. Or set `camera` under [task] in realgap.toml, and train again."
         )

@@ -53,7 +53,7 @@ def other_physics(
 
 
 def wider(bench: Bench, axes: Axes, count: int) -> Experiment:
-    """The success rate with every range, and the fit's doubt, stretched about its middle."""
+    """The success rate with every range, and the fit's uncertainty, stretched about its middle."""
     population = copy.copy(bench.world.population)
     fitted = population.fitted
     population.fitted = replace(fitted, covariance=fitted.covariance * WIDER**2)
@@ -88,7 +88,7 @@ def _paired(
 
 
 def _solid(rig: Rig) -> Rig | None:
-    """The rig with its contacts on, but for parts that the drawing has overlapping at home."""
+    """The rig with its contacts on, but for parts that overlap at home."""
     model, data = copy.copy(rig.model), mujoco.MjData(rig.model)
     shaped = model.geom_bodyid[(model.geom_contype | model.geom_conaffinity) > 0]
     if len(set(model.body_weldid[shaped])) < 2:

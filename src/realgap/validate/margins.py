@@ -135,7 +135,7 @@ def _measure(axis: Axis) -> str:
     if not axis.fitted:
         return f"No log gives it: {axis.check}"
     if axis.doubt > 0.3 * axis.scale:
-        return "The logs leave it in doubt: record what `realgap excite` designs, and fit again"
+        return "The logs leave it uncertain: record what `realgap excite` designs, and fit again"
     return f"The logs pin it down, but it may differ on the day: {axis.check}"
 
 

@@ -34,7 +34,7 @@ class Verdict:
     metrics: dict[str, tuple[float, float]]  # the mean, and its 95% margin
     # The parameters that most separate failures from successes, and by how many deviations.
     suspects: dict[str, float]
-    # A 90% interval for the real robot's success rate, with doubt about the model. The study's.
+    # A 90% interval for the real robot's success rate, with the model's uncertainty. The study's.
     expected: tuple[float, float] | None = None
     controller: str = ""  # the name of one written in Python, which stood in for the policy
     # Trials that are worth watching: a title, a row of the first batch, and whether it succeeded.
@@ -60,10 +60,12 @@ class Verdict:
         if not self.expected:
             return ""
         low, high = self.expected
-        doubt = " What is known of the robot does not settle it." * (low < self.gate - WIDE < high)
+        unsettled = " What is known of the robot does not settle it." * (
+            low < self.gate - WIDE < high
+        )
         return (
             f"On the real robot, expect {low:.0%} to {high:.0%} (a 90% interval, with the "
-            f"model's uncertainty).{doubt}"
+            f"model's uncertainty).{unsettled}"
         )
 
     def save(self, path: Path) -> None:

@@ -225,7 +225,7 @@ class Balancing:
         """Each joint's target, less its home."""
         return _pattern(step, self)
 
-    def told(self, actions: Wired) -> Wired:
+    def observing(self, actions: Wired) -> Wired:
         """The same action space. The filter needs it, to know what the servos were sent."""
 
         def command(step: ControlStep) -> Signal:

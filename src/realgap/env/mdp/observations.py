@@ -59,7 +59,7 @@ def in_base_frame(step: ControlStep, vector: Signal) -> Signal:
 
 @wired_once
 def base_position(step: ControlStep) -> Signal:
-    """In the world. It needs a tracker, such as motion capture."""
+    """In the world. It needs a pose estimator, such as motion capture."""
     return step.read(BASE_POSITION)
 
 
@@ -88,7 +88,7 @@ def lidar_sectors(step: ControlStep) -> Signal:
 
 
 def object_position(name: str = "object") -> Wired:
-    """In the world, from a tracker or, for the first object, from the scene's camera."""
+    """In the world, from a pose estimator or, for the first object, from the scene's camera."""
     return lambda step: _tracked(step, step.scene.channel(name))
 
 

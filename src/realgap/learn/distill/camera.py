@@ -1,4 +1,4 @@
-"""A student that finds with a camera what its teacher reads from a tracker.
+"""A student that finds with a camera what its teacher reads from a pose estimator.
 
 It keeps the teacher's network, and learns to give it the object's place from a picture. A place is
 far easier to learn than an action, and the simulator knows it exactly.
@@ -46,7 +46,7 @@ def with_camera(
     progress: Progress = silent,
     backbone: Backbone | None = None,
 ) -> Policy:
-    """`teacher` reads the tracker of a task that has a `sight`."""
+    """`teacher` reads the pose estimator of a task that has a `sight`."""
     world, seed = world.through(teacher.interface), settings.seed
     sight, camera = world.task.sight, world.task.rig.camera
     assert sight and camera

@@ -172,7 +172,7 @@ def _fix(channel: str) -> str:
     line = f'If a column holds it, add under [logs.columns] in realgap.toml: COLUMN = "{channel}".'
     if channel in TRACKED:
         return (
-            f"Record {', '.join(TRACKED)} with a tracker, in m and in the model's world frame; or "
+            f"Record {', '.join(TRACKED)} with a pose estimator, in m and in the world frame; or "
             f"set `camera` under [task] and clone from pictures, without --reinforce. {line}"
         )
     if channel.startswith("goal."):

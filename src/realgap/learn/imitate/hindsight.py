@@ -2,7 +2,7 @@
 
 A few demonstrations cannot teach actions from pixels. But they show where the object lay: where
 the gripper then closed. So one network learns to find that place in each picture, and the clone
-learns to act on it, as if a tracker had given it.
+learns to act on it, as if a pose estimator had given it.
 """
 
 from collections.abc import Sequence

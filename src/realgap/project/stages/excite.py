@@ -33,7 +33,7 @@ def excite(
     most = ", ".join(
         f"{name} to {left[name]:.0%}" for name in sorted(left, key=left.__getitem__)[:5]
     )
-    basis = "the fit" if fit else "the model as drawn, so start with a low --amplitude"
+    basis = "the fit" if fit else "the nominal model, so start with a low --amplitude"
     project.say(
         f"Wrote {file}. Play it from rest at home, and log the positions beside the commands.\n"
         f"It should narrow the intervals of {most}.\n"

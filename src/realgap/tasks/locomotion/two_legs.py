@@ -87,7 +87,7 @@ def changes(legs: anatomy.Legs, settings: TaskSettings, usual: dict[str, Any]) -
             observations.clock(cadence),
             *[hint.estimate, lambda step: hint.pattern(step)[joints]] * hinted,
         ],
-        "actions": hint.told(space) if hinted else space,
+        "actions": hint.observing(space) if hinted else space,
         "rewards": usual["rewards"]
         | {
             "gait": (1.0, rewards.gait(clearance, hint.phases, cadence, 0.18)),

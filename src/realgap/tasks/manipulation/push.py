@@ -30,7 +30,7 @@ LEARNING = manipulation.LEARNING | {
 }
 CLOSE = 0.02  # m
 SPEED = 0.2  # m/s at a full action
-BLUR = 0.003  # m: the tracker's error
+BLUR = 0.003  # m: the pose estimator's error
 BOXES = {"mass": (0.02, 0.2), "friction": (0.3, 0.8)}
 UNSEEN = {"mass": (0.2, 0.4), "friction": (0.3, 0.8), "shape": "cylinder"}
 
@@ -64,7 +64,9 @@ def progress(state: State) -> np.ndarray:
 
 def push(scene: Scene, settings: TaskSettings, boxes: dict = BOXES) -> Task:
     if settings.camera:
-        raise InputError("push needs a tracker. Remove `camera` under [task] in realgap.toml.")
+        raise InputError(
+            "push needs a pose estimator. Remove `camera` under [task] in realgap.toml."
+        )
     hand, line = hand_of(scene.robot, settings), settings.push_line
     width = max(0.045, 2 * hand.radius)
     table = scene.with_object("box", size=(0.75 * width, width), height=0.7, **boxes)
