@@ -147,7 +147,7 @@ def test_what_a_log_lacks_is_worked_out_or_named():
     np.testing.assert_allclose(shown.readings[1:, interface.readings.index("elbow.velocity")], 0.4)
     log = driven("lift", 3)[0]
     untracked = {name: x for name, x in log.channels.items() if not name.startswith("object")}
-    with pytest.raises(InputError, match=r"no object.position_x.*estimator.*`camera` under \[task\]"):
+    with pytest.raises(InputError, match=r"no object.position_x.*pose.*`camera` under \[task\]"):
         replayed("lift", replace(log, channels=untracked))
     with pytest.raises(InputError, match="under two control steps"):
         stepped(arm_log(time[:1], time[:1], time[:1]))

@@ -91,6 +91,15 @@ def test_a_seed_fixes_the_policy_even_through_an_interruption(tmp_path, monkeypa
     assert not np.array_equal(resumed, weights(settings.model_copy(update={"seed": 1})))
 
 
+def test_a_checkpoint_goes_on_after_its_task_has_come_to_observe_more(tmp_path):
+    before, _ = training.train(WORLD, SMALL.model_copy(update={"steps": 2048}), tmp_path)
+    later = make_task(from_text(ROD), TaskSettings(name="swing-up", history=2))
+    assert later.mirror and later.interface.memory_size > before.interface.memory_size
+    world, settings = replace(WORLD, task=later), SMALL.model_copy(update={"steps": 4096})
+    policy, record = training.train(world, settings, tmp_path)
+    assert (record.steps, policy.interface.memory_size) == (4096, before.interface.memory_size)
+
+
 def test_automatic_ranges_settle_where_a_policy_stops_coping():
     chosen = {"motor/pivot/delay": between(0.02, 0.06), "base/payload": between(0.1, 0.2)}
     population, rng = Population(TASK.rig.catalog, chosen=chosen), np.random.default_rng(0)

@@ -113,12 +113,17 @@ def arms(robot: Robot, feet: Sequence[str]) -> list[str]:
     return [joint.name for joint in robot.joints if is_arm(model.joint(joint.name).id)]
 
 
+def on_wheels(robot: Robot, feet: Sequence[str]) -> bool:
+    """Whether these links are all wheels."""
+    model, _ = anatomy.compiled(robot)
+    wheels = {model.joint(name).bodyid[0] for name in find_wheels(robot)}
+    return wheels.issuperset(model.body(name).id for name in feet)
+
+
 def biped_flaw(robot: Robot, feet: Sequence[str]) -> str:
     """Why the robot cannot walk on these two links, if there is a plain reason."""
     model, data = anatomy.compiled(robot)
     links, both = [model.body(name).id for name in feet], " and ".join(feet)
-    if {model.joint(name).bodyid[0] for name in find_wheels(robot)}.issuperset(links):
-        return f"The robot stands on two wheels, {both}, and cannot walk. Try the task balance."
     chains = [anatomy.joints_above(model, link) for link in links]
     apart = np.abs(np.subtract(*(data.xanchor[[0, *chain]].mean(axis=0) for chain in chains)))
     if apart[1] <= apart[[0, 2]].max():

@@ -17,6 +17,9 @@ def keep_compiled() -> None:
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "realgap/jax")
             folder.mkdir(parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
+                for entry in folder.glob("*-cache"):  # One cut short makes JAX refuse all others.
+                    if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                        entry.unlink(missing_ok=True)
                 jax.config.update("jax_compilation_cache_dir", str(folder))
                 jax.config.update("jax_compilation_cache_max_size", LARGEST)
                 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)

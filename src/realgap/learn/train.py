@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,9 @@ def train(
     clone = state.learner if _is_clone(start) else None
     if file and file.exists():
         state = checkpoint.load(file, state)
+        mirror, (first, _) = world.task.mirror, state.learner.weights["actor"][0]
+        if mirror and len(mirror[0]) != len(first):  # An earlier release observed other things.
+            world = replace(world, task=replace(world.task, mirror=None))
     learner, best, adversary, hard, record, _ = state
     events = tensorboard(folder / "curves", record.steps + 1) if folder else nullcontext()
 

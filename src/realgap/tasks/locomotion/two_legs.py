@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from realgap.env import InputError, Robot, State, TaskSettings, anatomy, hints, posture
+from realgap.env import Robot, State, TaskSettings, anatomy, hints, posture
 from realgap.env.mdp import actions, observations, quantities, rewards
 from realgap.env.mdp.randomization import Spread
 
@@ -43,11 +43,15 @@ def smallness(height: float) -> float:
     return min(height / 0.45, 1) ** 0.5
 
 
+def suits(robot: Robot, links: list[str]) -> bool:
+    """Others get the stepping pattern, so that a project that `init` would refuse still opens."""
+    two = len(links) == 2 and not posture.on_wheels(robot, links)
+    return two and not posture.biped_flaw(robot, links)
+
+
 def changes(legs: anatomy.Legs, settings: TaskSettings, usual: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `compose` that differ from the `usual` ones."""
     robot, cadence = legs.scene.robot, settings.cadence or 1
-    if flaw := posture.biped_flaw(robot, legs.links):
-        raise InputError(flaw)
     held = posture.arms(robot, legs.links) if settings.arms == "held" else []
     joints = [k for k, joint in enumerate(robot.joints) if joint.name not in held]
     moved = np.array([motor.name not in held for motor in robot.driven])

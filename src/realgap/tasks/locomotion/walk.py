@@ -73,8 +73,13 @@ def guess(robot: Robot) -> dict[str, Any]:
 
 
 def advise(robot: Robot, task: Task) -> tuple[dict, list[str]]:
-    feet = anatomy.feet(robot)
-    said = two_legs.assumptions(robot, feet) if len(feet) == 2 else []
+    feet, said = anatomy.feet(robot), []
+    if len(feet) == 2 and posture.on_wheels(robot, feet):
+        said = ["It stands on two wheels, which the task balance suits far better than walk."]
+    elif len(feet) == 2:
+        if flaw := posture.biped_flaw(robot, feet):
+            raise InputError(flaw)
+        said = two_legs.assumptions(robot, feet)
     lopsided = "Its left and right sides differ, so neither can learn from the other."
     return {}, said + [lopsided] * (task.mirror is None)
 
@@ -82,7 +87,7 @@ def advise(robot: Robot, task: Task) -> tuple[dict, list[str]]:
 def walk(scene: Scene, settings: TaskSettings, style: Any = None) -> Task:
     rough, cadence = settings.terrain == "rough", settings.cadence or 1
     legs = anatomy.Legs(scene.with_floor(rough), settings.feet or [])
-    biped = not style and len(legs.feet) == 2
+    biped = not style and two_legs.suits(scene.robot, legs.links)
     sprawled = not style and posture.sprawls(scene.robot, legs.links)
     style = style or (hints.SPRAWLED if sprawled else hints.STEADY)
     style, top = style._replace(lift=style.lift + 0.08 * rough), np.array(settings.top_speed)
