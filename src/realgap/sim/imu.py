@@ -20,12 +20,6 @@ def mount(rig: Rig) -> np.ndarray:
     return site_motion(rig.model, rig.imu, qpos, np.zeros((1, rig.model.nv)))[0][0]
 
 
-def to_base(rig: Rig, quat: np.ndarray, gyro: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The base's quaternion and spin from the IMU's, with any joints between them at home."""
-    turn = mount(rig)
-    return rotation.multiply(quat, rotation.inverse(turn)), rotation.rotate(turn, gyro)
-
-
 def site_motion(model: mujoco.MjModel, site: int, qpos: Array, qvel: Array) -> Motion:
     """For rows of states, in NumPy or under `jax.jit`: it branches only on the model.
 
