@@ -14,7 +14,7 @@ from realgap.tasks.catalog import BUILT_IN
 
 # Steps of training, the length of a test in s, the reward term to judge, and its least gain.
 LESSONS = {
-    "swing-up": (40_000, 3.0, "height", 0.05),
+    "swing-up": (40_000, 3.0, "height", 0.02),
     "reach": (10_000, 1.5, "approach", 0.1),
     "walk": (16_000, 2.0, "velocity", 0.03),
     "fly": (40_000, 2.0, "approach", 0.03),

@@ -87,13 +87,15 @@ class Evidence:
         """
         likely, rate = self.edge(side, np.array([0.5]))[0], min(self.curves.rate, 0.995)
         out = np.clip(self.places * (1 if side else -1), -self.reach[1 - side], self.reach[side])
+        # Where most trials fail anyway, it takes more failures to rule out chance.
+        needed = max(SHOWN_BY, int(np.log(0.01) / np.log1p(-max(rate, 0.01))) + 1)
         order = np.argsort(out)
         out, wins = out[order], np.append(0, np.cumsum(self.success[order]))
         for place in np.unique(out[out >= likely - 0.05 * abs(likely)] if likely < np.inf else []):
             end = int(np.searchsorted(out, place, "right"))
-            start = int(np.searchsorted(out, out[max(end - SHOWN_BY, 0)]))
+            start = int(np.searchsorted(out, out[max(end - needed, 0)]))
             count, won = end - start, int(wins[end] - wins[start])
-            enough = count >= SHOWN_BY and place - out[start] <= max(abs(place) / 2, 0.1)
+            enough = count >= needed and place - out[start] <= max(abs(place) / 2, 0.1)
             if enough and won <= rate * count / 2 and bdtr(won, count, rate) < 0.01:
                 return Proof(float(out[start]), float(place), won, count)
         return None
