@@ -1,7 +1,9 @@
 """Find a robot's tip, feet, wheels and symmetry from its model."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 
 import mujoco
@@ -39,9 +41,14 @@ AT_REST = 0.005  # the most that a base's place in m, or its quaternion, changes
 TOOL = re.compile(r"(?i)(^|_)(tip|tool\d*|tcp|ee|end_?effector|gripper_?frame|attachment)(_|$)")
 
 
+@lru_cache(2)  # A task asks a dozen times, and meshes make it slow.
+def _model(robot: Robot) -> mujoco.MjModel:
+    return mujoco.MjModel.from_xml_string(robot.mjcf, dict(robot.assets))
+
+
 def compiled(robot: Robot) -> tuple[mujoco.MjModel, mujoco.MjData]:
     """The model as its file has it, at home."""
-    model = mujoco.MjModel.from_xml_string(robot.mjcf, dict(robot.assets))
+    model = copy.copy(_model(robot))
     data = mujoco.MjData(model)
     data.qpos = model.key("home").qpos
     if robot.floating:
