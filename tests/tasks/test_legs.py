@@ -19,7 +19,6 @@ from realgap.env.environment import Environment, World
 from realgap.env.hints.linear_walker import LinearWalker
 from realgap.env.rollout import run_trials
 from realgap.export.bundle import write_bundle
-from realgap.importers import open_model
 from realgap.learn import ppo
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import _test_vectors, train
@@ -206,7 +205,6 @@ def test_inertias_that_come_from_shapes_survive_the_simpler_scene():
     np.testing.assert_allclose(task.quick_rig.model.body_mass, task.rig.model.body_mass)
 
 
-def test_a_two_wheeler_is_sent_to_balance():
-    robot = open_model(EXAMPLES / "two_wheeler.xml", control="velocity")
+def test_a_two_wheeler_is_sent_to_balance(tmp_path):
     with pytest.raises(InputError, match="Try the task balance"):
-        make_task(robot, TaskSettings(name="walk"))
+        realgap.init(EXAMPLES / "two_wheeler.xml", tmp_path / "p", task="walk", control="velocity")

@@ -75,6 +75,8 @@ def guess(robot: Robot) -> dict[str, Any]:
 def advise(robot: Robot, task: Task) -> tuple[dict, list[str]]:
     feet, said = anatomy.feet(robot), []
     if len(feet) == 2 and posture.on_wheels(robot, feet):
+        if len(robot.driven) <= 2:
+            raise InputError("The robot has two wheels and no legs to move. Try the task balance.")
         said = ["It stands on two wheels, which the task balance suits far better than walk."]
     elif len(feet) == 2:
         if flaw := posture.biped_flaw(robot, feet):
