@@ -74,9 +74,6 @@ def say_next(why: str, *words: object, err: bool = False) -> None:
 
 def say_next_stage(project: "Project", err: bool = False) -> None:
     """The first stage that the project lacks."""
-    from realgap.core.files import read_json
-    from realgap.validate.verdict import FORMAT_VERSION
-
     path, status = project.path, project.status()
     due = {stage for stage, state in status.items() if state != "current"}
     step: tuple[Any, ...]
@@ -90,10 +87,16 @@ def say_next_stage(project: "Project", err: bool = False) -> None:
         step = "to get a policy", "train", path
     elif "validate" in due:
         step = "to test the policy", "validate", path
-    elif not read_json(path / "validation" / "verdict.json", FORMAT_VERSION)["passed"]:
+    elif not _passed(project):
         step = f"read why it fails in {path / 'report.html'}, and watch it", "play", path
     elif "export" in due:
         step = "to get ONNX and C", "export", path
     else:
         step = "to test the robot's wiring", "deploy", path, "--check", "--driver", "ADDRESS"
     say_next(*step, err=err)
+
+
+def _passed(project: "Project") -> bool:
+    from realgap.validate.verdict import Verdict  # It loads the simulator.
+
+    return Verdict.load(project.result("validation", "verdict.json")).passed

@@ -16,7 +16,7 @@ from realgap.importers.modes import find_wheels
 from realgap.sim import contacts
 from realgap.sim.mechanism import has_loops
 
-__all__ = ["arms", "biped_flaw", "biped_gains", "sprawls", "standing_pose", "strained"]
+__all__ = ["arms", "biped_flaw", "biped_gains", "on_wheels", "sprawls", "standing_pose", "strained"]
 
 # A knee's angle from straight, in rad. Under the first it is bent to the second.
 BIPED_BEND, BEND = (0.6, 0.8), (0.5, 1.5)

@@ -14,7 +14,7 @@ from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.learn.settings import TrainSettings
 from realgap.project.fit import stored_fit
-from realgap.project.folder import ROBOT, Folder
+from realgap.project.folder import RANGES, ROBOT, Folder
 from realgap.project.policy import adopted_file, maker
 from realgap.project.settings import checked
 from realgap.project.world import backbone_of, world
@@ -184,7 +184,7 @@ def _corrected(project: Folder, settings: TrainSettings, interface: Interface) -
 def _failures(project: Folder, simulation: "World") -> np.ndarray | None:
     """The robots on which the last validation saw a failure, if they are still of this world."""
     file = project.path / "validation" / "failures.json"
-    if not file.exists() or {"the fit", "[randomization]", ROBOT} & {*project.stale("validation")}:
+    if not file.exists() or {"the fit", RANGES, ROBOT} & {*project.stale("validation")}:
         return None
     stored, names = read_json(file, FAILURES_VERSION), simulation.population.names
     with intact(file):
