@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,26 +17,26 @@ from realgap.identify import (
     excitation,
     gearbox,
     plausibility,
-    residual,
     runs,
     scale,
     uncertainty,
 )
 from realgap.identify.articulated import articulated
 from realgap.identify.black_box import black_box_error
-from realgap.identify.effects import EFFECTS, Priors
+from realgap.identify.choice import choose_effects, choose_observer
+from realgap.identify.effects import Priors
+from realgap.identify.examples import examples
 from realgap.identify.fit import Fit
 from realgap.identify.inverse_dynamics import fit_torques
-from realgap.identify.jacobian import Jacobian
 from realgap.identify.known import given, including, known_values, without
 from realgap.identify.parts import Parts, split
 from realgap.identify.regressor import base_parameters
-from realgap.identify.replay import BATCH, OBSERVER, Replay
+from realgap.identify.replay import BATCH, Replay
 from realgap.identify.selection import Selection, mean_error
 from realgap.identify.sensing import at_servo_gains, sensor_values, servo_gains
 from realgap.identify.settings import Effect, IdentifySettings
-from realgap.identify.solver import RESOLUTION, Solver
-from realgap.identify.windows import SPACING, Windows, tile
+from realgap.identify.solver import RESOLUTION
+from realgap.identify.windows import Windows, tile
 from realgap.sim import contacts
 from realgap.sim.rig import Rig
 
@@ -101,17 +101,8 @@ def identify(
     wanted = () if start or not robot.actuators else wanted
     # Without fast commands to show a resonance, a fine gearbox would only soak up other errors.
     rings = "backlash" in wanted and excitation.shaken(rig, parts.whole) and articulated(rig, BATCH)
-    # Variation would soak up a missing effect, so it comes last.
-    later = ["backlash"] * bool(rings) + ["variation_per_run"] * (not balancing)
-    names = [name for name in EFFECTS if name in wanted and name not in later]
-    if balancing:  # But there, what differs between runs hides every other effect.
-        names.sort(key=lambda name: not name.endswith("_per_run"))
-    _choose_effects(selection, priors, names, progress)
-    _choose_forces(selection, priors, wanted, progress)
-    if "variation_per_run" in set(wanted).intersection(later):
-        selection.attempt(
-            "variation_per_run", priors.variation_per_run(selection.estimate.parameters)
-        )
+    coarse = [name for name in wanted if not (rings and name == "backlash")]
+    choose_effects(selection, priors, coarse, balancing, progress)
     if rings:
         progress("identify", 0.65, "gearbox")
         fine = rig if timestep else Rig(robot, _step(rig, gearbox.STEP), rig.scene)
@@ -124,7 +115,7 @@ def identify(
 
     progress("identify", 0.8, "observer")
     whole = (rest.at_most(most), held_out) if balancing else (parts.fitted, parts.judged)
-    observer = _choose_observer(selection, priors, "slow_force" in wanted, *whole)
+    observer = choose_observer(selection, priors, "slow_force" in wanted, *whole)
     best = runs.shared(runs.centred(selection.estimate.parameters))
     replay = Replay(rig, (*best.names, *observer), selection.residual)
     rates, rng = list(observer.values()), np.random.default_rng(settings.seed)
@@ -200,7 +191,7 @@ def identify(
         logged=logged,
         at_bound=uncertainty.at_bound(parameters),
         inseparable=uncertainty.inseparable(parameters, prior),
-        examples=_examples(logs, held_out, unfitted, errors),
+        examples=examples(logs, held_out, unfitted, errors),
         excluded=excluded,
         warnings=tuple(warnings),
         servo_gains=gains,
@@ -289,119 +280,9 @@ def _sensed(name: str) -> bool:
     return name.startswith("sensor/") and not name.endswith("/zero")
 
 
-def _choose_effects(
-    selection: Selection, priors: Priors, names: Sequence[str], progress: Progress
-) -> None:
-    rejected: dict[str, float] = {}  # the error of the model to which each was added
-    for k, newest in enumerate(names):
-        progress("identify", 0.2 + 0.4 * k / len(names), newest.replace("_", " "))
-        # A large error can hide a small effect, so once it has gone that effect is tried again.
-        again = [name for name, error in rejected.items() if selection.error < 0.7 * error]
-        for name in (*again, newest):
-            rejected.pop(name, None)
-            if not selection.attempt(name, EFFECTS[name](priors, selection.estimate.parameters)):
-                rejected[name] = selection.error
-    # One that nearly helped enough may do so beside the effects that were kept after it.
-    for trial in [trial for trial in selection.trials if trial.effect in rejected]:
-        near = trial.after < (1 - selection.settings.least_gain / 2) * trial.before
-        if near and selection.error < trial.before:
-            selection.attempt(
-                trial.effect, EFFECTS[trial.effect](priors, selection.estimate.parameters)
-            )
-
-
-def _choose_forces(
-    selection: Selection, priors: Priors, wanted: Sequence[str], progress: Progress
-) -> None:
-    if not priors.seen.any() or not {"cogging", "residual_network"}.intersection(wanted):
-        return
-    progress("identify", 0.6, "cogging and residual network")
-
-    def respond() -> residual.Response:
-        values = selection.estimate.values
-        return residual.Response.of(selection.replay, values, selection.fitted, priors.torque)
-
-    response, robot = respond(), selection.rig.robot
-    hinges = priors.seen & [joint.unit == "rad" for joint in robot.joints]
-    if "cogging" in wanted:
-        cycles = residual.cogging_cycles(response, hinges)
-        if selection.attempt("cogging", priors.cogging(cycles)):
-            response = respond()
-    if "residual_network" in wanted:
-        servo = selection.rig.mode("position")[: len(hinges)]
-        torque = priors.torque * priors.seen
-        networks = residual.learn_forces(response, torque, servo, selection.settings.seed)
-        replays = [replace(selection.replay, residual=network) for network in networks]
-        scores = [mean_error(r, selection.estimate.values, selection.held_out) for r in replays]
-        # A network carries over worse than physics does, so it must buy more, and beyond chance.
-        best = replays[int(np.argmin(scores))]
-        if selection.judge(
-            "residual_network", min(scores), margin=3, chance=selection.chance(best)
-        ):
-            selection.adopt(tuple(best.residual), priors.residual_scale())
-
-
-def _choose_observer(
-    selection: Selection, priors: Priors, slow_force: bool, fitted: Windows, judged: Windows
-) -> dict[str, float]:
-    """The observer's rates for a new run, whose own zeros are not known."""
-    found = selection.estimate.parameters
-    usual = found.only([name for name in found.names if name in OBSERVER])
-    rates = dict(zip(usual.names, usual.mean.tolist(), strict=True))
-    if not slow_force or "observer/force" in rates:
-        return rates
-    physical = runs.shared(runs.centred(found))
-    frozen = replace(physical, covariance=0 * physical.covariance) + usual
-    before = mean_error(replace(selection.replay, names=frozen.names), frozen.mean, judged)
-    prior = frozen + priors.slow_force(found)
-    replay = replace(selection.replay, names=prior.names)
-    solver = Solver(Jacobian.plain(replay, prior), fitted, prior)
-    values = solver.improve(prior.mean, rounds=5)
-    if selection.judge("slow_force", mean_error(replay, values, judged), before):
-        return dict(
-            zip(prior.names[len(physical) :], values[len(physical) :].tolist(), strict=True)
-        )
-    return rates
-
-
 def _training(
     fit: Parameters, prior: Parameters, widening: float, session: np.ndarray | None = None
 ) -> Parameters:
     """What the logs left unknown, widened, and what was seen to differ between runs."""
     wide = runs.shared(uncertainty.widened(fit, prior, widening))
     return runs.with_variation(wide, fit, session)
-
-
-def _examples(
-    logs: Sequence[Log], held_out: Windows, before: np.ndarray, after: np.ndarray
-) -> dict[str, Any]:
-    """Windows with a typical, a large and the largest error, in the channels that move most."""
-    layout = held_out.layout
-    names = [name for name in layout.freedoms if name in layout.channels]
-    poses, freedoms = (
-        [order.index(n) for n in names] for order in (layout.channels, layout.freedoms)
-    )
-    measured = held_out.future[..., poses]
-    motion = np.nansum(np.abs(np.diff(measured, axis=1)), axis=1)
-    shown = np.sort(np.argsort(-motion.sum(axis=0))[: min(4, np.sum(motion.sum(axis=0) > 0))])
-    lively = np.flatnonzero(motion.sum(axis=1) >= np.median(motion.sum(axis=1)))
-    ranked = lively[np.argsort(np.nansum(np.abs(after[lively]), axis=(1, 2)))]
-    picks = ranked[(np.array([0.25, 0.5, 0.75, 1.0]) * (len(ranked) - 1)).astype(int)]
-
-    def listed(offset: np.ndarray) -> list:
-        curves = (measured + offset[..., freedoms])[picks][..., shown].round(5)
-        return np.ma.masked_invalid(curves).tolist()
-
-    def whole(offset: np.ndarray) -> list:
-        return np.ma.masked_invalid(layout.moved(held_out.future, offset)[picks].round(4)).tolist()
-
-    return {
-        "titles": [f"{logs[held_out.run[w]].name}, {held_out.cut[w]:.1f} s" for w in picks],
-        "channels": [names[k] for k in shown],
-        "spacing": SPACING,
-        "measured": listed(0 * after),
-        "model": listed(before),
-        "fit": listed(after),
-        "poses": {"channels": layout.channels, "measured": whole(np.zeros_like(after))}
-        | {"model": whole(before), "fit": whole(after)},
-    }
