@@ -217,3 +217,9 @@ def test_a_position_drive_does_not_jerk_at_reset():
     sim.start(sim.everyone, np.array([[1.0]]), np.zeros((1, 1)))
     sim.apply(np.array([[1.0]]))
     assert sim.read()[0, 0] == pytest.approx(1)
+
+
+def test_no_time_goes_to_mujocos_profiler():
+    model = mujoco.MjModel.from_xml_string("<mujoco/>")
+    mujoco.mj_step(model, data := mujoco.MjData(model))
+    assert data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration == 0

@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import ctypes
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -31,6 +33,20 @@ if os.environ.get("OMP_NUM_THREADS", "").isdecimal():  # as job schedulers set i
 _logging = mujoco.MjLogConfig.get()
 _logging.logto_console = _logging.logto_file = False
 _logging.set()
+
+
+def stop_profiler() -> None:
+    """MuJoCo's bindings time each stage of a step, which is half of a small robot's cost.
+
+    They have no switch for it, so this clears the C library's `mjcb_time`. `mjData.timer` then
+    stays at zero, until `mujoco.set_mjcb_time(None)` puts their clock back.
+    """
+    for library in Path(mujoco.__file__).parent.glob("*mujoco.*"):
+        ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "mjcb_time").value = None
+
+
+if mujoco.get_mjcb_time() is None:  # A clock of the user's own stays.
+    stop_profiler()
 
 
 class Physics:
