@@ -17,7 +17,7 @@ UNLIMITED = (-math.inf, math.inf)
 
 @dataclass(frozen=True)
 class Joint:
-    """A hinge or slide that can be measured. Mimic joints and the floating base are not listed."""
+    """A hinge or slide that can be measured. Not a mimic joint, nor a part of a soft body."""
 
     name: str
     unit: Literal["rad", "m"]
@@ -60,6 +60,7 @@ class Robot:
     assets: Mapping[str, bytes] = field(default_factory=dict)
     surroundings: tuple[str, ...] = ()  # the file's solid geoms that are not the robot's
     ground: float = 0.0  # m, the height of the file's floor under a floating robot
+    soft: tuple[str, ...] = ()  # the file's cloths, cables and other soft bodies
 
     @property
     def driven(self) -> tuple[Actuator, ...]:

@@ -10,18 +10,22 @@ from realgap.sim import contacts
 from realgap.sim.ground import FLOOR
 from realgap.sim.objects import FLUSH
 from realgap.sim.rig import Rig
+from realgap.sim.soft import rigid
 
 
 def of_physics(rig: Rig, stated: bool) -> list[str]:
     """With `stated`, the model's time step and integrator are the file's own choice."""
     model, spec = rig.model, mujoco.MjSpec.from_string(rig.robot.mjcf)
     file = spec.option
-    integrator = mujoco.mjtIntegrator(file.integrator).name.removeprefix("mjINT_").lower()
+    integrator, own = (
+        mujoco.mjtIntegrator(option.integrator).name.removeprefix("mjINT_").lower()
+        for option in (file, model.opt)
+    )
     theirs = f", not the file's {1000 * file.timestep:.3g} ms with {integrator}" * (
         stated and (file.timestep, file.integrator) != (model.opt.timestep, model.opt.integrator)
     )
     said = [
-        f"The time step is {1000 * rig.timestep:.3g} ms with implicitfast{theirs}; to change it, "
+        f"The time step is {1000 * rig.timestep:.3g} ms with {own}{theirs}; to change it, "
         "set `timestep` under [simulator]. A command takes effect over one step."
     ]
     if model.dof_frictionloss.any():
@@ -35,13 +39,19 @@ def of_physics(rig: Rig, stated: bool) -> list[str]:
         said.append(
             f"A logged command is applied as logged, even past the range of: {listing(bounded)}."
         )
+    if rig.robot.soft:
+        said.append(
+            f"Soft bodies are simulated, but not measured or driven: {listing([*rig.robot.soft])}. "
+            'To vary them, use "soft/*/stiffness", damping, mass and friction under '
+            "[randomization]. The robot's own logs are checked, fitted and predicted without them."
+        )
     return said
 
 
 def of_contacts(whole: Rig) -> list[str]:
     """`whole` has all of the file's contacts."""
     around, pairs, said = contacts.Surroundings.of(whole.spec), _pairs(whole.model), []
-    if pairs and not whole.robot.surroundings:
+    if pairs and not rigid(whole.robot).surroundings:
         said.append(
             "Logs are taken to be recorded in free space: in fitting and prediction, the robot's "
             "parts pass through each other."

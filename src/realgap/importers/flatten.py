@@ -4,6 +4,7 @@ Doing this ourselves applies our limits to included files too, and finds the ass
 and attached files, whose folders an MjSpec does not reveal.
 """
 
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -14,12 +15,14 @@ from xml.sax.saxutils import escape, quoteattr
 import mujoco
 
 from realgap.core.errors import InputError
+from realgap.importers.composite import expand_composites
 from realgap.importers.document import MAX_DEPTH, MAX_ELEMENTS, Node, read_xml
 from realgap.importers.notes import Notes
 
 MAX_INCLUDES = 1000
 MAX_INCLUDE_DEPTH = 20
 MAX_COPIES = 10_000  # of any one element, through nested <replicate>
+MAX_VERTICES = 5000  # of a <flexcomp>
 FOLDERS = ("assetdir", "meshdir", "texturedir", "strippath")  # <compiler> settings for paths
 NUMBER = r"[-+]?(nan|inf(inity)?|[\d.]+(e[-+]?\d+)?)"
 
@@ -51,14 +54,15 @@ class Source:
         for warning in caught:
             notes.add("Warning: " + " ".join(str(warning.message).split()).rstrip("."))
 
-    def parse(self, root: Node) -> mujoco.MjSpec:
+    def parse(self, root: Node, notes: Notes) -> mujoco.MjSpec:
         """The model, with each asset's file as an absolute path."""
-        text = self._flatten(root, (self.path.absolute(),))
+        text = self._flatten(root, (self.path.absolute(),), notes)
         return mujoco.MjSpec.from_string(text, include=self._models)
 
-    def _flatten(self, root: Node, chain: tuple[Path, ...]) -> str:
+    def _flatten(self, root: Node, chain: tuple[Path, ...], notes: Notes) -> str:
         main = chain[-1].parent
         self._inline(root, main, chain, depth=0, copies=1)
+        expand_composites(root, notes)
         settings = {
             key: compiler.attrib.pop(key)
             for compiler in root.all("compiler")
@@ -67,7 +71,10 @@ class Source:
         }
         for node in root.all(".//*"):
             for key in [key for key, file in node.items() if key.startswith("file") and file]:
-                node.set(key, self._locate(node, node.attrib[key], main, settings, chain))
+                if node.tag == "model":
+                    node.set(key, self._attached(node, main, chain, notes))
+                else:
+                    node.set(key, self._locate(node, node.attrib[key], main, settings))
         return "\n" * len(self._places) + self._write(root).lstrip()
 
     def _inline(
@@ -80,6 +87,8 @@ class Source:
         if node.tag == "replicate" and (copies := copies * node.number("count", "1")) > MAX_COPIES:
             raise node.error(f"this makes more than {MAX_COPIES} copies. Simplify the model.")
         _check_finite(node)
+        if node.tag == "flexcomp" and math.prod(_counts(node)) > MAX_VERTICES:
+            raise node.error(f"this makes more than {MAX_VERTICES} vertices. Lower `count`.")
         children = []
         for child in node.all("*"):
             if child.tag == "include":
@@ -106,16 +115,15 @@ class Source:
             raise node.error("files include too many others. Flatten the model.")
         return path
 
-    def _locate(
-        self, node: Node, file: str, main: Path, settings: dict[str, str], chain: tuple[Path, ...]
-    ) -> str:
-        if node.tag == "model":
-            path = self._part(node, main, chain)
-            if (root := read_xml(path)).tag != "mujoco":
-                raise node.error(f"{path.name} is not MJCF. Import it by itself first.")
-            text = self._flatten(root, (*chain, path))
-            self._models[name := f"model{len(self._models)}.xml"] = text.encode()
-            return name
+    def _attached(self, node: Node, main: Path, chain: tuple[Path, ...], notes: Notes) -> str:
+        path = self._part(node, main, chain)
+        if (root := read_xml(path)).tag != "mujoco":
+            raise node.error(f"{path.name} is not MJCF. Import it by itself first.")
+        text = self._flatten(root, (*chain, path), notes)
+        self._models[name := f"model{len(self._models)}.xml"] = text.encode()
+        return name
+
+    def _locate(self, node: Node, file: str, main: Path, settings: dict[str, str]) -> str:
         if settings.get("strippath") == "true":
             file = PureWindowsPath(file).name
         kind = "texturedir" if node.tag == "texture" else "meshdir"
@@ -132,6 +140,10 @@ class Source:
         for child in node.all("*"):
             inner += self._write(child)
         return f"\n<{node.tag}{attributes}>{inner}</{node.tag}>"
+
+
+def _counts(node: Node) -> list[int]:
+    return [int(word) for word in node.get("count", "").split() if word.isdecimal()]
 
 
 def _check_finite(node: Node) -> None:

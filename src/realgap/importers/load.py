@@ -1,7 +1,7 @@
 """From a user's model file to a stored MJCF, and from that to a `Robot`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from realgap.core.errors import unknown
+from realgap.core.errors import InputError, unknown
 from realgap.core.robot import UNLIMITED, Actuator, Joint, Robot
 from realgap.importers import stance
 from realgap.importers.actuators import drop_disabled, rewrite_actuators
@@ -27,6 +27,7 @@ from realgap.importers.surroundings import find_base, survey
 from realgap.importers.urdf import HINGE, SLIDE, SOFT, SPEED, read_urdf
 from realgap.sim.contacts import is_solid
 from realgap.sim.meshes import lighten
+from realgap.sim.soft import is_soft, soft_bodies
 
 SITE = mujoco.mjtObj.mjOBJ_SITE
 TURN = 6.2  # rad: a whole one, as people round it
@@ -70,7 +71,8 @@ def import_model(source: Path) -> Imported:
             repair_inertias(spec, notes)
             _let_solver_converge(spec, notes)
             if not (actuated := bool(spec.actuators)):
-                add_motors(spec, list(_mimics(spec.compile())), "The model", notes)
+                model = spec.compile()
+                add_motors(spec, [*_mimics(model), *_soft_joints(model)], "The model", notes)
         else:
             raise root.error(
                 f"the top element is <{root.tag}>, not URDF's <robot> or MJCF's <mujoco>. "
@@ -104,12 +106,17 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
     assets = lighten(spec)
     drop_disabled(spec, notes)
     model = spec.compile()
-    mimics = _mimics(model)
+    mimics, bending = _mimics(model), _soft_joints(model)
+    if model.flex_ipc.any() or model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_IPC:
+        raise InputError(
+            "IPC contact keeps a state that realgap's batches of simulations do not. Remove `ipc` "
+            "from the model: its flexes then use MuJoCo's usual contacts."
+        )
     scalar = [joint.name for joint in spec.joints if joint.type in (HINGE, SLIDE)]
-    names = [name for name in scalar if name not in mimics]
+    names = [name for name in scalar if name not in mimics and name not in bending]
     _check_names(options, names, [a.name for a in spec.actuators if a.target not in names])
     for joint in spec.joints:
-        if joint.type == mujoco.mjtJoint.mjJNT_BALL:
+        if joint.type == mujoco.mjtJoint.mjJNT_BALL and joint.name not in bending:
             notes.add("Ball joints are simulated, but not measured", joint.name)
         if joint.name in options.continuous:
             if soft := spec.numeric(SOFT + joint.name):
@@ -152,7 +159,14 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
     _note_sensors(model, notes)
     mjcf = _arrange(write_mjcf(spec), model, actuators, base, keys, hold)
     solids = tuple(name for name in around.names if is_solid(spec, spec.geom(name)))
-    return Robot(mjcf, joints, actuators, floating, 1 / options.rate, assets, solids, around.ground)
+    robot = Robot(
+        mjcf, joints, actuators, floating, 1 / options.rate, assets, solids, around.ground
+    )
+    return replace(robot, soft=tuple(each.name for each in soft_bodies(model)))
+
+
+def _soft_joints(model: mujoco.MjModel) -> set[str]:
+    return {model.joint(j).name for j in np.flatnonzero(is_soft(model)[model.jnt_bodyid])}
 
 
 def _let_solver_converge(spec: mujoco.MjSpec, notes: Notes) -> None:

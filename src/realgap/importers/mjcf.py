@@ -17,7 +17,7 @@ STAND_IN = 0.02  # m, the radius of the ball that keeps the mass of a missing me
 
 
 def read_mjcf(root: Node, source: Source, notes: Notes) -> mujoco.MjSpec:
-    spec = source.parse(root)
+    spec = source.parse(root, notes)
     if len(spec.bodies) == 1:
         raise root.error("there is no <body>. If this file is only a part, name the main one.")
     spec.compiler.fusestatic = spec.compiler.discardvisual = False  # every part keeps its name
@@ -46,10 +46,11 @@ def name_everything(spec: mujoco.MjSpec, notes: Notes) -> None:
     for geom in spec.geoms:
         geom.name = geom.name or unique(f"{geom.parent.name}_geom", taken)
     taken = {joint.name for joint in spec.joints}
+    vertices = {name for flex in spec.flexes for name in (*flex.vertbody, *flex.nodebody)}
     for joint in spec.joints:
         if not joint.name:
             joint.name = unique(f"{joint.parent.name}_joint", taken)
-            if joint.type != mujoco.mjtJoint.mjJNT_FREE:
+            if joint.type != mujoco.mjtJoint.mjJNT_FREE and joint.parent.name not in vertices:
                 notes.add("Joints with no name are named after their bodies", joint.name)
 
 

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from realgap.importers.notes import Notes
 from realgap.sim import contacts
 from realgap.sim.contacts import Surroundings
+from realgap.sim.soft import is_soft
 
 Geom, Obj, Trn = mujoco.mjtGeom, mujoco.mjtObj, mujoco.mjtTrn
 WIDE = 1.0  # m from the middle to the edge: a level box this large is a floor
@@ -42,8 +43,9 @@ def driven_bodies(model: mujoco.MjModel) -> list[int]:
 
 def find_base(model: mujoco.MjModel) -> int:
     """The robot's topmost body. A scene may also hold furniture and loose objects."""
-    jointed = model.jnt_bodyid[model.jnt_type != mujoco.mjtJoint.mjJNT_FREE]
-    choices = driven_bodies(model), jointed, model.jnt_bodyid
+    hard = ~is_soft(model)[model.jnt_bodyid]
+    jointed = model.jnt_bodyid[hard & (model.jnt_type != mujoco.mjtJoint.mjJNT_FREE)]
+    choices = driven_bodies(model), jointed, model.jnt_bodyid[hard]
     bodies = next((list(choice) for choice in choices if len(choice)), [1])
     return max(1, int(np.bincount(model.body_rootid[bodies]).argmax()))
 
@@ -51,6 +53,7 @@ def find_base(model: mujoco.MjModel) -> int:
 def robot_bodies(model: mujoco.MjModel) -> np.ndarray:
     """Which bodies are the robot's: the driven trees, and those that are tied to them."""
     root, tied = model.body_rootid, np.zeros((model.nbody, model.nbody), bool)
+    soft = is_soft(model)
     owners = {Obj.mjOBJ_SITE: model.site_bodyid, Obj.mjOBJ_BODY: np.arange(model.nbody)}
     groups = [tendon_bodies(model, tendon) for tendon in range(model.ntendon)]
     for k in np.flatnonzero(model.eq_active0):
@@ -60,10 +63,10 @@ def robot_bodies(model: mujoco.MjModel) -> np.ndarray:
         elif Obj(model.eq_objtype[k]) in owners:
             groups.append(owners[Obj(model.eq_objtype[k])][ends])
     for group in groups:
-        roots = [body for body in root[group] if body]
+        roots = [body for body in root[group][~soft[group]] if body]
         tied[np.ix_(roots, roots)] = True
     parts = connected_components(tied)[1][root]
-    return np.isin(parts, parts[[find_base(model), *driven_bodies(model)]])
+    return np.isin(parts, parts[[find_base(model), *driven_bodies(model)]]) & ~soft
 
 
 def find_floors(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:

@@ -53,8 +53,9 @@ def as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
     """The robot as the logs had it, or None if it moved on a ground that cannot be simulated."""
     from realgap.importers import load_robot
     from realgap.sim.rig import Rig
+    from realgap.sim.soft import rigid
 
-    robot, options = project.robot, project.settings.robot
+    robot, options = rigid(project.robot), project.settings.robot
     flies = any(actuator.mode == "rotor" for actuator in robot.actuators)
     if not logs or not robot.floating or flies or not robot.actuators:
         return robot
@@ -72,7 +73,8 @@ def as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
     if moves:
         return None
     project.say("The logs show no motion of the base, so the robot is taken to be held in the air.")
-    return load_robot(project.path / options.model, options.model_copy(update={"base": "fixed"}))[0]
+    fixed = options.model_copy(update={"base": "fixed"})
+    return rigid(load_robot(project.path / options.model, fixed)[0])
 
 
 def replayable(project: Folder, logs: Sequence[Log]) -> Robot:

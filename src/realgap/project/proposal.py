@@ -45,7 +45,8 @@ def propose(load: Load, imported: Imported, options: Table, recipe: Recipe | Non
     ]
     if imported.native and (timestep := needed_timestep(robot)):
         content["simulator"] = {"timestep": timestep}
-        said.append("The model is too stiff for the usual time step, so it gets a shorter one.")
+        if not robot.soft:  # They keep the file's.
+            said.append("The model is too stiff for the usual time step, so it gets a shorter one.")
     whole = Rig(robot, content.get("simulator", {}).get("timestep"), contacts.full)
     said += departures.of_physics(whole, imported.native) + departures.of_contacts(whole)
     if recipe and task:

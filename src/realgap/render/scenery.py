@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from realgap.core import rotation
-from realgap.render import meshes
+from realgap.render import meshes, wires
 from realgap.render.meshes import Geom, Mesh
 from realgap.sim.camera.stage import SEEN
 from realgap.sim.ground import BUMPS
@@ -65,7 +65,7 @@ class Scenery:
         self.rig, self.marked = rig, [goals.index(name) for name in POINT if name in goals]
         dress = partial(_dress, rig, _span(_outline(rig, rig.model, meshed=False)))
         self.model = model = Rig(rig.robot, rig.timestep, dress, rig.loose).model
-        self.data = mujoco.MjData(model)
+        self.data, self._edges = mujoco.MjData(model), wires.edges(rig.model)
         self.show({"qpos": rig.home})
         self._own = [g for g in range(model.ngeom) if not model.geom(g).name.startswith(ADDED)]
         self._stated = {name: getattr(model, name).copy() for name in SEEN}
@@ -89,10 +89,12 @@ class Scenery:
             elif name == "qpos":  # A simulation may have diverged.
                 data.qpos = np.where(np.abs(value) < 1e6, value, self.rig.home)
             elif name != "goal":
-                getattr(data, name)[:-1] = value
+                getattr(data, name)[: len(value)] = value
             elif len(self.marked) > 1:
                 data.mocap_pos[-1] = np.append(value[self.marked], 0)[:3]
         mujoco.mj_kinematics(model, data)
+        if len(self._edges):
+            wires.place(model, data, self._edges, slice(-1 - len(self._edges), -1))
 
     @property
     def poses(self) -> np.ndarray:
@@ -194,6 +196,7 @@ def _span(points: np.ndarray) -> float:
 def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
     """The rig's scene with the true meshes. A link shows its collision shapes, or else rods."""
     stated = {body.name: len(body.geoms) for body in spec.bodies if body.joints}
+    soft = {rig.model.body(body).name for body in np.flatnonzero(rig.soft)}
     if rig.scene:
         rig.scene(spec)
     spec.assets = dict(spec.assets) | dict(rig.robot.assets)
@@ -211,7 +214,7 @@ def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
         for geom in own:
             if hidden or (depth and not geom.material and list(geom.rgba) == [0.5, 0.5, 0.5, 1]):
                 geom.group, geom.material, geom.rgba = 0 if hidden else geom.group, "", paint
-        if body.joints and not own:
+        if body.joints and not own and body.name not in soft:
             ends = [child.pos for child in body.bodies if np.linalg.norm(child.pos) > size / 20]
             ends = ends or [np.nan_to_num(body.ipos)]
             pads = [0.8 * pad.pos for pad in body.geoms]  # A task's. Stopping short shows them.
@@ -220,6 +223,9 @@ def _dress(rig: Rig, size: float, spec: mujoco.MjSpec) -> None:
                 add(body, Geom.mjGEOM_CAPSULE, size / 50, fromto=[0, 0, 0, *end], rgba=paint)
     if bumps := spec.geom(BUMPS):
         bumps.rgba = EARTH
+    for vertices, radius, colour in wires.looks(rig.model, size):
+        wire = spec.worldbody.add_body(mocap=True)
+        add(wire, Geom.mjGEOM_CAPSULE, radius, fromto=vertices, rgba=colour)
     marker = spec.worldbody.add_body(name="realgap/goal", mocap=True, pos=[0, 0, -1e3])
     radius = size / (100 if rig.object >= 0 else 10 if rig.robot.floating else 40)
     add(marker, Geom.mjGEOM_SPHERE, radius, rgba=GOAL)

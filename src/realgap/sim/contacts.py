@@ -57,13 +57,18 @@ def full(spec: mujoco.MjSpec) -> None:
 
 def usual(spec: mujoco.MjSpec) -> None:
     """As `full` if the file has anything solid besides the robot, and otherwise `free_space`."""
-    if not any(is_solid(spec, spec.geom(name)) for name in Surroundings.of(spec).names):
+    solids = [is_solid(spec, spec.geom(name)) for name in Surroundings.of(spec).names]
+    if not any(solids) and not solid_flexes(spec):
         free_space(spec)
 
 
 def is_solid(spec: mujoco.MjSpec, geom: mujoco.MjsGeom) -> bool:
     paired = any(geom.name in (pair.geomname1, pair.geomname2) for pair in spec.pairs)
     return bool(geom.contype or geom.conaffinity or paired)
+
+
+def solid_flexes(spec: mujoco.MjSpec) -> list[mujoco.MjsFlex]:
+    return [flex for flex in spec.flexes if flex.contype or flex.conaffinity]
 
 
 def touch(spec: mujoco.MjSpec, first: mujoco.MjsGeom, second: mujoco.MjsGeom) -> bool:

@@ -4,6 +4,7 @@ import mujoco
 import numpy as np
 
 from realgap.sim.loops import Linkage
+from realgap.sim.soft import equality_bodies, is_soft
 
 Eq, Trn = mujoco.mjtEq, mujoco.mjtTrn
 
@@ -11,7 +12,8 @@ Eq, Trn = mujoco.mjtEq, mujoco.mjtTrn
 def has_loops(model: mujoco.MjModel) -> bool:
     """Whether an equality constraint ties its parts, other than as one joint mimics another."""
     loops = np.isin(model.eq_type, [Eq.mjEQ_CONNECT, Eq.mjEQ_WELD, Eq.mjEQ_TENDON])
-    return bool(np.any(loops & model.eq_active0))
+    soft = is_soft(model)[equality_bodies(model)].any(axis=1)
+    return bool(np.any(loops & model.eq_active0 & ~soft))
 
 
 def pulled_joints(model: mujoco.MjModel, qpos: np.ndarray) -> set[int]:

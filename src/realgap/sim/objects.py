@@ -127,6 +127,12 @@ def open_surroundings(spec: mujoco.MjSpec) -> None:
     for geom in map(spec.geom, [*raised, *around.loose]):
         met = any(contacts.touch(spec, geom, part) for part in arm)
         geom.conaffinity |= FALLS | met * (GRIPS | LEANS * (geom.name in around.loose))
+    for flex in contacts.solid_flexes(spec):
+        met = any(flex.contype & g.conaffinity or flex.conaffinity & g.contype for g in arm)
+        flex.contype, flex.conaffinity = (
+            flex.contype | FALLS,
+            flex.conaffinity | FALLS | met * GRIPS,
+        )
 
 
 def clear_way(

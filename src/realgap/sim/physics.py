@@ -16,6 +16,7 @@ from realgap.core import inertia, rotation
 from realgap.core.program import Op
 from realgap.sim.catalog import Values
 from realgap.sim.drive import Drive
+from realgap.sim.materials import SOFT
 from realgap.sim.objects import configure_object
 from realgap.sim.rig import GAP_INERTIA, Rig, inertial_fields
 from realgap.sim.surfaces import configure_surfaces
@@ -75,6 +76,8 @@ class Physics:
         if rig.object >= 0 or model.nsensor:  # Only what is bound is kept up to date.
             for name in ("sensordata", "site_xmat", "xpos", "xmat"):
                 self.batch.bind(name)
+        if rig.markers:
+            self.batch.bind("site_xpos")
 
     def set_parameters(self, rows: np.ndarray, ids: np.ndarray | None = None) -> None:
         """Give each simulation its row of absolute values, one column a name. `ids` rise."""
@@ -107,8 +110,10 @@ class Physics:
         self.drive.configure(ids)
         if has_object := rig.object >= 0:
             configure_object(rig, self.batch, values, ids)
+        for member, material in enumerate(rig.materials.values()):
+            material.configure(self.batch, values, ids, member)
         weighed = *INERTIAL, *SHIFT, "base/payload", "body/length", "joint/armature", "floor/height"
-        if has_object or values.has(*weighed):
+        if has_object or values.has(*weighed, *SOFT):
             with contextlib.suppress(SimulationError):  # `diverged` finds that copy later.
                 self.batch.set_const(ids)
                 if (

@@ -15,14 +15,17 @@ from realgap.sim.camera import Camera
 from realgap.sim.catalog import Catalog
 from realgap.sim.contacts import Off
 from realgap.sim.ground import BUMPS, FLOOR
+from realgap.sim.materials import QUANTITIES, Material
 from realgap.sim.mechanism import has_loops
 from realgap.sim.meshes import lighten
+from realgap.sim.soft import is_soft, soft_bodies
 from realgap.sim.unstated import ceilings
 
 Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
 ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
 OBJECT = "realgap/object"  # a loose body that a scene may add, with a free joint of that name
 TRACKED = ("object.position_x", "object.position_y", "object.position_z")  # m, its centre, world
+MARKER = "realgap/marker/"  # starts the name of a site whose position is measured
 POSE = (*(f"position_{axis}" for axis in "xyz"), *(f"quat_{part}" for part in "wxyz"))
 LONGEST_STEP = 0.005  # s, by default
 GAP_INERTIA = 0.01  # as a share of the joint's; it keeps two hinges on one axis distinct
@@ -44,8 +47,10 @@ class Rig:
         camera: Camera | None = None,
     ) -> None:
         self.robot, self.scene, self.loose, self.camera = robot, scene, tuple(loose), camera
-        self.timestep = timestep or robot.period / math.ceil(robot.period / LONGEST_STEP - 1e-9)
         self.spec = mujoco.MjSpec.from_string(robot.mjcf, assets=dict(robot.assets))
+        # Both the stability of a soft body and its numerical damping depend on the time step.
+        longest = min(LONGEST_STEP, self.spec.option.timestep if robot.soft else math.inf)
+        self.timestep = timestep or robot.period / math.ceil(robot.period / longest - 1e-9)
         lighten(self.spec)
         original = self.spec.compile()
         self._prepare(original)
@@ -77,10 +82,12 @@ class Rig:
         if self.object >= 0:
             self.object_qpos = model.joint(OBJECT).qposadr[0] + np.arange(7)
             self.object_dofs = model.joint(OBJECT).dofadr[0] + np.arange(6)
-        self.bodies = np.setdiff1d(np.flatnonzero(model.body_jntnum), self.object)
+        self.soft = is_soft(model)  # by body
+        self.bodies = np.setdiff1d(np.flatnonzero(model.body_jntnum * ~self.soft), self.object)
         self._body_inertias, self.apart = self._lump()
         others = [model.geom(n).bodyid[0] for n in robot.surroundings if self.spec.geom(n)]
         others += model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE].tolist()
+        others = [body for body in others if not self.soft[body]]
         own = np.flatnonzero(~np.isin(model.body_rootid[self.bodies], model.body_rootid[others]))
         self.carrier = 0 if robot.floating or not len(own) else own[-1]  # of a payload, in `bodies`
 
@@ -105,7 +112,20 @@ class Rig:
         motors = [self.robot.actuators[k].name for k in self.transmissions]
         motors = [f"{name}.{q}" for q in ("position", "velocity") for name in motors]
         tracked = [f"{name}.{quantity}" for name in self.tracked for quantity in POSE]
+        tracked += [f"{name}.{quantity}" for name in self.markers for quantity in POSE[:3]]
         return (*joints, *motors, *imu, *base, *tracked)
+
+    @cached_property
+    def markers(self) -> dict[str, int]:
+        """Each tracked point's name in channels, and its site."""
+        names = [self.model.site(site).name for site in range(self.model.nsite)]
+        return {n.removeprefix(MARKER): k for k, n in enumerate(names) if n.startswith(MARKER)}
+
+    @cached_property
+    def materials(self) -> dict[str, Material]:
+        """Of each soft body, by its name."""
+        found = soft_bodies(self.model)
+        return {soft.name: Material.of(self.spec, self.model, soft) for soft in found}
 
     @cached_property
     def transmissions(self) -> np.ndarray:
@@ -120,6 +140,8 @@ class Rig:
         for joint in np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)[
             self.robot.floating :
         ]:
+            if self.soft[model.jnt_bodyid[joint]]:
+                continue
             name = model.body(model.jnt_bodyid[joint]).name.removeprefix("realgap/")
             taken = name in ("base", "imu") or (
                 name == "object" and 0 <= self.object != model.jnt_bodyid[joint]
@@ -133,7 +155,7 @@ class Rig:
         model, driven = self.model, np.array([not a.passive for a in self.robot.actuators], bool)
         slack = (model.jnt_type[model.dof_jntid] != mujoco.mjtJoint.mjJNT_FREE) & has_loops(model)
         slack[self.dofs[driven[: len(self.dofs)]]] = slack[self.gap_dofs] = False
-        return slack
+        return slack & ~self.soft[model.dof_bodyid]
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -144,6 +166,7 @@ class Rig:
             "motor": [actuator.name for actuator in robot.actuators],
             "sensor": self.channels,
             "tendon": [model.tendon(k).name or f"tendon{k}" for k in range(model.ntendon)],
+            "soft": list(self.materials),
         }
         efforts = np.array([actuator.max_effort for actuator in robot.actuators])
         stated = {
@@ -154,6 +177,7 @@ class Rig:
             "tendon/friction": model.tendon_frictionloss,
             "tendon/damping": model.tendon_damping,
             "tendon/armature": model.tendon_armature,
+            **{f"soft/{q}": [getattr(m, q) for m in self.materials.values()] for q in QUANTITIES},
             # A torque command is limited by the policy, and a logged one is applied as logged.
             "motor/max_effort": np.where(self.mode("position", "velocity"), efforts, np.inf),
             "world/gravity": np.linalg.norm(model.opt.gravity),
@@ -193,7 +217,8 @@ class Rig:
     def _prepare(self, original: mujoco.MjModel) -> None:
         spec = self.spec
         spec.option.timestep = self.timestep
-        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        if not any(flex.young for flex in spec.flexes):  # MuJoCo refuses it for elasticity.
+            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         spec.option.disableflags |= Off.mjDSBL_ISLAND | Off.mjDSBL_SENSOR
         spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)  # It needs islands.
         for leftover in [*spec.keys, *spec.sensors]:
@@ -208,14 +233,19 @@ class Rig:
             # With MuJoCo's default softness, dry friction creeps instead of holding.
             joint.solref_friction = [2 * self.timestep, 1]
             joint.solimp_friction = [0.999, 0.999, 0.001, 0.5, 2]
+        soft = is_soft(original)
         for body in spec.bodies[1:]:
-            body.simple = False
+            if not soft[body.id]:
+                body.simple = False
         floors, world = contacts.Surroundings.of(spec).floors, spec.worldbody
         stated = [*world.bodies, *(geom for geom in world.geoms if geom.name not in floors)]
         (self.scene or contacts.usual)(spec)
         if self.robot.ground and spec.geom(FLOOR):  # The world rises or sinks to a task's floor.
             for part in stated:
                 part.pos[2] -= self.robot.ground
+            for flex in spec.flexes:
+                for vertex in np.flatnonzero(np.equal(list(flex.vertbody), "world")):
+                    flex.vert[3 * vertex + 2] -= self.robot.ground
         if self.camera:
             self.camera.add_to(spec)
         spec.compiler.fusestatic = True

@@ -134,7 +134,8 @@ class Scene:
         """Quicker to train in: only these geoms of the robot collide, under a rougher solver."""
 
         def solids(spec: mujoco.MjSpec) -> None:
-            spec.option.solver, spec.option.iterations = mujoco.mjtSolver.mjSOL_PGS, 12
+            if not spec.flexes:  # MuJoCo refuses this solver for their elasticity.
+                spec.option.solver, spec.option.iterations = mujoco.mjtSolver.mjSOL_PGS, 12
             spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
             contacts.keep_only(spec, names)
 

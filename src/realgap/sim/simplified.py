@@ -9,7 +9,7 @@ from realgap.core import rotation
 from realgap.core.robot import Robot
 from realgap.sim import contacts
 from realgap.sim.mechanism import holding_controls
-from realgap.sim.rig import Rig
+from realgap.sim.rig import LONGEST_STEP, Rig
 
 SECONDS = 0.6
 SWAY, ROLL = 0.05, 0.1  # rad by which servos move, and the share of their limit for other motors
@@ -37,6 +37,8 @@ def needed_timestep(robot: Robot) -> float | None:
     Stiff springs and constraints need one. Contacts are left out, since they magnify any change.
     """
     rig, file = Rig(robot, scene=contacts.free_space), mujoco.MjSpec.from_string(robot.mjcf).option
+    if robot.soft:  # They keep the file's.
+        return rig.timestep if file.timestep < LONGEST_STEP else None
     if file.timestep >= rig.timestep or not robot.joints:
         return None
 

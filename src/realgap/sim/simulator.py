@@ -182,4 +182,5 @@ class Simulator(Physics):
             quat = rotation.multiply(qpos[:, 3:7], mount) if values.has(*TILT) else qpos[:, 3:7]
             parts += [qpos[:, :3], quat, self._odometry[ids]]
         parts += [qpos[:, start : start + 7] for start in rig.tracked.values()]
+        parts += [self.batch.bind("site_xpos")[ids][:, site] for site in rig.markers.values()]
         return np.concatenate(parts, axis=1)[:, self._columns]

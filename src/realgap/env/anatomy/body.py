@@ -12,17 +12,18 @@ from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
 from realgap.sim import contacts
 from realgap.sim.scene import Scene
+from realgap.sim.soft import rigid
 
 AT_REST = 0.005  # the most that a base's place in m, or its quaternion, changes in 0.2 s
 
 
 @lru_cache(2)  # A task asks a dozen times, and meshes make it slow.
 def _model(robot: Robot) -> mujoco.MjModel:
-    return mujoco.MjModel.from_xml_string(robot.mjcf, dict(robot.assets))
+    return mujoco.MjModel.from_xml_string(rigid(robot).mjcf, dict(robot.assets))
 
 
 def compiled(robot: Robot) -> tuple[mujoco.MjModel, mujoco.MjData]:
-    """The model as its file has it, at home."""
+    """The model as its file has it, at home, without its soft bodies."""
     model = copy.copy(_model(robot))
     data = mujoco.MjData(model)
     data.qpos = model.key("home").qpos

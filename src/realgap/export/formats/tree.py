@@ -16,8 +16,9 @@ from realgap.export.formats.shapes import Geom, Shape, Shapes
 from realgap.importers.mjcf import unique
 from realgap.importers.surroundings import robot_bodies
 from realgap.sim.contacts import Off, Surroundings, colliding, disabled
+from realgap.sim.soft import is_soft
 
-Eq, Type = mujoco.mjtEq, mujoco.mjtJoint
+Eq, Type, FLEX = mujoco.mjtEq, mujoco.mjtJoint, mujoco.mjtObj.mjOBJ_FLEX
 STAND_IN = 1e-4  # of a link's mass and least inertia, for one that only joins two joints
 LEAST_MASS = 1e-5  # kg: Gazebo drops a link of a URDF that is much lighter
 Lacks = dict[str, list[str]]  # what is not held, and the parts that have it
@@ -156,9 +157,10 @@ class _Reader:
     def _add_links(self) -> None:
         model, data, roots = self.model, self.data, self.model.body_rootid
         free = model.jnt_bodyid[model.jnt_type == Type.mjJNT_FREE]
-        things = [model.geom(name).bodyid[0] for name in self.around.loose]
+        soft, things = is_soft(model), [model.geom(name).bodyid[0] for name in self.around.loose]
+        things = [body for body in things if not soft[body]]
         own = robot_bodies(model) & ~np.isin(roots, roots[[*free, *things]])
-        own = roots == free[0] if self.robot.floating else own
+        own = (roots == free[0]) & ~soft if self.robot.floating else own
         tops = np.unique(roots[own]).tolist()
         if self.robot.floating or (len(tops) == 1 and not model.body_jntnum[tops[0]]):
             base = Link(model.body(tops[0]).name, self._pose(tops[0]))
@@ -193,7 +195,7 @@ class _Reader:
                 self._lack("Links of next to no mass are added between joints", link.name)
             else:  # It never moves, so any will do.
                 link.inertia = inertia.pack(np.ones(()), np.zeros(3), 0.01 * np.eye(3))
-        others = [model.body(b).name for b in np.unique(roots[~own]).tolist() if b]
+        others = [model.body(b).name for b in np.unique(roots[~own & ~soft]).tolist() if b]
         self._lack("Bodies that are not the robot's are left out", *others)
 
     def _joint(self, j: int, link: Link) -> Joint:
@@ -307,7 +309,11 @@ class _Reader:
         model, option = self.model, self.model.opt
         tendons = [model.tendon(k).name or f"tendon{k}" for k in range(model.ntendon)]
         self._lack("Tendons are left out", *tendons)
-        self._lack("Deformable parts are left out", *(f"flex{k}" for k in range(model.nflex)))
+        self._lack("Soft bodies are left out", *self.robot.soft)
+        shells = np.flatnonzero(model.flex_rigid)
+        self._lack(
+            "Rigid flexes are left out", *(mujoco.mj_id2name(model, FLEX, k) for k in shells)
+        )
         lifted = [model.body(b).name for b in self.carriers if model.body_gravcomp[b]]
         self._lack("Gravity compensation is left out", *lifted)
         gravity = option.gravity * (not disabled(model, Off.mjDSBL_GRAVITY))

@@ -19,6 +19,8 @@ class WarpSimulator(Simulator):
     def __init__(self, rig: Rig, *given: Any, **options: Any) -> None:
         if rig.camera:
             raise Refusal("a camera")
+        if rig.model.nflex:
+            raise Refusal("a cloth or another flex for realgap")
         if rig.object >= 0:  # All of Warp's simulations share one shape for each geom.
             rig = Rig(rig.robot, rig.timestep, partial(add_shapes, rig.scene), rig.loose)
         super().__init__(rig, *given, **options)

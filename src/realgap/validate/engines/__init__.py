@@ -39,6 +39,8 @@ def cross_check(
         )
     if trials is not None and trials < 1:
         raise InputError(f"The second engine needs at least one trial, not {trials}.")
+    if flexes := [name for name, m in world.task.rig.materials.items() if m.soft.flex >= 0]:
+        raise InputError(f"It cannot simulate these soft bodies: {', '.join(flexes)}.")
     from realgap.validate.engines.comparison import compare
 
     return compare(world.through(policy.interface), policy, trials, seed, progress, step)
