@@ -98,6 +98,8 @@ def test_a_checkpoint_goes_on_after_its_task_has_come_to_observe_more(tmp_path):
     world, settings = replace(WORLD, task=later), SMALL.model_copy(update={"steps": 4096})
     policy, record = training.train(world, settings, tmp_path)
     assert (record.steps, policy.interface.memory_size) == (4096, before.interface.memory_size)
+    with np.load(tmp_path / "checkpoint.npz") as stored:  # It went on with its own mirror.
+        np.testing.assert_array_equal(stored["observation_mirror"], TASK.mirror[0])
 
 
 def test_automatic_ranges_settle_where_a_policy_stops_coping():

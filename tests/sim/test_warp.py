@@ -153,12 +153,12 @@ def project(tmp_path, monkeypatch):
 
 def planned(made, monkeypatch):
     def stop(project, settings, folder):
-        raise KeyboardInterrupt(settings)
+        raise KeyboardInterrupt
 
     monkeypatch.setattr(stage, "reinforce", stop)
-    with pytest.raises(KeyboardInterrupt) as stopped:
+    with pytest.raises(KeyboardInterrupt):
         made.train()
-    return stopped.value.args[0]
+    return TrainSettings(**made.unfinished("train"))
 
 
 def test_auto_takes_a_gpu_with_as_many_updates_and_resumes_anywhere(project, monkeypatch):

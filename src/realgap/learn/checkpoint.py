@@ -11,10 +11,12 @@ import numpy as np
 from realgap.core.errors import InputError, brief
 from realgap.core.files import intact, write_atomic
 from realgap.core.interface import Interface
+from realgap.env.mdp.symmetry import Mirror
 from realgap.learn.curves import Record
 from realgap.learn.ppo import Learner
 
 FORMAT_VERSION = 2  # 1 had no interface, adversary or hard robots
+MIRROR = ("observation_mirror", "action_mirror")
 
 
 class Checkpoint(NamedTuple):
@@ -24,20 +26,23 @@ class Checkpoint(NamedTuple):
     hard: np.ndarray  # rows of parameters on which the policy does worst
     record: Record
     interface: Interface | None  # that the learner acts through; None if it was not stored
+    mirror: Mirror = None  # of that interface; None if it has none, or it was not stored
 
 
 def save(path: Path, state: Checkpoint) -> None:
     header = {"format_version": FORMAT_VERSION, **vars(state.record)}
     header["interface"] = state.interface and state.interface.to_dict()
-    write_tree(
-        path, state[:3], hard=state.hard, record=json.dumps(header, default=np.ndarray.tolist)
-    )
+    mirror = dict(zip(MIRROR, state.mirror or (), strict=False))
+    record = json.dumps(header, default=np.ndarray.tolist)
+    write_tree(path, state[:3], hard=state.hard, record=record, **mirror)
 
 
 def load(path: Path, like: Checkpoint) -> Checkpoint:
     """`like` gives the shapes."""
     (learner, best, adversary), named = read_tree(path, like[:3])
-    return Checkpoint(learner, best, adversary, named.get("hard", like.hard), *_header(path, named))
+    hard, header = named.get("hard", like.hard), _header(path, named)
+    mirror = (named[MIRROR[0]], named[MIRROR[1]]) if named.keys() >= {*MIRROR} else None
+    return Checkpoint(learner, best, adversary, hard, *header, mirror)
 
 
 def interface_of(path: Path) -> Interface | None:

@@ -5,7 +5,6 @@ where they only draw the episodes to come.
 """
 
 from concurrent.futures import Executor, Future
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from threading import Lock
@@ -21,13 +20,12 @@ from realgap.learn import ppo
 from realgap.learn.curves import Record
 from realgap.learn.environment import TrainingEnvironment
 from realgap.learn.limits import require_finite
+from realgap.learn.quick import quick_jit
 from realgap.learn.rollouts import TRAINING, Rollouts, Steps, joined
 from realgap.learn.settings import TrainSettings
 from realgap.sim.backends.host import HostBatch, HostSimulator, Stepper
 
 REDRAW = 0.25  # the share of the drawn episodes that are used before they are replaced
-# With these XLA compiles a step in under half the time, and it runs as fast.
-QUICK: Any = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]  # by name
 Drawn = tuple[Episodes, np.ndarray, Any]  # with their parameters, and MuJoCo's arrays on the CPU
 
@@ -171,10 +169,7 @@ class CompiledRollouts(Rollouts):
         return batch, moves, tally | {f"reward/{n}": [x] for n, x in zip(names, terms, strict=True)}
 
     def _compile(self, *given: Any) -> Any:
-        lowered = jax.jit(self._steps).lower(*given)
-        with suppress(jax.errors.JaxRuntimeError):  # Another release of JAX may lack an option.
-            return lowered.compile(None if self.on_device else QUICK)
-        return lowered.compile()
+        return quick_jit(self._steps).lower(*given).compile()
 
     def _steps(
         self, now: Episodes, fresh: Episodes, actors: tuple, chance: dict, difficulty: Any

@@ -23,11 +23,12 @@ class Adam:
     """Kingma and Ba's, after clipping the gradient's norm to `clip`."""
 
     def __init__(self, clip: float | None = 1.0, eps: float = 1e-8) -> None:
-        clipping = [optax.clip_by_global_norm(clip)] if clip else []
+        clipping = [optax.stateless(partial(_clipped, clip))] if clip else []
         self._transform = optax.chain(*clipping, optax.scale_by_adam(eps=eps))
 
     def begin(self, weights: Any) -> State:
-        return weights, self._transform.init(weights)
+        moments = jax.eval_shape(self._transform.init, weights)  # JAX would compile each zero.
+        return weights, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments)
 
     def part(self, state: State, names: Sequence[str]) -> State:
         """Of weights in a dictionary: some, to improve on their own."""
@@ -57,6 +58,13 @@ class Adam:
     def descend(self, loss: Callable, rates: Any, state: State, batches: Any) -> tuple[State, Any]:
         """A step for each row of `batches`, as one compiled loop."""
         return jax.lax.scan(partial(self.step, loss, rates), state, batches)
+
+
+def _clipped(most: float, gradient: Any, _: Any) -> Any:
+    """As optax's `clip_by_global_norm`, with a few kernels to compile and not three a layer."""
+    flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
+    scale = most / jnp.maximum(jnp.sqrt(flat @ flat), most)
+    return jax.tree.map(lambda leaf: leaf * scale, gradient)
 
 
 class Supervised:

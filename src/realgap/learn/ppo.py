@@ -4,9 +4,9 @@ Beside a task that runs in NumPy, so does the actor, since a call there costs mi
 The actor and the critic each learn from a batch in one compiled JAX function, at the same time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -23,9 +23,12 @@ from realgap.env.rollout import rollout
 from realgap.learn.limits import require_finite, require_memory, require_sound
 from realgap.learn.networks import LARGEST_INPUT, Layers, forward, normaliser, orthogonal_layers
 from realgap.learn.optimiser import Adam, State
+from realgap.learn.quick import quick_jit
 from realgap.learn.settings import TrainSettings
+from realgap.sim.simulator import Simulator
 
 CLIP = 0.2
+WORTH_OPTIMISING = 400_000  # steps. In fewer, a slower update loses less than compiling takes.
 ADAM = Adam(eps=1e-6)
 
 
@@ -133,7 +136,7 @@ def critic_inputs(env: Environment) -> np.ndarray:
 
 
 def require_room(world: World, settings: TrainSettings) -> None:
-    inputs = critic_inputs(Environment(world, 1, 0, settings.episode)).shape[1]
+    inputs = critic_inputs(Environment(world, 1, 0, settings.episode, Simulator)).shape[1]
     nets = (inputs, *settings.actor), (inputs, *settings.critic)
     weights = sum(n * m for sizes in nets for n, m in pairwise(sizes))
     # A sample is held as it came and normalised, with its widest layer and its turn in each epoch.
@@ -155,10 +158,8 @@ def actor(learner: Learner) -> tuple[Op, ...]:
 
 def mean_action(learner: Learner, observation: np.ndarray) -> np.ndarray:
     """The same, as the learner itself computes it."""
-    size = observation.shape[1]
-    normalised = _normalise(observation, learner.mean[:size], learner.variance[:size])
     with jax.default_matmul_precision("highest"):  # A GPU would keep only three digits.
-        return np.asarray(forward(learner.weights["actor"], normalised))
+        return np.asarray(_compiled(explore)(acting(learner), observation, np.float32(0)))
 
 
 def acting(learner: Learner) -> Learner:
@@ -278,17 +279,23 @@ def update(
     learner, batch, order, *aims = jax.device_put(
         (learner, batch, order, target_kl, mirror, anchor)
     )
-    samples, moments, measures = _assess(learner, batch, settings.discount, settings.trace)
+    compiled = partial(_compiled, optimised=settings.steps >= WORTH_OPTIMISING)
+    ahead = settings.discount, settings.trace
+    samples, moments, measures = _compiled(_assess)(learner, batch, *ahead)
     parts = [ADAM.part(learner[:2], names) for names in (["actor", "log_std"], ["critic"])]
     with ThreadPoolExecutor(1) as thread:  # JAX runs one thread's programs in turn.
-        critic = thread.submit(_improve_critic, parts[1], samples, order)
-        fixed = settings.entropy, settings.exploration
-        actor, own = _improve_actor(parts[0], acting(learner), samples, order, *aims, *fixed)
+        critic = thread.submit(compiled(_improve_critic), parts[1], samples, order)
+        aims += settings.entropy, settings.exploration
+        actor, own = compiled(_improve_actor)(parts[0], acting(learner), samples, order, *aims)
     weights, optimiser = ADAM.whole(actor, critic.result())
     return Learner(weights, optimiser, own["learning_rate"], *moments), measures | own
 
 
-@partial(jax.jit, static_argnames=("discount", "trace"))
+@cache
+def _compiled(function: Callable, optimised: bool = False) -> Callable:
+    return jax.jit(function) if optimised else quick_jit(function)
+
+
 def _assess(
     learner: Learner, batch: Batch, discount: float, trace: float
 ) -> tuple[Samples, tuple, dict[str, jax.Array]]:
@@ -319,7 +326,6 @@ def _assess(
     return Samples(raw, inputs, action, gain, target, spread), moments, measures
 
 
-@jax.jit
 def _improve_critic(state: State, samples: Samples, order: jax.Array) -> State:
     def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, tuple]:
         error = forward(weights["critic"], samples.inputs[rows])[:, 0] - samples.target[rows]
@@ -328,7 +334,6 @@ def _improve_critic(state: State, samples: Samples, order: jax.Array) -> State:
     return ADAM.descend(loss, 1e-3, state, order)[0]
 
 
-@partial(jax.jit, static_argnames=("entropy", "exploration"))
 def _improve_actor(
     state: State,
     old: Learner,

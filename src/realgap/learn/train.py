@@ -67,10 +67,12 @@ def train(
     clone = state.learner if _is_clone(start) else None
     if file and file.exists():
         state = checkpoint.load(file, state)
-        mirror, (first, _) = world.task.mirror, state.learner.weights["actor"][0]
-        if mirror and len(mirror[0]) != len(first):  # An earlier release observed other things.
-            world = replace(world, task=replace(world.task, mirror=None))
-    learner, best, adversary, hard, record, _ = state
+        mirror, (first, _) = state.mirror or world.task.mirror, state.learner.weights["actor"][0]
+        if mirror and len(mirror[0]) != len(first):
+            say("The checkpoint observes other things and holds no mirror, so symmetry is off.")
+            mirror = None
+        world = replace(world, task=replace(world.task, mirror=mirror))
+    learner, best, adversary, hard, record, *_ = state
     events = tensorboard(folder / "curves", record.steps + 1) if folder else nullcontext()
 
     def note(name: str, value: Any) -> None:
@@ -129,7 +131,8 @@ def train(
                 recent = [rate for _, rate in record.curves["test/success"][-2:]]
                 record.converged = len(recent) == 2 and min(recent) >= settings.stop_at
             if folder:
-                state = Checkpoint(learner, best, adversary, hard, record, world.task.interface)
+                wiring = world.task.interface, world.task.mirror
+                state = Checkpoint(learner, best, adversary, hard, record, *wiring)
                 checkpoint.save(folder / "checkpoint.npz", state)
     progress("train", 1.0, f"{record.steps / 1e6:.2f}M steps")
     world = world.through(deployed or world.task.interface)
@@ -145,6 +148,8 @@ def _rollouts(
         if warp or (long and world.simulator is Simulator):
             return CompiledRollouts(world, settings, pool)
     except Uncompilable as error:
+        if warp and settings.backend == "auto":  # Whoever chose Warp may rather have the CPU.
+            raise
         how = "Only the physics runs in Warp" if warp else "The task's own code runs in NumPy"
         say(f"{how}, which is slower: JAX cannot compile the task, because {error}.")
     return Rollouts(world, settings, pool)
@@ -154,6 +159,7 @@ def _begin(
     world: World, settings: TrainSettings, start: Policy | Path | None, hard: np.ndarray | None
 ) -> Checkpoint:
     hard = np.zeros((0, len(world.population.names))) if hard is None else hard
+    world = replace(world, simulator=Simulator)  # A device's would be built only to be dropped.
     env = TrainingEnvironment(world, settings, [settings.seed, TRAINING, 0, 0], hard)
     learner, adversary = ppo.begin(env, settings), None
     if isinstance(start, Policy):

@@ -51,12 +51,22 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
     if begun and _resumes(begun, choices, steps):  # It goes on as it began, whatever the defaults.
         settings = checked({"train": begun}, "train.partial/plan.json").train
     elif len(choices) > 1 and (card := gpu()):
-        if obstacle := _obstacle(project, choices[1]):
-            project.say(f"Training on the CPU, which is slower than the {card}: {obstacle}")
-        else:
-            settings = choices[1]
-            project.say(f"Training on the {card}, with {settings.robots:,} robots.")
-    with project.producing("train", settings.model_dump()) as folder:
+        from realgap.env.compiled import Uncompilable
+
+        project.say(f"Training on the {card}, with {choices[1].robots:,} robots.")
+        try:  # With "auto", training stops at once unless all of it can run there.
+            return _produce(project, choices[1], backend="auto")
+        except Uncompilable as error:
+            obstacle = f"JAX cannot compile the task, because {error}"
+        except Refusal as error:
+            obstacle = f"MuJoCo Warp cannot simulate {error.effect}"
+        project.say(f"Training on the CPU instead, which is slower: {obstacle}.")
+    return _produce(project, settings)
+
+
+def _produce(project: Folder, plan: TrainSettings, **changes: Any) -> Policy:
+    settings = plan.model_copy(update=changes)
+    with project.producing("train", plan.model_dump()) as folder:
         if settings.start != "scratch" and adopted_file(project):
             from realgap.project.improve import improve
 
@@ -143,26 +153,10 @@ def _resumes(begun: dict[str, Any], choices: list[TrainSettings], steps: int | N
     return begun.get("steps") in [c.steps for c in choices] or (earlier_release and not steps)
 
 
-def _obstacle(project: Folder, settings: TrainSettings) -> str:
-    """Why training cannot all run on Warp's device."""
-    from realgap.env.compiled import Compiled, Uncompilable
-    from realgap.env.environment import Environment
-    from realgap.learn.ppo import critic_inputs
-
-    try:
-        env = Environment(_training_world(project, settings), 8, 0, settings.episode)
-        Compiled([env], critic_inputs)
-    except Uncompilable as error:
-        return f"JAX cannot compile the task, because {error}."
-    except Refusal as error:
-        return f"MuJoCo Warp cannot simulate {error.effect}."
-    return ""
-
-
 def _training_world(project: Folder, settings: TrainSettings, **changes: Any) -> "World":
     """The world as training meets it."""
     simulation = world(project, **changes)
-    if settings.backend == "warp":
+    if settings.backend != "cpu":
         from realgap.sim.backends.warp import WarpSimulator
 
         simulation = replace(simulation, simulator=WarpSimulator)
