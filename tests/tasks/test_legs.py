@@ -86,6 +86,16 @@ def test_a_toe_is_part_of_its_foot():
     assert anatomy.feet(from_text(text)) == FEET
 
 
+@pytest.mark.parametrize(("axis", "symmetric"), [("0 1 0", True), ("0 0 1", False)])
+def test_a_neck_may_be_off_centre_only_along_its_axis(axis, symmetric):
+    head = '<geom size="0.065" pos="0 0 0.38" mass="0.6"/>'
+    neck = f'<body pos="0 0.03 0"><joint name="neck" axis="{axis}" range="-1 1"/>{head}</body>'
+    twins = anatomy.twins(from_text(as_drawn(BIPED).replace(head, neck)))
+    assert (twins.get("neck"), twins.get("left_knee")) == (
+        ("neck", "right_knee") if symmetric else (None, None)
+    )
+
+
 def test_a_g1_gets_about_the_gains_that_unitree_uses(data, tmp_path):
     said = []
     model = data / "robots/unitree-g1/g1_12dof.xml"

@@ -83,11 +83,14 @@ def twins(robot: Robot) -> dict[str, str]:
     names = [joint.name for joint in robot.joints]
     anchors = np.array([data.joint(name).xanchor - data.xpos[1] for name in names])
     axes = np.array([data.joint(name).xaxis for name in names])
-    apart = np.linalg.norm(anchors[:, None] * [1, -1, 1] - anchors, axis=-1)
-    apart += 1 - np.abs(axes * [1, -1, 1] @ axes.T)
-    if apart.min(axis=1).max() > 0.02 * np.abs(anchors).max():
+    gaps, askew = anchors[:, None] * [1, -1, 1] - anchors, 1 - np.abs(axes * [1, -1, 1] @ axes.T)
+    nearest = (np.linalg.norm(gaps, axis=-1) + askew).argmin(axis=1)
+    # An anchor may lie anywhere along its axis, as a neck's does at the side of its servo.
+    apart = np.linalg.norm(np.cross(gaps, axes), axis=-1) + askew
+    paired = nearest[nearest] == (each := np.arange(len(names)))
+    if not paired.all() or apart[each, nearest].max() > 0.02 * np.abs(anchors).max():
         return {}
-    pairs = enumerate(apart.argmin(axis=1))
+    pairs = enumerate(nearest)
     return {names[k]: names[twin] for k, twin in pairs if anchors[k, 1] >= anchors[twin, 1]}
 
 
