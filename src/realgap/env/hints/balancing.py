@@ -20,7 +20,8 @@ STRIDES = 6  # over which gains settle
 KNOTS = 32  # the most phases at which they are stored
 # The most that is believed. A foot that slips or misses the floor would pass for more, and the
 # wider step that this calls for would slip again.
-LOAD, SIDEWAYS = 0.06, 0.3  # of the weight, and of √(g l)
+LOAD, SIDEWAYS, UPWARD = 0.06, 0.3, 0.1  # of the weight, and of √(g l)
+WIDER = 0.1  # of l: the most that a step is moved to miss a foot. More leaves the linear model.
 KEPT = 0.01  # What is less than this share of how they vary with the phase is left out.
 
 
@@ -260,7 +261,9 @@ def _estimated(step: ControlStep, own: Balancing) -> tuple[LinearWalker, Gait, S
     surprise = measured - foreseen @ sensed.T
     state = foreseen + _scheduled(step, own.cadence, gait.correction[:, :size], surprise)
     most = np.where(walker.load.any(axis=0), LOAD, 100)
-    most[walker.velocity[1] > 0] = SIDEWAYS * walker.height / walker.time
+    most[walker.velocity[1:3].argmax(axis=1)] = np.multiply(
+        [SIDEWAYS, UPWARD], walker.height / walker.time
+    )
     state = state.clip(-most[:size], most[:size])
     return walker, gait, recalled, concat(state, step.goal.held(), step.constant(1))
 
@@ -268,7 +271,7 @@ def _estimated(step: ControlStep, own: Balancing) -> tuple[LinearWalker, Gait, S
 @wired_once
 def _pattern(step: ControlStep, own: Balancing) -> Signal:
     walker, gait, _, state = _estimated(step, own)
-    crossing = _scheduled(step, own.cadence, gait.crossing, state).clip(0, walker.height)
+    crossing = _scheduled(step, own.cadence, gait.crossing, state).clip(0, WIDER * walker.height)
     control = np.dstack([gait.control, gait.widening])
     control = np.eye(len(step.robot.joints))[:, walker.servos] @ control
     return _scheduled(step, own.cadence, control, concat(state, crossing)).clip(-3, 3)

@@ -15,7 +15,7 @@ LEARNING: dict[str, Any] = {"exploration": 0.07, "discount": 0.98}
 def guess(height: float) -> dict[str, Any]:
     """Speed and cadence scale with size as a pendulum's do."""
     speed = [round(most * smallness(height), 2) for most in (0.8, 0.3)]
-    steps = round(50 * 0.29 * height**0.5)  # at 50 Hz, from one footfall to the next
+    steps = round(50 * 0.26 * height**0.5)  # at 50 Hz, from one footfall to the next
     return {"top_speed": [*speed, 0.5], "cadence": round(25 / steps, 2), "arms": "held"}
 
 
