@@ -28,6 +28,8 @@ CASES: dict[str, tuple[str, Any, dict[str, Any]]] = {
         {"control": "torque", "passive": ["elbow"]},
     ),
     "lift": ("approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
+    "push": ("push_line approach_funnel", EXAMPLES / "arm.xml", {}),
+    "get-up": ("homing_reward", EXAMPLES / "quadruped.xml", {}),
 }
 
 
@@ -36,9 +38,10 @@ class Learned(Exception):
 
 
 def measure(name: str, hinted: bool, seed: int) -> list[Any]:
-    hint, file, options = CASES[name]
+    hints, file, options = CASES[name]
     robot = open_model(file, **robot_defaults(name) | options)
-    world = World.assumed(make_task(robot, TaskSettings(name=name, **{hint: hinted}))).adapted()
+    chosen = TaskSettings(name=name, **dict.fromkeys(hints.split(), hinted))
+    world = World.assumed(make_task(robot, chosen)).adapted()
     settings = TrainSettings(**{**world.task.learning, "seed": seed, "stop_at": 2})
     due, started, row = 0.05 * settings.steps, time.process_time(), []
 
