@@ -14,6 +14,7 @@ ROBOTS: dict[str, tuple[str, dict]] = {
     "lift": ("gripper_arm.xml", {}),
     "insert": ("gripper_arm.xml", {}),
     "push": ("arm.xml", {}),
+    "rope": ("arm.xml", {}),
     "balance": ("two_wheeler.xml", {"control": "velocity"}),
     "get-up": ("quadruped.xml", {}),
 }

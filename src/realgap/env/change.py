@@ -29,6 +29,7 @@ class Change:
     wind: Array = None  # m/s
     obstacles: Array = None  # (episodes, obstacles, 4): x, y, radius and reflectance
     notes: Mapping[str, Array] = field(default_factory=dict)  # kept in `state.notes`
+    qpos: Array = None  # all of MuJoCo's, for a soft body's shape; the other fields apply on top
 
 
 Event = Callable[[State], Change]  # It is given only the episodes that it happens to.
@@ -90,6 +91,7 @@ def happen(event: Event, state: State, ids: np.ndarray | slice) -> Change:
 def _write(change: Change, state: State, ids: np.ndarray) -> None:
     sim, rig, base = state.sim, state.rig, np.arange(7)
     for name, array, columns in (
+        ("qpos", sim.qpos, np.arange(rig.model.nq)),
         ("joint_positions", sim.qpos, rig.qpos),
         ("joint_velocities", sim.qvel, rig.dofs),
         ("base_position", sim.qpos, base[:3]),

@@ -91,6 +91,20 @@ class TaskSettings(Table):
         default=True,
         description="For an arm at a table: use two plain pads, not the fingers' own shapes.",
     )
+    cable: str | None = Field(
+        default=None,
+        description="For rope: the name of the model file's own cable, if the arm holds one.",
+    )
+    cable_length: float | None = Field(
+        default=None,
+        ge=0.05,
+        le=3,
+        description="For rope: without a `cable`, the length of the one that is clamped at `tip`, "
+        "in m.",
+    )
+    cable_mass: PositiveFloat | None = Field(
+        default=None, description="For rope: that cable's mass in kg. By default 0.06 a metre."
+    )
     force_limit: PositiveFloat = Field(
         default=10.0, description="For insert: the most that the peg may press on anything, in N."
     )

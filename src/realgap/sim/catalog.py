@@ -87,6 +87,10 @@ KINDS = {
     "soft/damping": Kind("Pa s", "its viscosity, or its edges' damping"),
     "soft/mass": Kind("kg", "mass of its moving parts", low=1e-9),
     "soft/friction": Kind("1", "its sliding friction"),
+    **{
+        f"soft/curl_{k}": _signed("rad", "a chain's whole bend at rest, about an axis across it")
+        for k in (1, 2)
+    },
     "battery/voltage": Kind("V", "voltage now"),
     "battery/reference": Kind("V", "voltage at which the motors have their stated strength"),
     "battery/sensitivity": Kind("1/V", "strength gained per volt"),

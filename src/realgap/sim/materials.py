@@ -9,11 +9,14 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from realgap.core import rotation
+from realgap.core.errors import InputError
 from realgap.sim.catalog import Values
 from realgap.sim.soft import SoftBody
 
 QUANTITIES = ("stiffness", "damping", "mass", "friction")
-SOFT = tuple(f"soft/{quantity}" for quantity in QUANTITIES)
+CURL = ("soft/curl_1", "soft/curl_2")
+SOFT = (*(f"soft/{quantity}" for quantity in QUANTITIES), *CURL)
 # A field of the model, which of its entries, and their values in each simulation.
 Fields = list[tuple[str, np.ndarray, np.ndarray]]
 
@@ -45,13 +48,14 @@ class Material(ABC):
 
     def configure(self, batch: Batch, values: Values, ids: np.ndarray, member: int) -> None:
         """Afterward, the batch needs `set_const`."""
-        stiffness, damping, mass, friction = (values[kind][ids, member, None] for kind in SOFT)
+        stiffness, damping, mass, friction, *curl = (values[k][ids, member, None] for k in SOFT)
         model, bodies, (owner, surfaces) = self.model, self.soft.bodies, self._surface
         fields = self.fields(stiffness, damping) if values.has(*SOFT[:2]) else []
         if values.has("soft/mass"):
             share = mass / self.mass
             fields += [("body_mass", bodies, model.body_mass[bodies] * share)]
             fields += [("body_inertia", bodies, model.body_inertia[bodies] * share[..., None])]
+        fields += self.curled(np.hstack(curl)) if values.has(*CURL) else []
         for name, which, rows in fields:
             batch.expand(name)[ids[:, None], which] = rows
         if values.has("soft/friction"):
@@ -60,6 +64,12 @@ class Material(ABC):
     @abstractmethod
     def fields(self, stiffness: np.ndarray, damping: np.ndarray) -> Fields:
         """Given (simulations, 1) of each."""
+
+    def curled(self, curl: np.ndarray) -> Fields:
+        """Given (simulations, 2)."""
+        if curl.any():
+            raise InputError(f"{self.soft.name} is a flex, and only a chain has a curl. Remove it.")
+        return []
 
 
 class Chain(Material):
@@ -87,6 +97,15 @@ class Chain(Material):
         least = springs[:, self._by_dof] * self.model.opt.timestep / 2
         dampers = np.maximum(dampers, least * (stiffness != self.stiffness))
         return [("jnt_stiffness", self.joints, springs), ("dof_damping", self.dofs, dampers)]
+
+    def curled(self, curl: np.ndarray) -> Fields:
+        """Each joint takes the share of the bend that a uniform moment would give it."""
+        model, gives = self.model, np.divide(1, self._springs, np.zeros(len(self.joints)), where=self._springs > 0)
+        along = np.abs(model.body_pos[model.jnt_bodyid[self.joints[-1]]]).argmax()
+        across = np.eye(3)[[(along + 1) % 3, (along + 2) % 3]]
+        turns = (curl @ across)[:, None] * (gives / gives.sum())[:, None]
+        places = model.jnt_qposadr[self.joints, None] + np.arange(4)
+        return [("qpos_spring", places.ravel(), rotation.from_vector(turns).reshape(len(curl), -1))]
 
     def write(self, spec: mujoco.MjSpec, stiffness: float, damping: float) -> None:
         """Make these the values of a model file."""

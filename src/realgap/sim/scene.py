@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
 from realgap.sim import contacts, lidar, objects
+from realgap.sim.cable import add_cable
 from realgap.sim.camera import LOOKS, Camera
 from realgap.sim.ground import add_floor
-from realgap.sim.rig import OBJECT, Rig
+from realgap.sim.rig import MARKER, OBJECT, Rig
 from realgap.sim.variation import Spread, between, shifted
 
 ADDED = "realgap/"  # starts the name of a site or sensor that a scene adds
@@ -114,6 +115,27 @@ class Scene:
             lambda spec: self._body(spec, body).add_site(name=ADDED + name, pos=position)
         )
 
+    def with_marker(self, name: str, body: str, position: ArrayLike = (0, 0, 0)) -> "Scene":
+        """A point whose position is measured, to 3 mm and 50 ms. Its site is "marker/NAME"."""
+        scene = self.with_site(MARKER.removeprefix(ADDED) + name, body, position)
+        return replace(scene, varied={**self.varied, **_tracker(name)})
+
+    def with_cable(
+        self,
+        name: str,
+        body: str,
+        position: ArrayLike,
+        direction: ArrayLike,
+        length: float,
+        mass: float,
+    ) -> "Scene":
+        """A cable of `length` m and `mass` kg, clamped to a body. Its parameters are `soft/NAME/*`."""
+        if not (length > 0 and mass > 0 and np.any(direction)):
+            raise InputError(f"The cable {name!r} needs a positive length and mass, and a direction.")
+        return self.edited(
+            lambda spec: add_cable(name, self._body(spec, body), position, direction, length, mass)
+        )
+
     def with_contact_sensor(self, name: str, body: str, other: str | None = None) -> "Scene":
         """Measures the net force on a body, from one other or from anything. Only terms read it."""
 
@@ -173,7 +195,8 @@ class Scene:
     @property
     def measured(self) -> list[str]:
         """The channels that a policy may read."""
-        tracked = [f"{escape(self.channel(name))}.*" for name in self.objects]
+        things = [*map(self.channel, self.objects), *self.rig.markers]
+        tracked = [f"{escape(name)}.*" for name in things]
         patterns = [*(self.channels or "*"), *tracked]
         known = (*self.rig.channels, *lidar.CHANNELS)
         return [name for name in known if any(fnmatchcase(name, each) for each in patterns)]

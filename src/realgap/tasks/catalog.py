@@ -26,6 +26,7 @@ BUILT_IN = {
     "lift": "manipulation",
     "insert": "manipulation",
     "push": "manipulation",
+    "rope": "manipulation",
     "balance": "locomotion",
     "get-up": "locomotion",
 }
