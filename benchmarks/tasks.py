@@ -30,6 +30,8 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
     "so101-push": (DATA / "logs/so101-arm/model.xml", {"task": "push"}),
     "unfitted-so101-push": (DATA / "logs/so101-arm/model.xml", {"task": "push"}),
     "example-arm-push": (EXAMPLES / "arm.xml", {"task": "push"}),
+    "unfitted-so101-rope": (DATA / "logs/so101-arm/model.xml", {"task": "rope"}),
+    "example-arm-rope": (EXAMPLES / "arm.xml", {"task": "rope"}),
     "upkie": (DATA / "robots/upkie/upkie.urdf", {"task": "balance"}),
     "example-two-wheeler": (EXAMPLES / "two_wheeler.xml", {"task": "balance"}),
     "go1-get-up": (DATA / "robots/go1/go1.xml", {"task": "get-up"}),

@@ -17,7 +17,7 @@ itself. One with arguments makes a term, or is called inside one.
 CLASSES = (env.Scene, env.State, env.ControlStep, env.Signal, env.Tool)
 KINDS = "observations actions commands events rewards terminations quantities symmetry"
 MDP = [f"mdp.{kind}" for kind in (*KINDS.split(), "randomization")]
-MODULES = [*MDP, "hints", "anatomy", "posture", "arm"]
+MODULES = [*MDP, "hints", "anatomy", "posture", "arm", "cable"]
 INTERNAL = {"finish", "uses", "name", "of", "unchanging", "named"}
 
 

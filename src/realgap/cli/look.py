@@ -41,19 +41,23 @@ def parameters(
     project: Folder, pattern: Annotated[str, Argument(help="Such as 'motor/*/delay'.")] = "*"
 ) -> None:
     """List the simulator's parameters, with their fitted or stated values."""
+    from realgap.core.parameters import NOTHING
+    from realgap.project.cable import cable_parameters
     from realgap.project.fit import stored_fit
+    from realgap.project.world import world
     from realgap.sim.catalog import KINDS
     from realgap.sim.rig import Rig
 
     with opened(project, err=True) as it:
-        catalog, fit = Rig(it.robot).catalog, stored_fit(it)
+        held = it.settings.task.cable_length and world(it).task.rig  # The task adds that cable.
+        catalog, fit = (held or Rig(it.robot)).catalog, stored_fit(it)
+        found = cable_parameters(it, catalog) + (fit.parameters if fit else NOTHING)
         if not (names := [name for name in catalog.places if fnmatchcase(name, pattern)]):
             raise unknown("parameter", pattern, catalog.places)
         for name in names:
             kind, value = KINDS[catalog.places[name][0]], f"{catalog.value(name):.4g}"
-            if fit and name in fit.parameters.names:
-                spread = fit.parameters.std[fit.parameters.index(name)]
-                value = f"{fit.parameters[name]:.4g} ± {spread:.1g}"
+            if name in found.names:
+                value = f"{found[name]:.4g} ± {found.std[found.index(name)]:.1g}"
             typer.echo(f"{name:44} {value:>20} {kind.unit:10} {kind.meaning}")
 
 

@@ -1,6 +1,5 @@
 """An arm that holds a cable by one end, in free air."""
 
-from functools import cache
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -63,7 +62,7 @@ class HeldCable:
         cable, data = held_cables(rig)[name], mujoco.MjData(rig.model)
         data.qpos = rig.home
         mujoco.mj_kinematics(rig.model, data)
-        nodes = (cable.nodes(data) - data.xpos[cable.holder]) @ data.xmat[cable.holder].reshape(3, 3)
+        nodes = cable.held(data)
         self._along = (nodes[1] - nodes[0]) / cable.distances[1]  # in the hand's frame
         hand, last = (rig.model.body(body).name for body in (cable.holder, cable.bodies[-1]))
         self.scene = scene.with_site("tip", hand, nodes[0]).with_marker(END, last, cable.points[-1])
@@ -76,8 +75,9 @@ class HeldCable:
                 'In realgap.toml, set control = "position" and check `passive`.'
             )
         self._fit_box()
-        self._hung = cache(self._hang)
-        self.ready = dict(zip([j.name for j in robot.joints], self.positions(np.zeros(3)).tolist(), strict=True))
+        self._hung: list[dict[tuple, tuple]] = [{}, {}]  # for tests, and for training
+        ready = zip(robot.joints, self.positions(np.zeros(3)).tolist(), strict=True)
+        self.ready = {joint.name: position for joint, position in ready}
 
         stem, delay, material = f"soft/{name}/", f"sensor/{END}.position_*/delay", cable.material
         damping = material.damping or RELAXATION * material.stiffness
@@ -97,46 +97,48 @@ class HeldCable:
 
     def start(self, state: State) -> Change:
         """An event: the cable begins to swing, and the goal is near a place where it can hang."""
-        rig, rng, material = self.scene.rig, state.rng, self.cable.material
+        rig, xp, rng, material = self.scene.rig, state.xp, state.rng, self.cable.material
         member = list(rig.materials).index(self.cable.name)
         stiffness, _, mass, _, *curl = (state.parameter(kind)[:, member] for kind in SOFT)
         firmness = stiffness / (material.stiffness or 1) * material.mass / mass
-        level = np.log2(np.clip(firmness, 2.0**-7, 2.0**7)) * bool(material.stiffness)
-        kinds = np.round([level, *np.divide(curl, CURL_STEP)]).astype(int).T.tolist()
-        starts, goals = [], []
-        for kind, (first, further) in zip(kinds, rng.random((state.count, 2)), strict=True):
-            shapes, ends = self._hung(state.training, *kind)
-            starts.append(shapes[k := int(first * len(ends))])
-            goals.append(ends[(k + 1 + int(further * (len(ends) - 1))) % len(ends)])
-        qpos, shapes = np.array(state.qpos), np.array(starts)
-        qpos[:, _soft_columns(state.rig)] = shapes[:, _soft_columns(rig)]  # It may have backlash.
-        goal = goals + rng.uniform(-SCATTER, SCATTER, (state.count, 3))
-        return Change(shapes[:, rig.qpos], qpos=qpos, goal=goal)
+        level = xp.log2(firmness.clip(2.0**-7, 2.0**7)) * bool(material.stiffness)
+        kinds = xp.column_stack([level, *(each / CURL_STEP for each in curl)]).round()
+        hung = self._hung[state.training]
+        if xp is np:  # Each kind takes a simulation, so it is hung when it is first drawn.
+            for kind in set(map(tuple, kinds.astype(int).tolist())).difference(hung):
+                hung[kind] = self._hang(state.training, *kind)
+        kind = abs(kinds[:, None] - np.array(list(hung))).sum(axis=2).argmin(axis=1)
+        shapes, ends = (xp.asarray(np.array(part)) for part in zip(*hung.values(), strict=True))
+        first = rng.integers(POSES, size=state.count)
+        shape, last = shapes[kind, first], (first + rng.integers(1, POSES, state.count)) % POSES
+        now = _soft_columns(state.rig)  # Backlash adds joints to this rig.
+        soft = shape[:, _soft_columns(rig)] @ np.eye(len(now))[now]
+        goal = ends[kind, last] + rng.uniform(-SCATTER, SCATTER, (state.count, 3))
+        return Change(shape[:, rig.qpos], qpos=state.qpos * ~now + soft, goal=goal)
 
     def action(self, step: ControlStep) -> Signal:
         """The action space."""
-        robot, place = step.robot, self._place(step)[1]
+        robot, place = step.robot, _place(step, self)[1]
         factors = concat(step.constant(1), place)
         targets = (factors[CUBIC[0]] * factors[CUBIC[1]] * factors[CUBIC[2]]) @ self._cubic
-        servos = [[a.name == j.name and a.mode == "position" for a in robot.driven] for j in robot.joints]
-        return targets @ np.array(servos, float)
+        servos = [motor.name if motor.mode == "position" else "" for motor in robot.driven]
+        return targets @ np.equal.outer([joint.name for joint in robot.joints], servos).astype(
+            float
+        )
 
     def aimed(self, step: ControlStep) -> Signal:
         """An observation: the place in the box at which the hand was last aimed."""
-        return self._place(step)[0]
+        return _place(step, self)[0]
 
     def hand(self, step: ControlStep) -> Signal:
         """An observation: where the cable is held, by forward kinematics."""
         return _hand(step)
 
-    def _place(self, step: ControlStep) -> tuple[Signal, Signal]:
-        return _place(step, self)
-
     def _fit_box(self) -> None:
         rig, home, rng = self.scene.rig, self.scene.home, np.random.default_rng(0)
         model, data, tip = rig.model, mujoco.MjData(rig.model), site_id(rig, "tip")
         own, dofs, length = rig.qpos[self.joints], rig.dofs[self.joints], _length(self.scene)
-        ranges = np.array(rig.robot.ranges)[:, self.joints].clip(home[self.joints] - np.pi, home[self.joints] + np.pi)
+        ranges = np.clip(rig.robot.ranges, home - np.pi, home + np.pi)[:, self.joints]
         low, high = ranges + 0.05 * np.ptp(ranges, axis=0) * [[1], [-1]]
         data.qpos = rig.home
         mujoco.mj_kinematics(model, data)
@@ -157,7 +159,8 @@ class HeldCable:
                 rows = [moves[:, dofs] / length, 0.15 * np.cross(turns[:, dofs].T, along).T]
                 errors = [(point - data.site_xpos[tip]) / length]
                 errors += [0.15 * (level / (np.linalg.norm(level) + 1e-9) - along)]
-                rows, errors = [*rows, 0.02 * np.eye(len(own))], [*errors, 0.02 * (start - data.qpos[own])]
+                rows += [0.02 * np.eye(len(own))]
+                errors += [0.02 * (start - data.qpos[own])]
                 change = np.linalg.lstsq(np.vstack(rows), np.hstack(errors))[0]
                 data.qpos[own] = np.clip(data.qpos[own] + change.clip(-0.3, 0.3), low, high)
             return data.qpos[own], float(np.linalg.norm(np.hstack(errors[:2])))
@@ -192,13 +195,15 @@ class HeldCable:
         rng = np.random.default_rng([level + 7, training])
         positions = self.positions(rng.uniform(-INNER, INNER, (POSES, 3)))
         stiffness = material.stiffness * 2**level
-        names = [f"soft/{self.cable.name}/{q}" for q in ("stiffness", "damping", "curl_1", "curl_2")]
+        names = [
+            f"soft/{self.cable.name}/{q}" for q in ("stiffness", "damping", "curl_1", "curl_2")
+        ]
         damping = max(material.damping * min(2**level, 1), RELAXATION * stiffness)
         values = [stiffness, damping, *np.multiply(curl, CURL_STEP)]
         carrier = Carrier(rig, self.cable, names, np.tile(values, (POSES, 1)))
         carrier.settle(positions)
-        ends, (lean, bearing) = carrier.nodes[:, -1], rng.uniform([SWING[0], 0], [SWING[1], 2 * np.pi], (POSES, 2)).T
-        gravity = carrier.batch.expand("opt.gravity")
+        ends, gravity = carrier.nodes[:, -1], carrier.batch.expand("opt.gravity")
+        lean, bearing = rng.uniform([SWING[0], 0], [SWING[1], 2 * np.pi], (POSES, 2)).T
         gravity[:, :2] -= (gravity[:, 2] * np.tan(lean) * [np.cos(bearing), np.sin(bearing)]).T
         carrier.settle(positions)
         starts, data = carrier.batch.qpos.copy(), mujoco.MjData(rig.model)
@@ -211,14 +216,17 @@ class HeldCable:
                 f"{self.cable.name} cannot be hung anywhere ahead of the arm: the arm collides "
                 "there, or the simulation blows up. Check `home` and `timestep` in realgap.toml."
             )
-        return starts[clear], ends[clear]
+        kept = np.resize(np.flatnonzero(clear), POSES)
+        return starts[kept], ends[kept]
 
 
 def _with_cable(scene: Scene, settings: TaskSettings) -> tuple[Scene, str]:
     """A cable that is added leaves the hand in the line from its last joint through `tip`."""
     if settings.cable:
         if settings.cable not in (own := held_cables(scene.rig)):
-            raise unknown("cable that the arm holds", settings.cable, own, "`cable` in realgap.toml")
+            raise unknown(
+                "cable that the arm holds", settings.cable, own, "`cable` in realgap.toml"
+            )
         return scene, settings.cable
     body, tip = anatomy.tip_of(scene.robot, settings)
     model, data = anatomy.compiled(scene.robot)

@@ -12,6 +12,7 @@ from realgap.core.files import write_atomic, write_json
 from realgap.core.parameters import Parameters
 from realgap.core.robot import Robot
 from realgap.sim.drive import affine_natives
+from realgap.sim.materials import Chain, Continuum
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig, inertial_fields, stays_apart
 from realgap.sim.surfaces import IMPEDANCE, SPRING, ground
@@ -54,6 +55,9 @@ def write_robot(
         tendon.damping[0], tendon.armature = (
             take(f"tendon/{name}/{q}") for q in ("damping", "armature")
         )
+    for name, material in rig.materials.items():
+        if f"soft/{name}/stiffness" in left and isinstance(material, Chain | Continuum):
+            material.write(spec, take(f"soft/{name}/stiffness"), take(f"soft/{name}/damping"))
     for joint in robot.joints:
         hinge, stem = spec.joint(joint.name), f"joint/{joint.name}"
         hinge.armature, hinge.frictionloss = take(f"{stem}/armature"), take(f"{stem}/friction")

@@ -48,6 +48,11 @@ class IdentifySettings(Table):
         description="Values that are known, and so not fitted. By pattern, as in "
         '{ "motor/*/gain" = 1.0 }.',
     )
+    markers: dict[str, float] = Field(
+        default={},
+        description="For rope: tracked points on the cable besides `cable_end`, each with its "
+        "distance from the held end in m, as in { middle = 0.11 }.",
+    )
     windows: int | None = Field(
         default=None,
         ge=4,

@@ -36,6 +36,8 @@ def fit_logs(
     from realgap.identify.identify import identify as fit
 
     cleaned, timestep = [clean(robot, log) for log in logs], project.settings.simulator.timestep
+    own = {name: value for name, value in settings.known.items() if not name.startswith("soft/")}
+    settings = settings.model_copy(update={"known": own})  # A cable has a fit of its own.
     on_stand = project.robot.floating and not robot.floating
     return fit(robot, cleaned, settings, timestep, project.progress, start, on_stand)
 

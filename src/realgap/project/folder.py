@@ -269,10 +269,14 @@ class Folder:
             unfitted = "passive", "rate", "max_effort", "home", "overshoot"
             inputs[ROBOT] = [model, table("robot", *unfitted)]
             inputs |= {f"[{name}]": table(name) for name in ("logs", "simulator", "identify")}
+            task = table("task")
+            if cable := {key: value for key, value in task.items() if key.startswith("cable")}:
+                inputs["the cable under [task]"] = [cable, task.get("tip_body"), task.get("tip")]
         else:  # The others run or describe the task.
             inputs |= {TASK: table("task", "weights", "terms"), "[simulator]": table("simulator")}
             inputs |= {name: file(name) for name in own_files(settings.task)}
             inputs |= {RANGES: table("vary"), "the fit": file("fit/fit.json")}
+            inputs["the fit"] += file("fit/cable.json")
         if stage == "train":
             inputs["the reward"] = table("task")
             inputs["[train]"] = settings.train.model_dump(exclude_unset=True)

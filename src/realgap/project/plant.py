@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from realgap.core.errors import InputError
 from realgap.core.parameters import NOTHING
+from realgap.project.cable import cable_parameters
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 from realgap.project.world import validation_world
@@ -43,12 +44,13 @@ def plant(
     if changed := project.stale("fit"):
         project.say(f"The fit is stale: {', '.join(changed)} changed. Identify again.")
     rig = plain_rig(robot, fit.timestep if fit else settings.simulator.timestep)
+    cable = cable_parameters(project, rig.catalog)
     if nominal:
-        population = Population(rig.catalog, fit.parameters if fit else NOTHING)
+        population = Population(rig.catalog, fit.parameters + cable if fit else NOTHING)
     elif settings.task.name:
         population = validation_world(project).population
     else:
-        fitted, measured = (fit.likely, fit.repeatable) if fit else (NOTHING, ())
+        fitted, measured = (fit.likely + cable, fit.repeatable) if fit else (NOTHING, ())
         population = Population(rig.catalog, fitted, ASSUMED | IMU, VARIED, settings.vary, measured)
     return SimulatedPlant(
         rig, population, int(count), int(seed), nominal, fit.residual if fit else ()

@@ -10,6 +10,7 @@ from realgap.env.environment import World
 from realgap.identify.fit import Fit
 from realgap.learn.train import train
 from realgap.logs.runs import log_files
+from realgap.project.cable import CABLE_FILE, stored_cable
 from realgap.project.findings import findings_for_fit
 from realgap.project.fit import fit_logs, replayable, save_fit, stored_fit
 from realgap.project.folder import Folder
@@ -95,3 +96,5 @@ class Model:
         settings = project.settings.identify.model_dump()
         with project.producing("fit", settings, self._fitted) as folder:
             save_fit(project, fit, self.findings, folder)
+            if cable := stored_cable(project):  # Episodes refit the robot alone.
+                cable.save(folder / CABLE_FILE)

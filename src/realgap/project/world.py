@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from realgap.core.errors import InputError
 from realgap.core.parameters import NOTHING, Parameters
+from realgap.project.cable import cable_parameters
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 
@@ -88,5 +89,6 @@ def _on(
     from realgap.sim.population import Population
 
     spreads = task.assumed, task.varied, project.settings.vary
+    fitted += cable_parameters(project, task.rig.catalog)
     robots = Population(task.rig.catalog, fitted, *spreads, measured)
     return World(task, robots, fit.residual if fit else ())

@@ -17,13 +17,13 @@ from realgap.sim.rig import Rig
 from realgap.sim.soft import CABLE, equality_bodies, vertex_bodies
 
 END = "cable_end"  # what the free end is called in channels
-SEGMENTS = 6  # Sag and frequency are then within 3% of a beam's.
+SEGMENTS = 6  # Sag and frequency are then within 4% of a beam's.
 RADIUS = 0.003  # m
 SAGGING = 10.0  # weight × length² / EI by default: held level, it droops by 70% of its length
 RELAXATION = 0.012  # s, its damping over its stiffness: a swing halves in about 2 s
 HEAVY = 1e4  # times its inertia, for a joint that nothing is to deflect
 CALMING = 16.0  # 1/s, a drag that stops a swing without slowing it much
-LEAD, REST = 0.5, 0.6  # s in which the arm takes a pose, and in which the cable comes to rest
+LEAD, REST = 0.5, 0.8  # s in which the arm takes a pose, and in which the cable comes to rest
 
 
 def add_cable(
@@ -68,6 +68,10 @@ class Cable:
         frames = data.xmat[..., self.bodies, :].reshape(*origins.shape, 3)
         return origins + np.einsum("...nij,nj->...ni", frames, self.points)
 
+    def held(self, data: mujoco.MjData) -> np.ndarray:
+        """The same in the frame of the link that holds it."""
+        return (self.nodes(data) - data.xpos[self.holder]) @ data.xmat[self.holder].reshape(3, 3)
+
     def between(self, distances: Sequence[float]) -> np.ndarray:
         """(distances, nodes): the weights that give the points so far along it."""
         units = np.eye(len(self.bodies))
@@ -107,7 +111,8 @@ def held_cables(rig: Rig) -> dict[str, Cable]:
             ends, bodies, points = ends[::-1], bodies[::-1], points[::-1]
         if ends[0] and ends[1] is None:
             cable = Cable(name, material, ends[0], bodies, points, np.zeros(len(bodies)))
-            cable.distances[1:] = np.linalg.norm(np.diff(cable.nodes(data), axis=0), axis=1).cumsum()
+            pieces = np.diff(cable.nodes(data), axis=0)
+            cable.distances[1:] = np.linalg.norm(pieces, axis=1).cumsum()
             found[name] = cable
     return found
 
@@ -131,6 +136,7 @@ class Carrier:
         self._inertia = HEAVY * rig.inertias[rig.dofs]
         batch.expand("dof_armature")[:, rig.dofs] = self._inertia
         batch.qpos, self._free = rig.home, np.flatnonzero(rig.soft[model.dof_bodyid])
+        self._tied = bool(rig.soft[equality_bodies(model)].any())
         cable.nodes(batch)  # Only what is bound is kept up to date.
 
     def step(self, before: np.ndarray, now: np.ndarray, after: np.ndarray) -> None:
@@ -141,11 +147,13 @@ class Carrier:
         with contextlib.suppress(SimulationError):
             batch.step()
 
-    def settle(self, positions: np.ndarray) -> None:
-        """Move to these positions of the joints, and let the cable come to rest."""
+    def settle(self, positions: np.ndarray, quickly: bool = False) -> None:
+        """Move to these positions of the joints, and let the cable come to rest, or nearly."""
+        if not self._tied:  # It then comes along at once.
+            self.batch.qpos[:, self.rig.qpos] = positions
         start, h = self.batch.qpos[:, self.rig.qpos], self.rig.timestep
         lead = LEAD * bool(np.abs(positions - start).max() > 1e-3)
-        time = np.arange(-h, lead + REST, h)
+        time = np.arange(-h, lead + REST / (1 + quickly), h)
         share = (1 - np.cos(np.pi * np.clip(time / max(lead, h), 0, 1))) / 2
         for k in range(1, len(time) - 1):
             self.step(*(start + each * (positions - start) for each in share[k - 1 : k + 2]))

@@ -100,7 +100,10 @@ class Chain(Material):
 
     def curled(self, curl: np.ndarray) -> Fields:
         """Each joint takes the share of the bend that a uniform moment would give it."""
-        model, gives = self.model, np.divide(1, self._springs, np.zeros(len(self.joints)), where=self._springs > 0)
+        model, gives = (
+            self.model,
+            np.divide(1, self._springs, np.zeros(len(self.joints)), where=self._springs > 0),
+        )
         along = np.abs(model.body_pos[model.jnt_bodyid[self.joints[-1]]]).argmax()
         across = np.eye(3)[[(along + 1) % 3, (along + 2) % 3]]
         turns = (curl @ across)[:, None] * (gives / gives.sum())[:, None]

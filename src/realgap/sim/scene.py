@@ -129,9 +129,9 @@ class Scene:
         length: float,
         mass: float,
     ) -> "Scene":
-        """A cable of `length` m and `mass` kg, clamped to a body. Its parameters are `soft/NAME/*`."""
+        """Of `length` m and `mass` kg, clamped to a body. Its parameters are `soft/NAME/*`."""
         if not (length > 0 and mass > 0 and np.any(direction)):
-            raise InputError(f"The cable {name!r} needs a positive length and mass, and a direction.")
+            raise InputError(f"{name!r} needs a positive length and mass, and a direction.")
         return self.edited(
             lambda spec: add_cable(name, self._body(spec, body), position, direction, length, mass)
         )

@@ -6,6 +6,7 @@ from realgap.core.errors import InputError, command
 from realgap.core.files import damaged, read_json
 from realgap.core.parameters import NOTHING
 from realgap.core.policy import Policy
+from realgap.project.cable import cable_parameters
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
 from realgap.project.hardware import setup_of, write_setup
@@ -77,9 +78,11 @@ def export(
 
 def _write_robot(project: Folder, folder: Path) -> None:
     from realgap.export.formats import write_formats
+    from realgap.sim.rig import Rig
 
     if fit := stored_fit(project):
-        parts = fit.parameters, fit.plausible, fit.timestep
+        cable = cable_parameters(project, Rig(project.robot).catalog)  # if it is the file's own
+        parts = fit.parameters + cable, fit.plausible + cable, fit.timestep
         write_formats(project.robot, *parts, folder, bool(fit.residual))
     else:
         write_formats(project.robot, NOTHING, NOTHING, project.settings.simulator.timestep, folder)

@@ -2,6 +2,7 @@
 
 from realgap.core.errors import InputError
 from realgap.identify.fit import Fit
+from realgap.project.cable import fit_tracked
 from realgap.project.findings import findings_for_fit
 from realgap.project.fit import fit_logs, replayable, save_fit
 from realgap.project.folder import Folder
@@ -25,7 +26,8 @@ def identify(project: Folder, logs: Paths, force: bool = False) -> Fit:
     if notes := sum(finding.severity != "fault" for finding in findings):
         project.say(f"Notes from the check of the logs: {notes}. The report lists them.")
     with project.producing(*plan) as folder:
+        cable = fit_tracked(project, read, folder)
         fit = fit_logs(project, robot, read, settings.identify)
         save_fit(project, fit, findings, folder)
-    project.say(str(fit))
+    project.say(f"{fit}\n{cable}" if cable else str(fit))
     return fit

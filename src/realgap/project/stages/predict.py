@@ -8,6 +8,7 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.log import SENT, Log
+from realgap.project.cable import fill_tracked
 from realgap.project.fit import replayable, stored_fit
 from realgap.project.folder import Folder
 from realgap.project.paths import Paths, as_paths
@@ -29,6 +30,7 @@ def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = Fal
     if not fit:
         project.say("There is no fit yet, so this is the model as it is.")
     filled = fill(replayable(project, read), read, fit, project.settings.simulator.timestep, bands)
+    filled = fill_tracked(project, filled)
     if whole := [log.name for log, after in zip(read, filled, strict=True) if log is after]:
         project.say(
             f"Nothing to predict in {', '.join(whole[:5])}: the last row is measured. "

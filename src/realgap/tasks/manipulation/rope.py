@@ -34,12 +34,11 @@ def speed(state: State) -> np.ndarray:
 
 
 def advise(robot: Robot, task: Task) -> tuple[dict, list[str]]:
-    name = task.rig.catalog.members["soft"][-1]
-    said = [f"The policy needs the cable's free end from a tracker, as {END}.position_x, _y and _z."]
-    if name not in robot.soft:
+    said = [f"A tracker must give the policy the cable's free end: {END}.position_x, _y and _z."]
+    if len(task.rig.materials) > len(robot.soft):
         said.append(
-            "The arm holds no cable of the file's, so one is clamped at `tip`. It hangs in free air "
-            "and touches nothing. Set `cable_length` and `cable_mass` to your own cable's."
+            "The model's arm holds no cable with a free end, so one is clamped at `tip`. It "
+            "touches nothing. Set `cable_length` and `cable_mass` to those of your own."
         )
     return {}, said
 
@@ -51,14 +50,19 @@ def rope(scene: Scene, settings: TaskSettings) -> Task:
 
     def swing(step: ControlStep) -> Signal:
         """Along the hand's own ways. A noisy velocity needs its past to show a swing's phase."""
-        away, hanging = ((point - tracked(step)) @ held.axes.T for point in (step.goal, held.hand(step)))
-        moving = (tracked(step) @ held.axes.T).rate()
+        point = tracked(step) @ held.axes.T
+        away, hanging = (other @ held.axes.T - point for other in (step.goal, held.hand(step)))
+        moving = point.rate()
         return concat(away, (away * 30).tanh(), away.low_pass(0.4), hanging, moving, moving.past(3))
 
     return compose(
         held.scene,
         command=Command(commands.POSITION),
-        observations=[observations.with_history(swing), held.aimed, lambda step: step.action[:3].past(4)],
+        observations=[
+            observations.with_history(swing),
+            held.aimed,
+            lambda step: step.action[:3].past(4),
+        ],
         actions=held.action,
         resets=[held.start],
         rewards={
