@@ -111,7 +111,7 @@ def successes(it: realgap.Project, rope: Rope) -> float:
 
 def prediction_error(it: realgap.Project, rope: Rope) -> float:
     """Of the free end in mm, over 3 s from the commands alone, on four logs that are not fitted."""
-    logs = record(rope, 4, 6.0, 12)
+    logs = record(rope, 4, 6.0, 22)
     for log in logs:
         hidden = {
             c: np.where(log.time > 3, np.nan, x)
@@ -126,7 +126,7 @@ def prediction_error(it: realgap.Project, rope: Rope) -> float:
 
 def fitted(name: str) -> list[Any]:
     it, rope = project(name), ROPES[name]
-    for log in record(rope, 3, 10.0, 11):
+    for log in record(rope, 3, 10.0, 21):
         write_log(log, it.path / "logs" / log.name)
     started = time.process_time()
     it.identify(it.path / "logs")

@@ -17,7 +17,7 @@ from realgap.core.files import intact, read_json, write_json
 from realgap.core.log import Log
 from realgap.core.parameters import Parameters
 from realgap.core.progress import Progress, silent
-from realgap.identify.markers import HORIZON, Swings, channels_of
+from realgap.identify.markers import HORIZON, LOST, Swings, channels_of
 from realgap.sim.cable import END, RELAXATION, SAGGING, Cable
 from realgap.sim.catalog import KINDS
 from realgap.sim.rig import Rig
@@ -27,6 +27,7 @@ MOST = 24  # windows
 TYPICAL = (
     0.003  # m. Errors over about this count as Laplace's do, so a stray marker matters little.
 )
+WILD = 3.0  # times the median error, past which a window is not fitted
 INDEPENDENT = 3  # samples, which a coordinate's errors in one window are worth
 # The unknowns are the logarithms of the stiffness and of the damping over it, two curls, and the
 # tracker's delay and offset. These are the spreads of their prior, and their finite differences.
@@ -43,7 +44,7 @@ class CableFit:
     parameters: Parameters  # the cable's, and the delay of the tracker
     second_moment: float  # m⁴: the stiffness times this is the bending stiffness EI
     offset: tuple[float, ...]  # m, of the tracker's readings from the model's frame
-    errors: dict[str, float]  # mean distances on windows set aside, in m: "model" and "fit"
+    errors: dict[str, float]  # m, in the median window of those set aside: "model" and "fit"
     warnings: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -91,12 +92,13 @@ def fit_cable(
     swings = Swings.tiling(rig, cable, logs, markers, MOST)
     problem, aside = _Problem(swings, known), np.arange(len(swings)) % 3 == 1
     progress("cable", 0.0, "searching")
-    values = problem.solve(problem.scan(), ~aside)[0]
+    values = problem.scan()
+    values = problem.solve(values, _calm(_misses(problem.errors(values[None])), ~aside))[0]
     stated = swings.predicted([], np.zeros((1, 0)), np.zeros(1)) - swings.measured
-    errors = {"model": stated[0], "fit": problem.errors(values[None])[0]}
-    errors = {k: float(np.nanmean(np.linalg.norm(e[aside], axis=-1))) for k, e in errors.items()}
+    misses = {"model": _misses(stated), "fit": _misses(problem.errors(values[None]))}
+    errors = {key: float(np.median(each[aside])) for key, each in misses.items()}
     progress("cable", 0.7, "on all the data")
-    values, covariance = problem.solve(values, aside | True)
+    values, covariance = problem.solve(values, calm := _calm(misses["fit"], aside | True))
     progress("cable", 1.0, f"{1000 * errors['fit']:.1f} mm")
 
     warnings, spread = [], np.sqrt(np.diag(covariance))
@@ -104,6 +106,11 @@ def fit_cable(
         warnings.append(
             "the cable's model explains these logs badly. Check `cable_length`, `tip`, `markers` "
             "and the tracker's frame, and that the cable touched nothing."
+        )
+    if not calm.all():
+        warnings.append(
+            f"{np.sum(~calm)} of {len(calm)} stretches of the logs were left out, since the cable "
+            "whipped or was touched there."
         )
     if spread[1] > 0.5:
         warnings.append("the damping is barely known. Record jerks, each followed by a free swing.")
@@ -128,6 +135,10 @@ def predict_cable(
     own = {name: value for name, value in values.items() if name.startswith("soft/")}
     delay = np.array([values.get(f"sensor/{END}.position_x/delay", 0.0)])
     points = swings.predicted(list(own), np.array([list(own.values())]), delay)[0, 0]
+    if np.abs(points).max() > LOST / 2:
+        raise InputError(
+            f"{log.name}: the cable's simulation diverged. Shorten `timestep` in realgap.toml."
+        )
     points += fit.offset if fit else 0
     channels = dict(log.channels)
     for name, curve in zip(
@@ -136,6 +147,16 @@ def predict_cable(
         if name in channels:
             channels[name] = np.append(channels[name][~ahead], curve)
     return replace(log, channels=channels)
+
+
+def _misses(errors: np.ndarray) -> np.ndarray:
+    """The first candidate's mean distance in each window."""
+    return np.nanmean(np.linalg.norm(errors[0], axis=-1), axis=(1, 2))
+
+
+def _calm(misses: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """A whipping cable is chaotic: its errors and their slopes would drown the other windows'."""
+    return among & (misses <= WILD * np.median(misses[among]))
 
 
 class _Problem:
@@ -180,8 +201,8 @@ class _Problem:
     def scan(self) -> np.ndarray:
         """The best of stiffnesses a factor of two apart, on two windows."""
         candidates = self.prior + np.outer(np.log(2) * np.arange(-7, 8), np.eye(8)[0])
-        errors = np.abs(self.errors(candidates, slice(0, 4, 2)))
-        return candidates[np.nanmean(errors, axis=(1, 2, 3, 4)).argmin()]
+        errors = np.nanmean(np.abs(self.errors(candidates, slice(0, 4, 2))), axis=(2, 3, 4))
+        return candidates[errors.min(axis=1).argmin()]
 
     def solve(self, start: np.ndarray, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The best values, and their covariance from how the windows disagree about them."""

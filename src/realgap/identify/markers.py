@@ -16,6 +16,7 @@ LEAD, HORIZON = 1.5, 2.5  # s in which a replay is drawn to the log, and in whic
 FEWEST = 3  # windows
 PULL = 2.0  # 1/s, times the cable's mass: the damper that draws it. An error fades at about 4/s.
 GAP = 0.07  # s: across a longer one, the free end's velocity is unknown
+LOST = 100.0  # m, where a cable is put whose simulation blew up
 Curve = Callable[[np.ndarray], np.ndarray]  # of time
 
 
@@ -118,7 +119,7 @@ class Swings:
             if k <= lead:
                 error = velocity[:, k] - (nodes[-1] - nodes[-2])[:, -1] / h if k < lead else 0
                 force[:] = damper * np.nan_to_num(error)
-        points = np.nan_to_num(weights @ np.array(nodes[lead + 1 :]), nan=10.0)  # if it blew up
+        points = np.nan_to_num(weights @ np.array(nodes[lead + 1 :]), nan=LOST)
         whole, share = np.divmod(np.tile(self.times, (len(rows), 1)) / h, 1)
         before, after = (points[whole.astype(int) + k, np.arange(count)[:, None]] for k in (0, 1))
         return (before + share[..., None, None] * (after - before)).reshape(
