@@ -39,6 +39,17 @@ def test_a_run_that_gains_or_succeeds_is_left_alone():
     assert not stalled(record(reward=(4, 4), failure=(0, 0), success=(0.5, 0.5)))
 
 
+@pytest.mark.parametrize(
+    ("power", "seated", "warns"), [(0.05, 0, True), (1, 0, False), (0.05, 0.1, False)]
+)
+def test_a_reward_that_levels_off_short_of_the_goal_warns(power, seated, warns):
+    curves = record(failure=(0, 0), reward_near=(0.2, 0.7), reward_seated=(0, seated))
+    steps = np.arange(1, 26) * 4000
+    curves.curves["train/reward"] = list(zip(steps, (steps / 1e5) ** power, strict=True))
+    rewards = {"near": (1, None), "seated": (1, None), "too_deep": (-1, None)}
+    assert ("stops short of what 'seated' would" in stalled(curves, rewards)) == warns
+
+
 @pytest.mark.parametrize(("last", "latest"), [(3_000_000, 505_000), (600_000, 125_000)])
 def test_it_is_judged_once_and_early(last, latest):
     (when,) = [steps for steps in range(4096, last, 4096) if is_due(steps, 4096, last)]

@@ -108,7 +108,8 @@ def train(
                 status = f"{record.steps / 1e6:.2f}M steps, reward {np.mean(tally['reward']):.2f}"
                 status += f", {tests[-1][1]:.0%} succeed" if tests else ""
                 progress("train", record.steps / last, status)
-                if stalling.is_due(record.steps, size, last) and (why := stalling.stalled(record)):
+                due = stalling.is_due(record.steps, size, last)
+                if due and (why := stalling.stalled(record, world.task.terms)):
                     say(why)
                 if watch:
                     watch(record.steps, learner)
