@@ -8,11 +8,12 @@ import pytest
 from robots import example, example_world, from_text, touches
 
 import realgap
+from realgap.core.drives import drives
 from realgap.core.errors import InputError
 from realgap.core.program import run
 from realgap.env import ControlStep, Scene, concat
 from realgap.env import kinematics as tool
-from realgap.env.arm import arm
+from realgap.env.arm import arm, compliance
 from realgap.env.environment import Environment, World
 from realgap.env.settings import TaskSettings
 from realgap.importers import open_model
@@ -277,14 +278,49 @@ def test_what_cannot_lift_is_told_why(robot, settings, said):
         make_task(robot(), TaskSettings(name="lift", **settings))
 
 
-def test_servos_too_stiff_for_the_force_limit_are_doubted():
+def begun(tmp_path, text, **options):
+    (file := tmp_path / "arm.xml").write_text(text)
+    said = []
+    project = realgap.init(file, tmp_path / "p", task="insert", say=said.append, **options)
+    return project, make_task(project.robot, project.settings.task), " ".join(said)
+
+
+def test_a_stiff_arm_gets_gains_with_which_it_yields_in_plain_mujoco(tmp_path):
+    text = MACHINES[next(iter(MACHINES))].replace('kp="300"', 'kp="3000"')
+    project, task, said = begun(tmp_path, text)
+    assert "are lowered" in said and not task.doubt(world_of(task))
+    model = mujoco.MjModel.from_xml_string(text)
+    model.opt.integrator, data = mujoco.mjtIntegrator.mjINT_IMPLICITFAST, mujoco.MjData(model)
+    for k, drive in enumerate(list(drives(project.robot).values())[:7]):
+        model.actuator_gainprm[k, 0] = drive["kp"]
+        model.actuator_biasprm[k, 1:3] = -drive["kp"], -drive["kd"]
+        data.qpos[k] = data.ctrl[k] = task.ready[f"j{k}"]
+    hand, tip, ends = data.body("j6"), task.rig.model.site("realgap/tip").pos, []
+    for force in np.vstack([np.zeros(3), np.eye(3)]):  # N
+        for _ in range(20):
+            mujoco.mj_forward(model, data)
+            point = hand.xpos + hand.xmat.reshape(3, 3) @ tip
+            hand.xfrc_applied = *force, *np.cross(point - hand.xipos, force)
+            mujoco.mj_step(model, data, 50)
+        ends.append(point)
+    assert 10 * np.diag(ends[1:] - ends[0]).min() == pytest.approx(compliance.YIELD, rel=0.2)
+
+
+def test_gains_that_the_user_gave_stand_and_training_warns(tmp_path):
+    project, task, said = begun(tmp_path, MACHINES[next(iter(MACHINES))], kp=3000)
+    assert project.settings.robot.kp == 3000 and "are lowered" not in said
+    assert "Lower the drives' gains" in task.doubt(world_of(task))
     soft = example_world("insert")
-    stiff = world_of(
-        make_task(
-            from_text(MACHINES[next(iter(MACHINES))]), TaskSettings(name="insert", force_limit=2)
-        )
-    )
-    assert not soft.task.doubt(soft) and "j1 is so stiff" in stiff.task.doubt(stiff)
+    assert not soft.task.doubt(soft) and insert.advise(example("insert"), soft.task) == ({}, [])
+
+
+@pytest.mark.parametrize("gravcomp", [0, 1])
+def test_a_heavy_arm_stays_stiff_unless_its_drives_carry_its_weight(tmp_path, gravcomp):
+    text = MACHINES[next(iter(MACHINES))].replace('mass="0.3"', 'mass="6"')
+    text = text.replace('kp="300"', 'kp="30000"').replace("<body ", f'<body gravcomp="{gravcomp}" ')
+    project, _, said = begun(tmp_path, text)
+    gains = project.settings.robot.kp
+    assert ("gravcomp" not in said) == (gains["j1"] == gains["j0"]) == bool(gravcomp)
 
 
 def test_a_urdf_gets_gains_that_can_grip(data, tmp_path):

@@ -51,6 +51,10 @@ def propose(load: Load, imported: Imported, options: Table, recipe: Recipe | Non
     said += departures.of_physics(whole, imported.native) + departures.of_contacts(whole)
     if recipe and task:
         more, advice = recipe.advise(robot, task)
+        if {"kp", "kd"} & more.keys() & options.keys():  # The user's gains stand.
+            more, advice = {}, []
+        for key in {"kp", "kd"} & more.keys() & content["robot"].keys():
+            more[key] = content["robot"][key] | more[key]
         content["robot"] |= more
         said += departures.of_task(whole, recipe.name, task.rig, task.quick_rig) + advice
         if (usual := recipe.robot.get("control")) and usual not in {a.mode for a in robot.driven}:

@@ -1,6 +1,7 @@
 """An arm at a table, for manipulation tasks."""
 
 from realgap.env.arm.arm import Arm, firm_gains
+from realgap.env.arm.compliance import Compliance
 from realgap.env.arm.gripper import Gripper, find_gripper
 from realgap.env.arm.hand import BareHand, find_hand, hand_of
 from realgap.env.arm.steering import Steering
@@ -9,6 +10,7 @@ from realgap.env.arm.workspace import along
 __all__ = [
     "Arm",
     "BareHand",
+    "Compliance",
     "Gripper",
     "Steering",
     "along",

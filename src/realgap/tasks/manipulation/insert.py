@@ -9,6 +9,7 @@ from realgap.env import (
     Change,
     Command,
     InputError,
+    Robot,
     Scene,
     State,
     Task,
@@ -17,7 +18,7 @@ from realgap.env import (
     hints,
     shared,
 )
-from realgap.env.arm import Arm, Gripper, Steering, along, find_gripper, firm_gains
+from realgap.env.arm import Arm, Compliance, Gripper, Steering, along, find_gripper, firm_gains
 from realgap.env.mdp import commands, observations, quantities, rewards
 from realgap.env.mdp.randomization import Spread, between, shifted
 from realgap.tasks import manipulation
@@ -72,18 +73,8 @@ def haste(state: State) -> np.ndarray:
     return state.xp.exp(-nose(state)[:, 2].clip(0) / 0.012) * rewards.haste("tip", 0.05)(state)
 
 
-def too_stiff(arm: Arm, limit: float, world: Any) -> str:
-    """Whether a servo is so stiff that its encoder's noise alone nears the force limit."""
-    robot, stated = arm.scene.robot, world.population.stated
-    motor, turns = robot.actuators[arm.joints[1]], robot.joints[arm.joints[1]].unit == "rad"
-    kp = motor.kp * (stated[name] if (name := f"motor/{motor.name}/gain") in stated.names else 1)
-    if (pressed := 0.001 * kp / (np.hypot(*arm.space.centre) if turns else 1)) < limit / 5:
-        return ""
-    return (
-        f"{motor.name} is so stiff that an error of 0.001 presses with {pressed:.0f} N, so the "
-        f"peg will hardly stay under {limit:g} N. Run `realgap identify`, since real servos "
-        "are often far softer than their model says, or lower `kp`, or raise `force_limit`."
-    )
+def advise(robot: Robot, task: Task) -> tuple[dict[str, Any], list[str]]:
+    return Compliance(task.rig, task.ready, TaskSettings().force_limit).advice()
 
 
 def insert(scene: Scene, settings: TaskSettings, unsure: float = UNSURE) -> Task:
@@ -96,6 +87,7 @@ def insert(scene: Scene, settings: TaskSettings, unsure: float = UNSURE) -> Task
     arm = Arm(table, settings, gripper, WIDTH, gripper.between(WIDTH, OUT), BRAKING)
     way = WAY if settings.approach_funnel else hints.Funnel()
     steering = Steering(arm, observations.goal, SPEED, way, by_touch=True)
+    begins = arm.begins(1.1 * WIDTH, gripper.closed)
 
     def start(state: State) -> Change:
         """The goal is the hole's mouth, as it is believed to be."""
@@ -142,6 +134,6 @@ def insert(scene: Scene, settings: TaskSettings, unsure: float = UNSURE) -> Task
         varied=arm.varied | PEGS | {"hole/offset_*": shifted(unsure)},
         learning=LEARNING,
         harder={"a hole twice as uncertain": partial(insert, scene, settings, 2 * unsure)},
-        warning=partial(too_stiff, arm, limit),
-        **arm.begins(1.1 * WIDTH, gripper.closed),
+        warning=Compliance(arm.scene.rig, begins["ready"], limit).warning,
+        **begins,
     )
