@@ -30,6 +30,8 @@ CASES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "lift": ("approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
     "push": ("push_line approach_funnel", EXAMPLES / "arm.xml", {}),
     "get-up": ("homing_reward", EXAMPLES / "quadruped.xml", {}),
+    "pick-place": ("carry_path approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
+    "insert": ("approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
 }
 
 
@@ -37,7 +39,7 @@ class Learned(Exception):
     """Ends a training run."""
 
 
-def measure(name: str, hinted: bool, seed: int) -> list[Any]:
+def measure(name: str, hinted: bool, seed: int, limit: int | None = None) -> list[Any]:
     hints, file, options = CASES[name]
     robot = open_model(file, **robot_defaults(name) | options)
     chosen = TaskSettings(name=name, **dict.fromkeys(hints.split(), hinted))
@@ -47,7 +49,7 @@ def measure(name: str, hinted: bool, seed: int) -> list[Any]:
 
     def watch(steps: int, learner: ppo.Learner) -> None:
         nonlocal due, started, row
-        last = steps + settings.robots * settings.horizon > settings.steps
+        last = steps + settings.robots * settings.horizon > (limit or settings.steps)
         if steps >= due or last:
             paused = time.process_time()
             success = run_trials(world, ppo.actor(learner), TRIALS, [seed, steps]).success.mean()
@@ -65,9 +67,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, help="give up after these, before a task's own limit")
     given = parser.parse_args()
     runs = [(name, on, seed) for seed in given.seeds for name in given.only for on in (True, False)]
-    rows = [kept("hints/{}_{}_{}".format(*run), partial(measure, *run)) for run in runs]
+    rows = [
+        kept("hints/{}_{}_{}".format(*run), partial(measure, *run, given.steps)) for run in runs
+    ]
     show(["task", "hint", "seed", "success", "M steps", "CPU s"], rows)
 
 

@@ -1,6 +1,6 @@
 """Students of a teacher: one with a history on widely varying drones, and one with a camera.
 
-python benchmarks/students.py [history] [camera]
+python benchmarks/students.py [history] [camera] [pick-place]
 
 Finished runs are kept in benchmarks/work.
 """
@@ -31,7 +31,7 @@ from realgap.render.camera.opengl import OpenGLSimulator
 from realgap.sim.camera import LOOKS
 
 HELD_OUT = [2026, 99]  # a stream of random numbers that nothing else uses
-DRONES, HISTORY, EPISODES = 1000, 20, 200
+DRONES, HISTORY, EPISODES = 1000, 20, {"lift": 200, "pick-place": 120}
 WIDE = {
     "body/*/mass": {"uniform": [0.5, 1.4], "how": "scale"},
     "body/*/shift_[xy]": {"uniform": [-0.01, 0.01]},
@@ -103,52 +103,60 @@ def recovered(base: list[float], student: list[float], teacher: list[float]) -> 
     return f"{gained.sum() / gap.sum():.0%} ({low:.0%} to {high:.0%})"
 
 
-def teacher_seconds(seed: int) -> int:
-    """Trains the SO-101, as its real logs show it, to lift what a pose estimator finds."""
-    measure = partial(manipulation.measure, "lift", "so101", seed)
-    return kept(f"manipulation/lift_so101_{seed}", measure)[-1]
+def teacher_seconds(task: str, seed: int) -> int:
+    """Trains the SO-101, as its real logs show it, with a pose estimator."""
+    measure = partial(manipulation.measure, task, "so101", seed)
+    return kept(f"manipulation/{task}_so101_{seed}", measure)[-1]
 
 
-def lifted(world: World, policy: Policy, simulator: Any = None) -> dict[str, list[bool]]:
-    robots = world.population.sample(np.random.default_rng(HELD_OUT), EPISODES)
+def tested(
+    count: int, world: World, policy: Policy, simulator: Any = None
+) -> dict[str, list[bool]]:
+    robots = world.population.sample(np.random.default_rng(HELD_OUT), count)
     world = world.through(policy.interface)
-    trials = run_trials(world, policy.network, EPISODES, HELD_OUT, robots, simulator=simulator)
-    return {"reached": (trials.metrics["reached"] > 0).tolist(), "lifted": trials.success.tolist()}
+    trials = run_trials(world, policy.network, count, HELD_OUT, robots, simulator=simulator)
+    reached = {name: (x > 0).tolist() for name, x in trials.metrics.items() if name == "reached"}
+    return reached | {"succeeded": trials.success.tolist()}
 
 
-def watcher(looks: str, seed: int) -> dict[str, Any]:
+def watcher(task: str, looks: str, seed: int) -> dict[str, Any]:
     """What `realgap train` does once [task] has a camera, but from a teacher that is kept."""
-    project = manipulation.project("lift", "so101", seed)
+    project = manipulation.project(task, "so101", seed)
     teacher = Policy.load(project.result("train", "policy.json"))
     world = school = worlds.world(project, camera="colour")
     if looks == "plain":
         varied = {name: spread for name, spread in world.task.varied.items() if name not in LOOKS}
         school = worlds.world_of(project, replace(world.task, varied=varied), stored_fit(project))
-    file = WORK / "students" / f"{looks}_{seed}" / "policy.json"
+    file = WORK / "students" / f"{task}_{looks}_{seed}" / "policy.json"
 
     def trained() -> float:
         began, settings = time.process_time(), train_settings(project, world, seed)
         with_camera(school, teacher, settings).save(file)
         return time.process_time() - began
 
-    seconds, student = kept(f"students/{looks}_{seed}_seconds", trained), Policy.load(file)
-    tests = {"teacher": lifted(world, teacher), "its own scenes": lifted(school, student)}
-    return {"seconds": seconds, **tests, "OpenGL": lifted(world, student, OpenGLSimulator)}
+    seconds, student = kept(f"students/{file.parent.name}_seconds", trained), Policy.load(file)
+    test = partial(tested, EPISODES[task])
+    tests = {"teacher": test(world, teacher), "its own scenes": test(school, student)}
+    return {"seconds": seconds, **tests, "OpenGL": test(world, student, OpenGLSimulator)}
 
 
-def camera() -> None:
+def camera(task: str, *runs: tuple[str, int]) -> None:
     rows = []
-    for looks, seed in (("random", 0), ("random", 1), ("plain", 0)):
-        seconds = [teacher_seconds(seed)]
-        result = kept(f"students/{looks}_{seed}", partial(watcher, looks, seed))
+    for looks, seed in runs:
+        seconds = [teacher_seconds(task, seed)]
+        result = kept(f"students/{task}_{looks}_{seed}", partial(watcher, task, looks, seed))
         seconds.append(result.pop("seconds"))
         tests = [" / ".join(f"{np.mean(x):.1%}" for x in t.values()) for t in result.values()]
         rows.append([looks, seed, *tests, *map(round, seconds)])
-    print(f"Reached / lifted, of {EPISODES} episodes.")
+    print(f"Reached, if the task says, / succeeded, of {EPISODES[task]} episodes.")
     show(["looks", "seed", *result, "teacher's CPU s", "student's"], rows)
 
 
 if __name__ == "__main__":
-    parts = {"history": history, "camera": camera}
+    parts: dict[str, Any] = {
+        "history": history,
+        "camera": partial(camera, "lift", ("random", 0), ("random", 1), ("plain", 0)),
+        "pick-place": partial(camera, "pick-place", ("random", 0)),
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

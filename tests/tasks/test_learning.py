@@ -20,6 +20,7 @@ LESSONS = {
     "fly": (40_000, 2.0, "approach", 0.03),
     "navigate": (10_000, 4.0, "progress", 0.05),
     "lift": (10_000, 2.0, "approach", 0.02),
+    "pick-place": (10_000, 2.0, "approach", 0.02),
     "insert": (20_000, 2.0, "approach", 0.01),
     "push": (10_000, 2.0, "approach", 0.01),
     "rope": (6_000, 1.5, "approach", 0.05),

@@ -13,7 +13,9 @@ from realgap.cli.guide import say_next
 from realgap.cli.screen import screen
 from realgap.cli.shared import AnyLogs, Folder, Force, Logs, Seed, Steps, app, opened
 
-TASKS = "swing-up, reach, lift, insert, push, rope, walk, balance, get-up, fly, navigate"
+TASKS = (
+    "swing-up, reach, lift, pick-place, insert, push, rope, walk, balance, get-up, fly, navigate"
+)
 
 
 def _show_version(asked: bool) -> None:

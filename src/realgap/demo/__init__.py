@@ -12,6 +12,7 @@ ROBOTS: dict[str, tuple[str, dict]] = {
     "fly": ("drone.xml", {}),
     "navigate": ("rover.xml", {}),
     "lift": ("gripper_arm.xml", {}),
+    "pick-place": ("gripper_arm.xml", {}),
     "insert": ("gripper_arm.xml", {}),
     "push": ("arm.xml", {}),
     "rope": ("arm.xml", {}),

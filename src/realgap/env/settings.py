@@ -64,9 +64,15 @@ class TaskSettings(Table):
     )
     approach_funnel: bool = Field(
         default=True,
-        description="A hint for lift, insert and push: the policy is shown, and rewarded for, a "
-        "way that leads over its target and then down, and some of lift's episodes start at the "
-        "object.",
+        description="A hint for lift, pick-place, insert and push: the policy is shown, and "
+        "rewarded for, a way that leads over its target and then down. In the first two, some "
+        "episodes start at the object.",
+    )
+    carry_path: bool = Field(
+        default=True,
+        description="A hint for pick-place: the policy is shown a way to the object, up, across "
+        "and down. Its actions are rewarded for following that, and for shutting and opening the "
+        "fingers at its ends.",
     )
     push_line: bool = Field(
         default=True,
@@ -108,9 +114,20 @@ class TaskSettings(Table):
     force_limit: PositiveFloat = Field(
         default=10.0, description="For insert: the most that the peg may press on anything, in N."
     )
+    place_in: Literal["bin", "target"] = Field(
+        default="bin",
+        description="For pick-place: whether the object goes into a bin, or onto a target on the "
+        "table.",
+    )
+    bin_size: tuple[PositiveFloat, PositiveFloat] | None = Field(
+        default=None,
+        description="For pick-place: the square bin's inner width and its height, in m. By default "
+        "1.25 and 0.4 times the fingers' opening.",
+    )
     camera: Literal["colour", "depth", "both"] | None = Field(
         default=None,
-        description="For lift: find the object with a camera of this kind, not a pose estimator.",
+        description="For lift and pick-place: find the object with a camera of this kind, not a "
+        "pose estimator.",
     )
     camera_body: str | None = Field(
         default=None,

@@ -1,4 +1,4 @@
-"""What a scene may add: a table, loose objects, obstacles, a hole, and contact sensors."""
+"""What a scene may add: a table, loose objects, obstacles, a hole, a bin, and contact sensors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,8 @@ SHAPES = ("box", "cylinder", "sphere", "capsule", "ellipsoid")  # as `object/sha
 BOX, CYLINDER, BALL, CAPSULE, ELLIPSOID = range(len(SHAPES))
 TYPES = np.array([int(getattr(GEOM, f"mjGEOM_{name.upper()}")) for name in SHAPES])
 SIZES = ("object/shape", "object/width", "object/length", "object/height")
-HOLE, POST = "realgap/hole", "realgap/post"
+HOLE, BIN, POST = "realgap/hole", "realgap/bin", "realgap/post"
+BIN_WALL = 0.004  # m thick
 WALLS = 16  # around the hole, which is then round to 2% of its width
 ROLLING = 0.2  # s in which a free spin fades, or a ball would roll for ever
 GRIPS, FALLS = 1 << 14, 1 << 15  # the contact types of the robot and of the object
@@ -167,6 +168,17 @@ def add_hole(spec: mujoco.MjSpec, width: float, depth: float) -> None:
         wall.quat = [np.cos(turn / 2), 0, 0, np.sin(turn / 2)]
         harden(wall, 0, GRIPS | FALLS, priority=300)
     add_touch(spec, HOLE, HOLE)
+
+
+def add_bin(spec: mujoco.MjSpec, width: float, height: float) -> None:
+    """Four walls, whose floor is the table. The body's origin is the middle of that floor."""
+    body = spec.worldbody.add_body(name=BIN, mocap=True, pos=[1, 0, 0])
+    for k, way in enumerate(np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])):
+        wall = body.add_geom(name=f"{BIN}{k}", type=GEOM.mjGEOM_BOX, rgba=[0.3, 0.45, 0.7, 1])
+        wall.size = [*np.where(way, BIN_WALL / 2, width / 2 + BIN_WALL), height / 2]
+        wall.pos, wall.friction[0] = [*way * (width + BIN_WALL) / 2, height / 2], 0.4
+        harden(wall, 0, GRIPS | FALLS, priority=300)
+    add_touch(spec, BIN, BIN)
 
 
 def harden(geom: mujoco.MjsGeom, kind: int, meets: int, priority: int) -> None:

@@ -105,6 +105,10 @@ class Scene:
         """The body "hole", a collar around the object's width, and a contact sensor so named."""
         return self.edited(partial(objects.add_hole, width=width, depth=depth))
 
+    def with_bin(self, width: float, height: float) -> "Scene":
+        """The body "bin", which is square and `width` m inside, and a contact sensor so named."""
+        return self.edited(partial(objects.add_bin, width=width, height=height))
+
     def with_posts(self, count: int) -> "Scene":
         """Upright cylinders, which stand wherever an event puts the lidar's obstacles."""
         return self.edited(partial(objects.add_posts, count))

@@ -24,6 +24,7 @@ BUILT_IN = {
     "fly": "locomotion",
     "navigate": "navigation",
     "lift": "manipulation",
+    "pick-place": "manipulation",
     "insert": "manipulation",
     "push": "manipulation",
     "rope": "manipulation",

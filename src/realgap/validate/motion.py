@@ -7,12 +7,12 @@ import numpy as np
 
 from realgap.core.robot import Robot
 from realgap.env.environment import Environment
-from realgap.sim.objects import HOLE
+from realgap.sim.objects import BIN, HOLE
 from realgap.sim.rig import OBJECT
 
 PROBED = 12  # episodes whose contacts are looked into, which costs as much as simulating them
 PROBE_EVERY = 3  # control steps
-PROPS = {OBJECT: "the object", HOLE: "the hole"}
+PROPS = {OBJECT: "the object", HOLE: "the hole", BIN: "the bin"}
 SPEED = "mean joint speed, rad/s or m/s"
 
 
@@ -113,7 +113,7 @@ class Contacts:
             own &= model.body_mocapid[bodies] < 0
             names = [model.body(b).name for b in bodies]
             parts = [PROPS.get(name, name) for name, moves in zip(names, own, strict=True) if moves]
-            fixed = PROPS[HOLE] if HOLE in names else "the ground"
+            fixed = next((PROPS[name] for name in (HOLE, BIN) if name in names), "the ground")
             pair = " and ".join(parts + [fixed] * (not own.all()))
             deepest = max(deepest, (-contact.dist, pair))
             if feet.intersection(contact.geom.tolist()) and not own.all():

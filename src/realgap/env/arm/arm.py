@@ -13,9 +13,11 @@ from realgap.env.arm.gripper import Gap, Gripper
 from realgap.env.arm.hand import BareHand, hand_of
 from realgap.env.arm.workspace import Workspace
 from realgap.env.change import Change
-from realgap.env.kinematics import BRAKING, chain, site_id
+from realgap.env.kinematics import BRAKING, Tool, chain, site_id
+from realgap.env.mdp.observations import held_positions
 from realgap.env.mdp.randomization import ASSUMED, calibrated
 from realgap.env.settings import TaskSettings
+from realgap.env.signals import ControlStep, wired_once
 from realgap.env.state import Array, State
 from realgap.sim.camera import Camera
 from realgap.sim.rig import LONGEST_STEP
@@ -93,6 +95,10 @@ class Arm:
         command = positions @ (every * held[:, None])[: len(robot.joints)] + grip @ every[motors]
         return Change(positions, command=command, **more)
 
+    def tool(self, step: ControlStep) -> Tool:
+        """The site "tip", in the control step."""
+        return _tool(step, self.braking)
+
     def _with_fingers(self, positions: Array, gap: Gap) -> Array:
         own = np.isin(range(positions.shape[-1]), self.joints)
         return positions * own + self.gripper.positions(gap) * ~own
@@ -119,6 +125,11 @@ class Arm:
         position, target, up = ((0.0, 0.0, 1.0) if point is None else point for point in place)
         field, size = settings.camera_field, settings.camera_size
         return Camera(settings.camera, body, position, target, up, field, size)
+
+
+@wired_once
+def _tool(step: ControlStep, braking: float) -> Tool:
+    return Tool(step, "tip", held_positions(step), braking)
 
 
 def _add_rotors(robot: Robot, spec: mujoco.MjSpec) -> None:

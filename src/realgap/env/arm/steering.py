@@ -7,7 +7,6 @@ import numpy as np
 from realgap.env.arm.arm import FIRMEST, Arm
 from realgap.env.arm.gripper import Gripper
 from realgap.env.hints import Funnel
-from realgap.env.kinematics import Tool
 from realgap.env.mdp.observations import held_positions, joint_velocities, with_history
 from realgap.env.signals import ControlStep, Signal, Wired, concat, wired_once
 
@@ -44,7 +43,7 @@ class Steering:
 def _wired(step: ControlStep, steering: Steering) -> tuple[Signal, Signal]:
     arm, funnel, robot = steering.arm, steering.funnel, step.robot
     joints, stride, position = arm.joints, steering.speed * robot.period, held_positions(step)
-    tool, own = Tool(step, "tip", position, arm.braking), position[joints]
+    tool, own = arm.tool(step), position[joints]
     heading = steering.heading(step) if steering.heading else None
 
     def turned(vector: Signal, sense: int = -1) -> Signal:
@@ -85,6 +84,16 @@ def _wired(step: ControlStep, steering: Steering) -> tuple[Signal, Signal]:
     if isinstance(arm.gripper, Gripper):
         targets = concat(targets, _gripping(step, arm.gripper, steering.by_touch or steering.shut))
     return concat(*seen), targets @ np.eye(count)[motors][:, driven] + rest[driven]
+
+
+@wired_once
+def holding(step: ControlStep, gripper: Gripper) -> Signal:
+    """From 0 to 1: whether something keeps the fingers from shutting as far as they were told."""
+    wide = gripper.positions(np.array(gripper.opening))
+    stroke = gripper.positions(np.array(0.0)) - wide
+    shut = held_positions(step).linear(lambda x: (x - wide) @ stroke / (stroke @ stroke))
+    blocked = (step.action.past()[-1] + 1) / 2 - shut
+    return (blocked.low_pass(0.15) / 0.1 - 1).clip(0, 1)
 
 
 def _gripping(step: ControlStep, gripper: Gripper, shut: bool) -> Signal:

@@ -1,5 +1,6 @@
 """Where on the table an arm can work with its tool pointing down."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import mujoco
@@ -78,7 +79,7 @@ class Workspace:
         span = works[best].sum() * (radii[1] - radii[0])
         self.half = np.array([min(0.6 * self.hover, 0.4 * span), 0.8 * self.hover])  # m
 
-    def spots(self, rng: np.random.Generator, count: int, share: float = 1.0) -> np.ndarray:
+    def spots(self, rng: np.random.Generator, count: int, share: Array = 1.0) -> np.ndarray:
         """(count, 2), all over the patch or over a share of its sides."""
         along, aside = (rng.uniform(-share, share, (count, 2)) * self.half).T[..., None]
         return self.centre + along * self.ahead + aside * self.ahead[::-1] * [-1, 1]
@@ -90,6 +91,33 @@ class Workspace:
         return along * self.half[0] * self.ahead + aside * self.half[1] * self.ahead[
             ::-1
         ] * np.array([-1, 1])
+
+    def spots_apart(
+        self, apart: float, heights: tuple[float, float]
+    ) -> Callable[[State, Array], Array]:
+        """A function that draws, for each episode's point, a spot `apart` m from it along x or y.
+
+        The tool reaches these spots at both heights. They lie on the patch, or beside it.
+        """
+        share = np.array([1, 1.3 * apart / self.half[1]]).clip(1)
+        spots = self.spots(np.random.default_rng(0), POSES, share)
+        start, works = np.tile(self.ready[self.joints], (POSES, 1)), True
+        for height in heights:
+            works &= self._reach(spots, height, start, 20, 0.005)[1]
+        spots, points = spots[works], self.spots(np.random.default_rng(1), POSES)
+        if np.abs(points[:, None] - spots).max(axis=2).max(axis=1, initial=0).min() < apart:
+            raise InputError(
+                f"The arm cannot carry an object for {apart:.2f} m at a height of "
+                f"{max(heights):.2f} m, with its fingers pointing down. Check the joints' ranges, "
+                "and `tip` and any `bin_size` in realgap.toml."
+            )
+
+        def draw(state: State, point: Array) -> Array:
+            far = abs(point[:, None, :2] - spots).max(axis=2).clip(0, apart)
+            chance = 1e-4 * state.rng.random((state.count, len(spots)))
+            return state.xp.asarray(spots)[(far + chance).argmax(axis=1)]
+
+        return draw
 
     @cached_property
     def starts(self) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +135,12 @@ class Workspace:
         return found, np.hstack([-back, Rotation.from_matrix(axes).as_quat(scalar_first=True)])
 
     def _reach(
-        self, spots: np.ndarray, height: np.ndarray | float, start: np.ndarray, rounds: int = 30
+        self,
+        spots: np.ndarray,
+        height: np.ndarray | float,
+        start: np.ndarray,
+        rounds: int = 30,
+        within: float = 0.0,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The positions of all joints, and whether they put the tool there, within 15° of down."""
         goal = np.column_stack([spots, np.broadcast_to(height - self.beyond, len(spots))])
@@ -117,7 +150,7 @@ class Workspace:
             seen = self._look(positions, goal)
             moved = positions[:, self.joints] + np.clip(seen[:, 9:], -0.4, 0.4)
             positions[:, self.joints] = np.clip(moved, *self._limits)
-        near = np.linalg.norm(seen[:, :3], axis=1) < 0.15 * self.hover
+        near = np.linalg.norm(seen[:, :3], axis=1) < (within or 0.15 * self.hover)
         return positions, near & (seen[:, 5] < -0.966)
 
     def _look(self, positions: np.ndarray, goal: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Prior knowledge that a task may give its learner. Each is a setting that can be switched off."""
 
 from realgap.env.hints.balancing import Balancing
+from realgap.env.hints.carrying import CarryPath
 from realgap.env.hints.funnel import Funnel
 from realgap.env.hints.lqr import lqr_advice, lqr_offset, starts_in_funnel
 from realgap.env.hints.stepping import PLAIN, SPRAWLED, STEADY, stepping_pattern
@@ -10,6 +11,7 @@ __all__ = [
     "SPRAWLED",
     "STEADY",
     "Balancing",
+    "CarryPath",
     "Funnel",
     "lqr_advice",
     "lqr_offset",
