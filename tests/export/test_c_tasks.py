@@ -63,7 +63,8 @@ def survives_broken_readings(task, int8):
         np.testing.assert_allclose(remembered, kept, atol=1e-4, equal_nan=False, err_msg=form)
 
 
-@pytest.mark.parametrize("task", BUILT_IN)
+# The step of pick-place holds all of lift's.
+@pytest.mark.parametrize("task", [name for name in BUILT_IN if name != "lift"])
 @pytest.mark.parametrize("int8", [False, True], ids=["float32", "int8"])
 def test_every_form_computes_the_same_step(task, int8):
     """One test, so that parallel workers do not each compile every form."""

@@ -129,12 +129,6 @@ def test_tool_space_steps_are_damped_least_squares_on_mujocos_jacobian():
             np.testing.assert_allclose(seen[0], [*data.site_xpos[site], *best], atol=1e-4)
 
 
-@pytest.mark.parametrize("name", MACHINES)
-def test_other_builds_of_arm_and_gripper_can_lift(name):
-    task = make_task(from_text(MACHINES[name]), TaskSettings(name="lift"))
-    assert lifted(world_of(task))[0].mean() > 0.8
-
-
 def test_the_so101_gets_pads_and_lifts_with_its_one_moving_jaw(data):
     task = make_task(
         open_model(data / "logs/so101-arm/model.xml", rate=25), TaskSettings(name="lift")

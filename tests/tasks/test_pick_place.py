@@ -18,15 +18,16 @@ def made(robot, **settings):
     return make_task(robot, TaskSettings(name="pick-place", **settings))
 
 
-def followed(world, count=4, let_go=True):
-    """Does as the hint says, from the observation alone. Gives what succeeded within 5 s."""
+def followed(world, count=5):
+    """Does as the hint says, from the observation alone, but the last robot never lets go."""
     env, shut, done = Environment(world, count, 0), *np.zeros((2, count), bool)
     start = 3 * len(env.sim.rig.robot.joints) + 3 - len(world.task.grip)
+    lets_go = np.arange(count) < count - 1
     for _ in range(125):
         way, away, arrived = np.split(
             env.observation[:, [*range(start, start + 3), -12, -11, -10, -1]], [3, 6], 1
         )
-        done |= shut & (arrived[:, 0] > 0.9) & (abs(way).max(axis=1) < 0.006) & let_go
+        done |= shut & (arrived[:, 0] > 0.9) & (abs(way).max(axis=1) < 0.006) & lets_go
         shut = (shut | (np.linalg.norm(away, axis=1) < 0.008)) & ~done
         action = np.zeros_like(env.state.action)
         action[:, :3], action[:, -1] = np.tanh(20 * way), 2 * shut - 1
@@ -41,15 +42,11 @@ def followed(world, count=4, let_go=True):
 def test_the_path_puts_the_object_down_at_the_goal(robot, place_in, within):
     task = made(from_text(MACHINES[robot], rate=25), place_in=place_in) if robot else None
     good, env = followed(world_of(task or example_world("pick-place").task, **CUBE))
-    assert good.mean() >= 0.75
+    assert good[:-1].mean() >= 0.75
+    assert abs(place(env)[-1, :2] - env.state.goal[-1]).max() < within and not good[-1]
     assert abs(place(env)[good, :2] - env.state.goal[good]).max() < within
     np.testing.assert_allclose(place(env)[good, 2], 0.0125, atol=5e-4)
     assert tool_point(env)[good, 2].min() > 0.06
-
-
-def test_an_object_that_is_still_held_is_no_success():
-    good, env = followed(world_of(example_world("pick-place").task, **CUBE), 2, let_go=False)
-    assert abs(place(env)[:, :2] - env.state.goal).max() < 0.02 and not good.any()
 
 
 def test_only_an_object_at_rest_between_the_walls_is_a_success():
