@@ -92,7 +92,7 @@ def holding(step: ControlStep, gripper: Gripper) -> Signal:
     wide = gripper.positions(np.array(gripper.opening))
     stroke = gripper.positions(np.array(0.0)) - wide
     shut = held_positions(step).linear(lambda x: (x - wide) @ stroke / (stroke @ stroke))
-    blocked = (step.action.past()[-1] + 1) / 2 - shut
+    blocked = (step.action.past()[-1] + 1) / 2 - shut.clip(0, 2)  # Some open wider than told.
     return (blocked.low_pass(0.15) / 0.1 - 1).clip(0, 1)
 
 
