@@ -23,6 +23,7 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
     "go2": (DATA / "logs/go2-legs/model.xml", LEGS),
     "crazyflie": (DATA / "robots/crazyflie/cf2x.urdf", {"task": "fly"}),
     "rover": (EXAMPLES / "rover.xml", {"task": "navigate"}),
+    "example-car": (EXAMPLES / "car.xml", {"task": "drive"}),
     "so101": (DATA / "logs/so101-arm/model.xml", {"task": "reach"}),
     "example-arm": (EXAMPLES / "arm.xml", {"task": "reach"}),
     "example-drone": (EXAMPLES / "drone.xml", {"task": "fly"}),

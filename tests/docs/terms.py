@@ -15,7 +15,7 @@ What [a task](tasks.md#your-own-terms-and-tasks) is composed of. A name with no 
 itself. One with arguments makes a term, or is called inside one.
 """
 CLASSES = (env.Scene, env.State, env.ControlStep, env.Signal, env.Tool)
-KINDS = "observations actions commands events rewards terminations quantities symmetry"
+KINDS = "observations actions commands events rewards terminations quantities symmetry driving"
 MDP = [f"mdp.{kind}" for kind in (*KINDS.split(), "randomization")]
 MODULES = [*MDP, "hints", "anatomy", "posture", "arm", "cable"]
 INTERNAL = {"finish", "uses", "name", "of", "unchanging", "named"}

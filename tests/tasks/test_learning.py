@@ -19,6 +19,7 @@ LESSONS = {
     "walk": (16_000, 2.0, "velocity", 0.03),
     "fly": (40_000, 2.0, "approach", 0.03),
     "navigate": (10_000, 4.0, "progress", 0.05),
+    "drive": (8_000, 1.5, "progress", 0.02),
     "lift": (10_000, 2.0, "approach", 0.02),
     "pick-place": (10_000, 2.0, "approach", 0.02),
     "insert": (20_000, 2.0, "approach", 0.01),

@@ -14,7 +14,8 @@ from realgap.cli.screen import screen
 from realgap.cli.shared import AnyLogs, Folder, Force, Logs, Seed, Steps, app, opened
 
 TASKS = (
-    "swing-up, reach, lift, pick-place, insert, push, rope, walk, balance, get-up, fly, navigate"
+    "swing-up, reach, lift, pick-place, insert, push, rope, walk, balance, get-up, fly, navigate, "
+    "drive"
 )
 
 

@@ -21,7 +21,8 @@ Driver = Annotated[
 Stop = Annotated[str | None, Option(metavar="hold|damp|off", help="The safe stop of every joint.")]
 Effort = Annotated[float | None, Option(help="The share of each motor's effort to use.")]
 Goal = Annotated[
-    str | None, Option(metavar="X,Y,...|FILE", help="Numbers, or a CSV file of them over time.")
+    str | None,
+    Option(metavar="X,Y,...|FILE", help="Numbers, a CSV file of them over time, or a car's track."),
 ]
 Calibration = Annotated[
     str | None,

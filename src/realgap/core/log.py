@@ -9,6 +9,7 @@ import numpy as np
 
 BASE_POSITION = ("base.position_x", "base.position_y", "base.position_z")  # m, world
 BASE_QUAT = ("base.quat_w", "base.quat_x", "base.quat_y", "base.quat_z")  # base in the world
+BASE_YAW = "base.yaw"  # rad from x toward y: a car's heading, in place of the quaternion
 GYRO = ("imu.gyro_x", "imu.gyro_y", "imu.gyro_z")  # rad/s, IMU frame
 ACCEL = ("imu.accel_x", "imu.accel_y", "imu.accel_z")  # m/s², IMU frame, +g at rest
 IMU_QUAT = ("imu.quat_w", "imu.quat_x", "imu.quat_y", "imu.quat_z")  # IMU in the world

@@ -11,6 +11,7 @@ ROBOTS: dict[str, tuple[str, dict]] = {
     "walk": ("quadruped.xml", {}),
     "fly": ("drone.xml", {}),
     "navigate": ("rover.xml", {}),
+    "drive": ("car.xml", {}),
     "lift": ("gripper_arm.xml", {}),
     "pick-place": ("gripper_arm.xml", {}),
     "insert": ("gripper_arm.xml", {}),

@@ -88,6 +88,17 @@ class TaskSettings(Table):
     wheels: list[str] | None = Field(
         default=None, description="For navigate and balance: the wheels' joints."
     )
+    track_width: PositiveFloat | None = Field(
+        default=None, description="For drive: the width within which the car's middle stays, in m."
+    )
+    speed_limit: PositiveFloat | None = Field(
+        default=None, description="For drive: the speed at which the throttle fades out, in m/s."
+    )
+    pure_pursuit: bool = Field(
+        default=True,
+        description="A hint for drive: actions correct a cautious pure-pursuit controller. Without "
+        "it they are the steering and the throttle.",
+    )
     commands: Literal["tool", "joint"] = Field(
         default="tool",
         description="For an arm at a table: whether actions move the tool through space, while it "

@@ -23,6 +23,8 @@ from realgap.identify import (
 )
 from realgap.identify.articulated import articulated
 from realgap.identify.black_box import black_box_error
+from realgap.identify.car.fit import fit_car
+from realgap.identify.car.windows import driving
 from realgap.identify.choice import choose_effects, choose_observer
 from realgap.identify.effects import Priors
 from realgap.identify.examples import examples
@@ -62,6 +64,8 @@ def identify(
     `on_stand` says that the base was held for the logs, but will float in training.
     """
     settings = settings or IdentifySettings()
+    if driving(robot, logs):
+        return fit_car(robot, logs, settings, timestep, progress, start)
     progress("identify", 0.0, "global start")
     gains = (start.servo_gains if start else {}) or servo_gains(robot, logs)
     logs = [at_servo_gains(robot, log, gains) for log in logs]

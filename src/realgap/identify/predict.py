@@ -11,6 +11,8 @@ from realgap.core.errors import InputError
 from realgap.core.log import ACCEL, GYRO, IMU_QUAT, Log
 from realgap.core.robot import Robot
 from realgap.identify import contact
+from realgap.identify.car.predict import predict_car
+from realgap.identify.car.windows import driving
 from realgap.identify.fit import Fit
 from realgap.identify.pose import BALL, FREE, Layout
 from realgap.identify.replay import Replay
@@ -43,6 +45,8 @@ def predict(
         best = np.append(fit.parameters.mean, list(fit.observer.values()))[None]
     elif bands:
         raise InputError("Bands come from a fit. Run `realgap identify` first.")
+    if driving(robot, logs):
+        return predict_car(robot, logs, fit, timestep, bands)
     layout = Layout.of(rig, {channel for log in logs for channel in log.channels})
     replayed = [at_servo_gains(robot, log, fit.servo_gains) for log in logs] if fit else logs
     cuts = np.array([_last_measured(layout, log) for log in logs])

@@ -7,6 +7,7 @@ from functools import partial
 import mujoco
 import numpy as np
 
+from realgap.core.errors import InputError
 from realgap.core.robot import UNLIMITED, Actuator, Joint
 from realgap.importers.notes import Notes
 from realgap.importers.options import RobotOptions
@@ -122,6 +123,7 @@ def configure(
         kp, kd = kp or stated.kp, stated.kd if kd is None else kd
     if mode == "velocity":
         speed = joint.max_speed if math.isfinite(joint.max_speed) else 2 * math.pi
+        low, high = options.limits.get(name, (low, high))
         if math.isinf(high):
             low, high = -speed, speed
             notes.add("No range of velocity commands is stated, so it is", f"{name} ±{speed:.3g}")
@@ -154,6 +156,14 @@ def overshooting(drive: Actuator) -> Actuator:
     beyond = 2 * drive.max_effort / drive.kp if math.isfinite(drive.max_effort) else 2 * math.pi
     low, high = drive.limits
     return replace(drive, limits=(low - beyond, high + beyond), accepts=UNLIMITED)
+
+
+def limited(drive: Actuator, options: RobotOptions) -> Actuator:
+    """With the user's `limits`."""
+    low, high = options.limits.get(drive.name, drive.limits)
+    if drive.name in options.limits and not -math.inf < low < high < math.inf:
+        raise InputError(f"limits: {drive.name} needs a lowest command, and then a higher one.")
+    return replace(drive, limits=(low, high))
 
 
 def _rounded(guess: float) -> float:

@@ -15,7 +15,7 @@ from realgap.importers import stance
 from realgap.importers.actuators import drop_disabled, rewrite_actuators
 from realgap.importers.anatomy import add_motors, complete_urdf
 from realgap.importers.document import read_xml
-from realgap.importers.drives import on_joint, overshooting
+from realgap.importers.drives import limited, on_joint, overshooting
 from realgap.importers.expand import expand_xacro, find_macro
 from realgap.importers.flatten import Source
 from realgap.importers.inertia import repair_inertias
@@ -151,6 +151,7 @@ def _build(spec: mujoco.MjSpec, options: RobotOptions, notes: Notes) -> Robot:
     actuators = rewrite_actuators(spec, model, joints, home, options, notes)
     if options.overshoot:
         actuators = tuple(map(overshooting, actuators))
+    actuators = tuple(limited(actuator, options) for actuator in actuators)
 
     keys = {"home": home} | {k: stance.to_qpos(model, p) for k, p in poses.items() if k != "home"}
     base = find_base(model) if floating else None
@@ -198,8 +199,8 @@ def _note_sensors(model: mujoco.MjModel, notes: Notes) -> None:
 
 
 def _check_names(options: RobotOptions, joints: list[str], natives: list[str]) -> None:
-    for key in ("control", "kp", "kd", "max_effort", "continuous", "passive", "home"):
-        known = joints + natives if key == "passive" else joints
+    for key in ("control", "kp", "kd", "max_effort", "limits", "continuous", "passive", "home"):
+        known = joints + natives if key in ("passive", "limits") else joints
         if isinstance(names := getattr(options, key), dict | list):
             for name in names:
                 if name not in known:

@@ -34,6 +34,11 @@ class RobotOptions(Table):
         description="The most torque (N m) or force (N) that a policy may use: "
         "one number, or a table by joint name.",
     )
+    limits: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] = Field(
+        default={},
+        description="The lowest and the highest command of a policy, by actuator, in place of the "
+        "model's.",
+    )
     overshoot: bool = Field(
         default=False,
         description="Let position targets pass a joint's range, to get torque near a stop. "

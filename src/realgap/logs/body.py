@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from realgap.core.log import VOLTAGE
+from realgap.core.log import BASE_POSITION, BASE_YAW, VOLTAGE
 from realgap.core.robot import Robot
 from realgap.logs.names import SENT_ROLES, role_of, split_unit, tokens
 from realgap.logs.sources import Source
@@ -23,6 +23,7 @@ _BASE = {"base", "body", "trunk", "root", "pose", "odom", "world", "mocap", "vic
 _HARMLESS = _BASE | {"imu", "linear", "state", "data", "field", "raw", "observation", "sensor"}
 _FRAMES = {"ned", "frd", "enu", "flu", "nwu"}
 _COMPASS = {"north": "x", "east": "y", "down": "z", "n": "x", "e": "y", "d": "z"}
+_HEADING = {"yaw", "heading", "theta", "psi"}
 _OBJECT = {"object", "obj", "cube", "block"}
 _ROTOR = {"m", "motor", "motors", "rotor", "rotors", "pwm", "throttle", "esc", "cmd", "command"}
 _ROTOR |= {"actuator", "control", "output"}
@@ -33,6 +34,7 @@ def body_sources(
 ) -> list[Source]:
     """Ranked sources for whole sets of axes among the `free` columns."""
     sets: dict[tuple[Table, tuple[str, ...]], dict[str, Source]] = defaultdict(dict)
+    headings: dict[tuple[Table, tuple[str, ...]], Source] = {}
     sources = []
     for source in free:
         if source.column in source.table.constants:
@@ -46,6 +48,8 @@ def body_sources(
             words[-1] = _COMPASS[words[-1]]
         if words and (words[-1] in list("wxyz") or words[-1].isdecimal()):
             sets[source.table, tuple(words[:-1])][words[-1]] = source
+        elif words and words[-1] in _HEADING:
+            headings[source.table, tuple(words[:-1])] = source
         elif _is_voltage(source.column):
             sources.append(
                 Source(source.table, source.column, Target(VOLTAGE, split_unit(source.column)[1]))
@@ -54,6 +58,9 @@ def body_sources(
         sources = [source for source in sources if "bat" in source.key().lower()][:1]
     for (table, name), axes in sets.items():
         sources += _vector(set(name), set(tokens(places[table])), axes, robot)
+    for (table, name), heading in headings.items() if robot and robot.floating else ():
+        if role_of(places[table]) not in SENT_ROLES:
+            sources += _planar_pose(set(name), sets.get((table, name), {}), heading)
     moving = any(source.target.channel.startswith(("base", "imu")) for source in sources)
     for (_, name), axes in sets.items():
         if name and set(name) <= _ROTOR and all(axis.isdecimal() for axis in axes):
@@ -104,6 +111,15 @@ def _vector(
             source = axes[axis]
             target = Target(f"{thing}.{kind}_{axis}", split_unit(source.column)[1])
             yield Source(source.table, source.column, target, rank, numbered and kind == "quat")
+
+
+def _planar_pose(words: set[str], axes: dict[str, Source], heading: Source) -> Iterator[Source]:
+    """An x, a y and a heading with no z, as a car's tracker gives. A whole pose outranks it."""
+    if set(axes) == {"x", "y"} and words <= _HARMLESS | _KINDS["position"]:
+        parts = zip((axes["x"], axes["y"], heading), (*BASE_POSITION[:2], BASE_YAW), strict=True)
+        for source, channel in parts:
+            target = Target(channel, split_unit(source.column)[1])
+            yield Source(source.table, source.column, target, 3 + ("odom" in words))
 
 
 def _has_unit_length(sources: Iterable[Source]) -> bool:

@@ -11,6 +11,7 @@ from realgap.core.log import (
     ACCEL,
     BASE_POSITION,
     BASE_QUAT,
+    BASE_YAW,
     GYRO,
     IMU_QUAT,
     MEASURED,
@@ -24,7 +25,16 @@ from realgap.logs.units import conversion
 
 JOINT_QUANTITIES = (*MEASURED, *SENT)
 OBJECT_POSITION = tuple(f"object.position_{axis}" for axis in "xyz")  # m, from a pose estimator
-BODY_CHANNELS = (*BASE_POSITION, *BASE_QUAT, *GYRO, *ACCEL, *IMU_QUAT, VOLTAGE, *OBJECT_POSITION)
+BODY_CHANNELS: tuple[str, ...] = (
+    *BASE_POSITION,
+    *BASE_QUAT,
+    *GYRO,
+    *ACCEL,
+    *IMU_QUAT,
+    VOLTAGE,
+    *OBJECT_POSITION,
+)
+BODY_CHANNELS += (BASE_YAW,)
 # What a line that names a whole joint acts on. A command counts as the quantity that it sets.
 _REACH = {
     "units": ("position", "velocity"),
@@ -148,7 +158,7 @@ def _unwrap(channels: dict[str, np.ndarray], robot: Robot | None, always: bool) 
     """Unwraps, in `channels`, the angles that stay within one turn and jump across it."""
     joints = {joint.name: joint for joint in robot.joints} if robot else {}
     notes = []
-    for name in [name for name in channels if name.endswith(".position")]:
+    for name in [name for name in channels if name.endswith(".position") or name == BASE_YAW]:
         thing = name.removesuffix(".position")
         present = np.isfinite(channels[name])
         angle = channels[name][present]

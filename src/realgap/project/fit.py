@@ -53,13 +53,14 @@ def save_fit(project: Folder, fit: Fit, findings: "Sequence[Finding]", folder: P
 
 def as_logged(project: Folder, logs: Sequence[Log]) -> Robot | None:
     """The robot as the logs had it, or None if it moved on a ground that cannot be simulated."""
+    from realgap.identify.car.windows import driving
     from realgap.importers import load_robot
     from realgap.sim.rig import Rig
     from realgap.sim.soft import rigid
 
     robot, options = rigid(project.robot), project.settings.robot
     flies = any(actuator.mode == "rotor" for actuator in robot.actuators)
-    if not logs or not robot.floating or flies or not robot.actuators:
+    if not logs or not robot.floating or flies or not robot.actuators or driving(robot, logs):
         return robot
 
     def sway(channels: Sequence[str]) -> float:

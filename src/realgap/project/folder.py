@@ -266,7 +266,7 @@ class Folder:
         if "adopt" in options:  # It was trained elsewhere, so only its wiring depends on anything.
             return {ROBOT: _digest(inputs[ROBOT]), TASK: _digest(settings.task.name)}
         if stage == "fit":
-            unfitted = "passive", "rate", "max_effort", "home", "overshoot"
+            unfitted = "passive", "rate", "max_effort", "home", "overshoot", "limits"
             inputs[ROBOT] = [model, table("robot", *unfitted)]
             inputs |= {f"[{name}]": table(name) for name in ("logs", "simulator", "identify")}
             task = table("task")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from realgap.core.errors import InputError
 from realgap.core.parameters import NOTHING
 from realgap.core.plant import Plant
+from realgap.core.robot import Robot
 from realgap.identify.fit import Fit
 from realgap.project.fit import stored_fit
 from realgap.project.folder import Folder
@@ -19,6 +20,8 @@ from realgap.runtime.setup import WHERE, Setup, look_up
 
 if TYPE_CHECKING:
     from realgap.sim.camera import Camera
+
+WHEELSPIN = 15.0  # √(g × wheelbase): over four times the speed at which `drive` lets a car go
 
 
 def setup_of(project: Folder, **options: Any) -> Setup:
@@ -53,6 +56,7 @@ def robot_setup(project: Folder, **options: Any) -> Setup:
     gains = {a: fitted.get(f"motor/{a.name}/gain") for a in servos}
     defaults = statics.stop_gains()
     defaults["servo_kp"] = {a.name: a.kp * gain for a, gain in gains.items() if gain}
+    defaults |= _for_a_car(robot)
     for table, values in defaults.items():
         own = chosen.get(table, {})
         chosen[table] = {n: x for n, x in values.items() if look_up(own, n, None) is None} | own
@@ -91,6 +95,20 @@ def driver_of(project: Folder, setup: Setup) -> Plant:
             "[deploy.scales] and [deploy.zeros]. This run's log must then be read without them."
         )
     return open_driver(setup, project.path)
+
+
+def _for_a_car(robot: Robot) -> dict[str, Any]:
+    """Its throttle is cut at a stop, and its small wheels outrun the guard's usual guess."""
+    from realgap.sim.car import find_car
+    from realgap.sim.rig import Rig
+
+    if not (robot.floating and (car := find_car(rig := Rig(robot))) and car.steering.any()):
+        return {}
+    top = round(WHEELSPIN * math.sqrt(9.81 * car.wheelbase) / abs(car.radii).min())
+    wheels = [j for j, dof in zip(robot.joints, rig.dofs, strict=True) if dof in car.wheels]
+    limits = {f"{j.name}.velocity": (-top, top) for j in wheels if math.isinf(j.max_speed)}
+    motors = [a for a, drives in zip(robot.actuators, car.motors, strict=True) if drives]
+    return {"limits": limits, "stop": {a.name: "off" for a in motors if a.mode != "velocity"}}
 
 
 def _fitted(fit: Fit | None) -> dict[str, float]:

@@ -79,6 +79,8 @@ def _suited(
         robot, notes = load(chosen)
         if not recipe:
             return Proposal({"robot": chosen, "task": {}}, robot, None, list(notes))
+        if drives := recipe.drives(robot, actuated or "control" in options):
+            robot, notes = load(chosen := drives | chosen)
         if "home" not in options and (pose := recipe.pose(robot)):
             robot, notes = load(chosen := chosen | {"home": pose})
         table = recipe.guess(robot)

@@ -24,7 +24,7 @@ class Fault(Exception):
     """Why a run was stopped.
 
     `kind` is non-finite, stale, deadline, position, speed, effort, temperature, tilt, limit (of
-    any other channel), device, camera, key, signal or exception.
+    any other channel), device, camera, track, key, signal or exception.
     """
 
     def __init__(self, kind: str, message: str) -> None:

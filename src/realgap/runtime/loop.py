@@ -17,6 +17,7 @@ from realgap.runtime.camera import Feed
 from realgap.runtime.clock import Clock, Overdue, VirtualClock, WallClock
 from realgap.runtime.console import Console
 from realgap.runtime.controller import Controller, from_policy
+from realgap.runtime.follower import Follower, require_stopping
 from realgap.runtime.guard import Fault, Guard
 from realgap.runtime.info import info_of
 from realgap.runtime.logbook import Logbook
@@ -71,6 +72,8 @@ def run_episode(
     goal_at = goal if callable(goal) else lambda time: np.array(goal, float)
     if np.shape(goal_at(0)) != (len(controller.goals),):
         raise InputError(f"Give a goal with one number for each of: {', '.join(controller.goals)}.")
+    if isinstance(goal, Follower) and setup.effort:
+        require_stopping(setup)
     fault = None
     with loop.feed or nullcontext():
         before()
@@ -156,6 +159,8 @@ class _Loop:
                 self.seen.append(inputs)
             if step >= steps:
                 return
+            if isinstance(goal_at, Follower):
+                goal_at.locate(dict(zip(self.controller.readings, inputs, strict=True)))
             self.goal = self._goal(goal_at(time))
             image = [feed.image.astype(np.float32)] if feed and self.controller.image else []
             with self.clock.deadline(self._deadline):

@@ -10,9 +10,11 @@ import numpy as np
 
 from realgap.core.errors import InputError
 from realgap.core.plant import Plant
+from realgap.core.track import goal_distances
 from realgap.runtime.console import Console, finite_numbers
 from realgap.runtime.controller import Controller
 from realgap.runtime.effort import Effort
+from realgap.runtime.follower import Follower
 from realgap.runtime.impedance import Impedance, part_names
 from realgap.runtime.info import info_of
 from realgap.runtime.jitter import jitter_report
@@ -122,6 +124,10 @@ def goal_of(names: Sequence[str], text: str | None) -> Goal:
     """From numbers, or a CSV file of them over time. With neither, a walker stands still."""
     if not names and text:
         raise InputError("This policy takes no goal. Leave out --goal.")
+    if (distances := goal_distances(names)) is not None:
+        if not (text and Path(text).is_file()):
+            raise InputError("Give --goal a CSV file with the x and y of a track's centre line.")
+        return Follower(Path(text), distances)
     if not text and all("velocity" in name or "rate" in name for name in names):
         return np.zeros(len(names))
     if text and len(numbers := finite_numbers(text)) == len(names):

@@ -12,6 +12,7 @@ from realgap.sim import actuators
 from realgap.sim.catalog import LONGEST_DELAY, Values
 from realgap.sim.delay import Delay
 from realgap.sim.rig import GAP_INERTIA, Rig
+from realgap.sim.tyres import Tyres
 
 FRICTION = ("joint/motor_friction", "joint/load_friction", "joint/stiction")
 COGGING = ("joint/cogging_sin", "joint/cogging_cos")
@@ -31,7 +32,14 @@ class Drive:
     `actuators.py`.
     """
 
-    def __init__(self, rig: Rig, batch: Batch, values: Values, residual: Sequence[Op]) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        batch: Batch,
+        values: Values,
+        residual: Sequence[Op],
+        tyres: Tyres | None = None,
+    ) -> None:
         self.rig, self.batch, self.values, self.residual = rig, batch, values, residual
         self.dt, self.joints = rig.timestep, slice(len(rig.robot.joints))
         self.reactive = bool(
@@ -52,6 +60,10 @@ class Drive:
         self.affine = np.flatnonzero(affine_natives(rig))
         if values.has(*FRICTION):
             batch.bind("qfrc_bias")
+        self.tyres, self.reactive = tyres, self.reactive or bool(tyres)
+        if tyres:
+            self.load = np.tile(tyres.resting, (batch.nsim, 1))  # N on each wheel
+            batch.bind("qfrc_constraint")
 
     def configure(self, ids: np.ndarray) -> None:
         """Take up new parameters."""
@@ -106,6 +118,8 @@ class Drive:
         self.slewed[ids] = self.lagged[ids] = command
         self.sensed[ids] = self.batch.qpos[ids][:, self.rig.qpos]
         self.heat[ids] = self.effort[ids] = 0
+        if self.tyres:
+            self.load[ids] = self.tyres.resting
 
     def aim(self, command: np.ndarray) -> np.ndarray:
         """The command as it reaches the motor in this substep."""
@@ -137,6 +151,9 @@ class Drive:
         force = np.zeros_like(self.batch.qvel)
         if values.has("motor/heat_loss", "battery/sag"):
             self._heat_and_sag()
+        if self.tyres:
+            target = self.tyres.throttle(target, self.batch.qvel, values)
+            force += self.tyres.force(self.batch.qpos, self.batch.qvel, self.load, values)
         control = self.control(target)
         sensed = position
         if rig.loose:

@@ -20,6 +20,7 @@ from realgap.sim.materials import SOFT
 from realgap.sim.objects import configure_object
 from realgap.sim.rig import GAP_INERTIA, Rig, inertial_fields
 from realgap.sim.surfaces import configure_surfaces
+from realgap.sim.tyres import Tyres
 
 INERTIAL = tuple(f"body/{quantity}" for quantity in inertia.QUANTITIES)
 SHIFT = tuple(f"body/shift_{axis}" for axis in "xyz")
@@ -67,9 +68,11 @@ class Physics:
         model = copy.copy(rig.model)
         model.actuator_gainprm[: len(rig.dofs), 0] = 1  # The drive scales the command itself.
         model.actuator_forcelimited[: len(rig.dofs)] = True
+        if tyres := Tyres.of(rig, self.values):
+            tyres.release(model)
         self.batch: Batch = self.engine(model, count, THREADS)
         self.qpos, self.qvel = self.batch.qpos, self.batch.qvel
-        self.drive = Drive(rig, self.batch, self.values, residual)
+        self.drive = Drive(rig, self.batch, self.values, residual, tyres)
         self.force = np.zeros(self.qvel.shape)  # from outside, on each degree of freedom
         self.wind = np.zeros((count, 3))  # m/s
         self.drive.configure(self.everyone)
@@ -156,6 +159,8 @@ class Physics:
                 batch.ctrl = drive.control(target)
             with contextlib.suppress(SimulationError):
                 batch.step()
+            if drive.tyres:
+                drive.load = drive.tyres.loads(self.qpos, batch.bind("qfrc_constraint"))
 
     @property
     def position(self) -> np.ndarray:

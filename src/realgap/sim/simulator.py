@@ -14,6 +14,7 @@ from realgap.core.log import ACCEL, IMU_VELOCITY
 from realgap.core.program import Op
 from realgap.sim import lidar
 from realgap.sim.camera.stage import Stage
+from realgap.sim.car import find_car
 from realgap.sim.imu import site_motion
 from realgap.sim.loops import close_loops
 from realgap.sim.mechanism import holding_controls
@@ -21,6 +22,7 @@ from realgap.sim.physics import Physics
 from realgap.sim.rig import ODOMETRY, Rig
 from realgap.sim.sensor_models import accelerometer, wheel_odometry
 from realgap.sim.sensors import Sensors
+from realgap.sim.tyres import TRACKER, tracked_pose
 
 TILT = tuple(f"imu/tilt_{axis}" for axis in "xyz")
 
@@ -180,7 +182,10 @@ class Simulator(Physics):
             parts.append(rotation.unrotate(quat, speed) if self._reads_speed else speed)
         if rig.robot.floating:
             quat = rotation.multiply(qpos[:, 3:7], mount) if values.has(*TILT) else qpos[:, 3:7]
-            parts += [qpos[:, :3], quat, self._odometry[ids]]
+            pose = qpos[:, :3], quat
+            if values.has(*TRACKER) and (car := find_car(rig)):
+                pose = tracked_pose(car, *pose, np.hstack([values[k][ids] for k in TRACKER]))
+            parts += [*pose, self._odometry[ids]]
         parts += [qpos[:, start : start + 7] for start in rig.tracked.values()]
         parts += [self.batch.bind("site_xpos")[ids][:, site] for site in rig.markers.values()]
         return np.concatenate(parts, axis=1)[:, self._columns]

@@ -23,6 +23,7 @@ BUILT_IN = {
     "walk": "locomotion",
     "fly": "locomotion",
     "navigate": "navigation",
+    "drive": "navigation",
     "lift": "manipulation",
     "pick-place": "manipulation",
     "insert": "manipulation",
@@ -52,6 +53,7 @@ class Recipe:
         offered = own_names(name, folder) if self.own else vars(module)
         offered = offered if self.takes_scene else {}
         self.robot: Mapping[str, Any] = offered.get("ROBOT", {})
+        self.drives = offered.get("drives", lambda robot, actuated: {})
         self.pose = offered.get("pose", lambda robot: {})
         self.guess = offered.get("guess", lambda robot: {})
         self.gains = offered.get("gains", lambda robot, settings: {})

@@ -12,6 +12,7 @@ from realgap.env.anatomy.body import (
     solid_geoms,
     twins,
 )
+from realgap.env.anatomy.car import Vehicle, car_drives
 from realgap.env.anatomy.legs import (
     Legs,
     feet,
@@ -34,7 +35,9 @@ from realgap.env.anatomy.wheeled import Axle, wheels
 __all__ = [
     "Axle",
     "Legs",
+    "Vehicle",
     "base_height",
+    "car_drives",
     "compiled",
     "fallen_pose",
     "feet",

@@ -1,0 +1,1 @@
+"""A car's motor, steering and tyres, fitted to its commands and its poses on a level floor."""
