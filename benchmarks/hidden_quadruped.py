@@ -23,7 +23,7 @@ from pydrake.multibody.tree import SpatialInertia
 from pydrake.systems.framework import DiagramBuilder
 from scipy.spatial.transform import Rotation
 
-from realgap.core.log import GYRO, IMU_QUAT, Log
+from realgap.core.log import ACCEL, GYRO, IMU_QUAT, Log
 from realgap.core.policy import Policy
 from realgap.export.onnx_step import Step
 
@@ -125,18 +125,21 @@ class HiddenQuadruped:
         # A semi-implicit step feels its input half a step early.
         whole, self._late = divmod(m.delay / self.step + 0.5, 1)
         self._on_the_way = [self.state[:, self.angles] + m.zero] * (int(whole) + 1)
-        self._torque = np.zeros((count, 12))
+        self.torque = np.zeros((count, 12))  # N m, that the motors make
+        self.acceleration = np.zeros((count, 3))  # m/s², of a floating trunk in the last step
 
     def apply(self, command: np.ndarray, period: float) -> None:
         for _ in range(round(period / self.step)):
             self._on_the_way.append(command)
             older = self._on_the_way.pop(0)
             torque = self._joint_torque(self._late * older + (1 - self._late) * self._on_the_way[0])
+            before = self.velocity.copy()
             for k in np.flatnonzero(self.running):
                 self._contexts[k].SetDiscreteState(self.state[k])
                 self._inputs[k].GetMutableData().get_mutable_value().SetFromVector(torque[k])
                 update = self.plant.EvalUniquePeriodicDiscreteUpdate(self._contexts[k])
                 self.state[k] = update.value()
+            self.acceleration = (self.velocity - before) / self.step
 
     def read(self) -> np.ndarray:
         """(copies, `CHANNELS`), without the IMU's when hung."""
@@ -178,11 +181,11 @@ class HiddenQuadruped:
         asked = OPTIONS["kp"] * (target - angle - m.zero) - OPTIONS["kd"] * speed
         load = np.clip(asked / STRONGEST, -1, 1)
         made = m.gain * STRONGEST * load * (1 - m.softening * load**2)
-        self._torque += (made - self._torque) * self.step / (self.step + m.lag)
+        self.torque += (made - self.torque) * self.step / (self.step + m.lag)
         dry = 1 + m.stribeck * np.exp(-((speed / 0.5) ** 2)) + m.lopsided * np.sign(speed)
         # Near rest it is the torque that stops the rotor in one step, so that it cannot chatter.
         dry = np.clip(speed * m.rotor / STEP, -m.friction * dry, m.friction * dry)
-        return self._torque - dry - m.air * speed * abs(speed) - m.cable * np.tanh(angle - HOME)
+        return self.torque - dry - m.air * speed * abs(speed) - m.cable * np.tanh(angle - HOME)
 
 
 def logs(number: int | None) -> list[Log]:
@@ -206,6 +209,32 @@ def logs(number: int | None) -> list[Log]:
         Log(f"run_{k + 1}.csv", clock, dict(zip(names, table, strict=True)))
         for k, table in enumerate(np.transpose(rows, (1, 2, 0)))
     ]
+
+
+def walk(m: Machine, policy: Policy, seconds: float, seed: int) -> Log:
+    """A policy's run on the floor at its own rate, with a new goal every 2 s, until any fall.
+
+    The accelerometer has a bias and noise, and is not filtered, so impacts alias.
+    """
+    rng, interface = np.random.default_rng([seed, 14]), policy.interface
+    robot, rows = HiddenQuadruped(m, 1, rng, hung=False), []
+    robot.state[:, 4:7], bias = [0, 0, HEIGHT + 0.01], rng.uniform(-0.1, 0.1, 3)
+    readings = [CHANNELS.index(name) for name in interface.readings]
+    order = [interface.commands.index(f"{joint}.command") for joint in JOINTS]
+    goals = rng.uniform(-1, 1, (int(seconds / 2) + 1, 1, 3)) * [1.2, 0.6, 1.0]
+    clock, memory = np.arange(0, seconds, interface.period), np.zeros((1, interface.memory_size))
+    for now in clock:
+        imu, read = robot.attitude() * Rotation.from_rotvec(m.tilt * np.ones(3)), robot.read()
+        felt = imu.apply(robot.acceleration + np.array([0, 0, 9.81]), inverse=True)
+        command, memory = policy.step(read[:, readings], goals[int(now / 2)], memory)
+        further = [felt + rng.normal(bias, 0.1), rng.normal(robot.torque, 0.1), command[:, order]]
+        rows.append(np.hstack([read, *further])[0])
+        robot.apply(command[:, order], interface.period)
+        if robot.fallen()[0]:
+            break
+    names = (*CHANNELS, *ACCEL, *(f"{j}.{q}" for q in ("effort", "command") for j in JOINTS))
+    table = dict(zip(names, np.transpose(rows), strict=True))
+    return Log(f"walk_{seed}.csv", clock[: len(rows)], table)
 
 
 def trial(

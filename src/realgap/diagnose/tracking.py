@@ -21,6 +21,7 @@ SLOWEST_RESONANCE = 3.0  # rad/s
 LAGS = slice(NOW, NOW + 11, 2)  # those of a sound servo: up to 0.2 s
 SOFTEST = 150  # how many times softer than its model a servo may be
 CLEAR = 0.03  # rad; errors that differ by less prove nothing
+YIELDS = 0.6  # rad; the ground can hold a leg this far from its command
 
 
 def servos(dynamics: Dynamics) -> list[int]:
@@ -42,7 +43,7 @@ def check_tracking(
         # A log in which the joint is still cannot show the fault, but may well have it.
         named: set[int] = set()
         for guess, shown in [(g, k) for k, m in enumerate(motions) for g in suspect(dynamics, m)]:
-            if named.isdisjoint(guess.joints):
+            if named.isdisjoint(guess.joints) and not _loaded(dynamics, guess, motions[shown]):
                 named.update(guess.joints)
                 where = [
                     k for k, m in enumerate(motions) if k == shown or _suits(dynamics, guess, m)
@@ -82,6 +83,17 @@ def _suits(dynamics: Dynamics, guess: Miswiring, motion: Motion) -> bool:
             return abs(math.log(new)) < abs(math.log(old))
     old, new = (sum(_error(dynamics, m, j, j) for j in guess.joints) for m in (motion, undone))
     return not new > old + CLEAR
+
+
+def _loaded(dynamics: Dynamics, guess: Miswiring, motion: Motion) -> bool:
+    """Whether the ground could explain it. A leg under load moves against its command."""
+    legs = dynamics.robot.floating and dynamics.modes[guess.joints[0]] == "position"
+    if not legs or guess.kind == "unit":
+        return False
+    old, new = (
+        max(_error(dynamics, m, j, j) for j in guess.joints) for m in (motion, guess.undo(motion))
+    )
+    return old < YIELDS or new > old / 2
 
 
 def _swaps(dynamics: Dynamics, motion: Motion) -> Iterator[Miswiring]:
@@ -269,7 +281,8 @@ def check_lags(dynamics: Dynamics, motions: Sequence[Motion]) -> Iterator[Findin
                 continue
             terms = response(motion, j, rows)
             left = unexplained(terms, sent)
-            if left.min() < 0.1 and left[NOW - 1 : NOW + 8].min() > 4 * left.min() + 0.1:
+            late = left.min() < 0.1 and left[NOW - 1 : NOW + 8].min() > 4 * left.min() + 0.1
+            if late and not dynamics.robot.floating:  # A gait repeats, and loads each leg in turn.
                 guess = Miswiring("delay", (j,), "command", float(DELAYS[left.argmin()]))
                 evidence = "no servo's response fits with a usual delay"
                 yield from guess.findings(dynamics.robot, motions, [k], evidence)

@@ -69,6 +69,7 @@ class Fit:
     # The combinations of inertial numbers that motion can show, each as its terms' coefficients.
     base_parameters: tuple[dict[str, float], ...] = ()
     torque_residuals: tuple[TorqueResidual, ...] = ()
+    notes: tuple[str, ...] = ()  # findings in words, such as what a walk says of the payload
 
     @property
     def plausible(self) -> Parameters:
@@ -104,6 +105,7 @@ class Fit:
             f"Error 0.5 s ahead on data set aside, in mrad or mm: {fit:.3g} after the fit, "
             f"{model:.3g} before it, {black_box:.3g} for a black box."
         ]
+        lines += [f"- {note}" for note in self.notes]
         for trial in self.trials:
             if trial.kept:
                 lines.append(
@@ -149,7 +151,7 @@ class Fit:
                 for name, (low, high) in content.get("logged", {}).items()
             }
             old = "warnings" not in content  # format 1
-            later = ("warnings", "base_parameters", "torque_residuals", "repeatable")
+            later = ("warnings", "base_parameters", "torque_residuals", "repeatable", "notes")
             content = dict.fromkeys(later, ()) | content
             for name in ("channels", "at_bound", "inseparable", *later):
                 content[name] = tuple(content[name])

@@ -9,6 +9,7 @@ import numpy as np
 from realgap.core import rotation
 from realgap.core.errors import InputError
 from realgap.core.log import ACCEL, GYRO, IMU_QUAT, Log
+from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.robot import Robot
 from realgap.identify import contact
 from realgap.identify.car.predict import predict_car
@@ -18,8 +19,10 @@ from realgap.identify.pose import BALL, FREE, Layout
 from realgap.identify.replay import Replay
 from realgap.identify.sensing import at_servo_gains
 from realgap.identify.uncertainty import DRAWS, spread
+from realgap.identify.walking.replay import settling, with_last_poses
 from realgap.identify.windows import SPACING, Windows, cut_at
 from realgap.sim import contacts
+from realgap.sim.ground import add_plain_floor
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig
 
@@ -32,17 +35,22 @@ def predict(
     fit: Fit | None = None,
     timestep: float | None = None,
     bands: bool = False,
+    walking: bool = False,
 ) -> list[Log]:
     """Each log, with the rows after its last measured position simulated open loop.
 
     With `bands`, each predicted position gains the channels `_low` and `_high`: a 90% band.
+    With `walking` the robot is on a floor, and leg odometry gives any pose that the logs lack.
     """
     rig = Rig(robot, fit.timestep if fit else timestep)
     names: tuple[str, ...] = ()
     best = np.zeros((1, 0))
     if fit:
-        names = (*fit.parameters.names, *fit.observer)
-        best = np.append(fit.parameters.mean, list(fit.observer.values()))[None]
+        own = _own(rig, fit)
+        names, best = (
+            (*own.names, *fit.observer),
+            np.append(own.mean, [*fit.observer.values()])[None],
+        )
     elif bands:
         raise InputError("Bands come from a fit. Run `realgap identify` first.")
     if driving(robot, logs):
@@ -52,6 +60,8 @@ def predict(
     cuts = np.array([_last_measured(layout, log) for log in logs])
     horizons = np.array([log.time[-1] for log in logs]) - cuts
     filled = list(logs)
+    if walking:
+        replayed = with_last_poses(rig, replayed, cuts, fit.parameters if fit else NOTHING)
     # Logs of about one length share a batch.
     lengths = np.ceil(2 * np.log2(np.maximum(horizons, 0.51)))
     for length in np.unique(lengths[horizons > 0]):
@@ -59,7 +69,8 @@ def predict(
         horizon = horizons[group].max() + SPACING
         parts = [cut_at(rig, layout, replayed[k], cuts[k : k + 1], horizon) for k in group]
         windows = Windows.join(parts)
-        scene, notes = _scene(rig, windows, fit)
+        scene, notes = (add_plain_floor, []) if walking else _scene(rig, windows, fit)
+        windows = settling(windows) if walking else windows
         replay = Replay(Rig(robot, rig.timestep, scene), names, fit.residual if fit else ())
         records = replay.poses(best, windows, every=1, more=_state)[0]
         poses, states = np.split(records, [len(layout.channels)], axis=-1)
@@ -74,6 +85,13 @@ def predict(
             filled[k] = _fill(logs[k], cuts[k], rig.timestep, curves, reaches[w])
             filled[k] = replace(filled[k], notes=(*logs[k].notes, *notes))
     return filled
+
+
+def _own(rig: Rig, fit: Fit) -> Parameters:
+    """On a stand, a robot that was fitted on the ground has no base."""
+    names = fit.parameters.names
+    held = "floor/friction" in names and not rig.robot.floating
+    return fit.parameters.only([name for name in names if not held or name in rig.catalog.places])
 
 
 def _scene(rig: Rig, windows: Windows, fit: Fit | None) -> tuple[Callable, list[str]]:
@@ -100,12 +118,13 @@ def _state(physics: Physics) -> np.ndarray:
 
 def _reach(fit: Fit, replay: Replay, windows: Windows, poses: np.ndarray) -> list[Curves]:
     """For each window, half the width of the band."""
-    draws = fit.training.only(fit.parameters.names).sample(np.random.default_rng(0), DRAWS)
+    draws = fit.training.only(_own(replay.rig, fit).names).sample(np.random.default_rng(0), DRAWS)
     rows = np.column_stack([draws, np.tile(list(fit.observer.values()), (DRAWS, 1))])
     apart = windows.layout.difference(replay.poses(rows, windows, every=1), poses)
     sample = (np.arange(poses.shape[1]) * fit.timestep / SPACING).astype(int)
     floors = fit.band_floor[np.minimum(sample, len(fit.band_floor) - 1)]
-    floor = dict(zip(Layout.of(replay.rig, fit.channels).freedoms, floors.T, strict=False))
+    freedoms = Layout.of(replay.rig, fit.channels).freedoms
+    floor = dict(zip(freedoms, floors.T[-len(freedoms) :], strict=False))  # less any base, if hung
     return [
         {
             name: fit.band_scale * np.pad(half + floor.get(name, 0), (1, 0), "edge")

@@ -1,4 +1,4 @@
-"""A fixed robot's joint torques as a linear function of its parameters: τ = Y(q, q', q'') θ."""
+"""A robot's joint torques as a linear function of its parameters: τ = Y(q, q', q'') θ."""
 
 import mujoco
 import numpy as np
@@ -14,9 +14,15 @@ def parameter_names(rig: Rig) -> list[str]:
     return bodies + [f"joint/{joint}/armature" for joint in members["joint"]]
 
 
-def regressor(rig: Rig, qpos: np.ndarray, qvel: np.ndarray, qacc: np.ndarray) -> np.ndarray:
-    """Y, as (states, joints, θ). A body needs the wrench I a + v ×* I v, which is linear in I."""
+def regressor(
+    rig: Rig, qpos: np.ndarray, qvel: np.ndarray, qacc: np.ndarray, base: bool = False
+) -> np.ndarray:
+    """Y, as (states, joints, θ). A body needs the wrench I a + v ×* I v, which is linear in I.
+
+    With `base`, the six rows of a floating base come first.
+    """
     model, data, bodies, states = rig.model, mujoco.MjData(rig.model), rig.bodies, []
+    dofs = np.append(np.arange(6 * base), rig.dofs)
     for state in zip(qpos, qvel, qacc, strict=True):
         data.qpos, data.qvel, data.qacc = state
         mujoco.mj_kinematics(model, data)
@@ -24,7 +30,7 @@ def regressor(rig: Rig, qpos: np.ndarray, qvel: np.ndarray, qacc: np.ndarray) ->
         mujoco.mj_comVel(model, data)
         mujoco.mj_rnePostConstraint(model, data)
         offset = data.xpos[bodies] - data.subtree_com[model.body_rootid[bodies]]
-        axes = np.tile(data.cdof[rig.dofs], (len(bodies), 1, 1))
+        axes = np.broadcast_to(data.cdof[dofs], (len(bodies), len(dofs), 6))
         motions = np.concatenate([data.cvel[bodies, None], data.cacc[bodies, None], axes], axis=1)
         states.append((motions, offset, data.xmat[bodies].reshape(-1, 3, 3)))
     motions, offset, frames = map(np.array, zip(*states, strict=True))
@@ -33,14 +39,12 @@ def regressor(rig: Rig, qpos: np.ndarray, qvel: np.ndarray, qacc: np.ndarray) ->
     linear = motions[..., 3:] + np.cross(spin, offset[:, :, None])
     motions = np.concatenate([spin @ frames, linear @ frames], axis=-1)
     velocity, axes = motions[:, :, :1], motions[:, :, 2:]
-    momentum, wrench = (
-        np.einsum("qij,nbj->nbqi", _unit_inertias(), motions[:, :, k]) for k in (0, 1)
-    )
+    momentum, wrench = (np.tensordot(motions[:, :, k], _unit_inertias(), (2, 2)) for k in (0, 1))
     wrench[..., :3] += np.cross(velocity[..., :3], momentum[..., :3])
     wrench[..., :3] += np.cross(velocity[..., 3:], momentum[..., 3:])
     wrench[..., 3:] += np.cross(velocity[..., :3], momentum[..., 3:])
-    table = np.einsum("nbji,nbqi,bj->njbq", axes, wrench, _carried(rig))
-    armature = qacc[:, rig.dofs, None] * np.eye(len(rig.dofs))
+    table = np.swapaxes((axes * carried_by(rig, dofs)[..., None]) @ wrench.swapaxes(2, 3), 1, 2)
+    armature = qacc[:, dofs, None] * (dofs[:, None] == rig.dofs)
     return np.concatenate([table.reshape(*table.shape[:2], -1), armature], axis=-1)
 
 
@@ -87,9 +91,9 @@ def _unit_inertias() -> np.ndarray:
     return np.tril(units) + np.tril(units, -1).swapaxes(1, 2)
 
 
-def _carried(rig: Rig) -> np.ndarray:
-    """(bodies, joints): whether the joint moves the body."""
-    model, carried = rig.model, np.zeros((rig.model.nbody, len(rig.dofs)))
+def carried_by(rig: Rig, dofs: np.ndarray) -> np.ndarray:
+    """(bodies, dofs): whether the degree of freedom moves the body."""
+    model, carried = rig.model, np.zeros((rig.model.nbody, len(dofs)))
     for body in range(1, model.nbody):
-        carried[body] = carried[model.body_parentid[body]] + (model.dof_bodyid[rig.dofs] == body)
+        carried[body] = carried[model.body_parentid[body]] + (model.dof_bodyid[dofs] == body)
     return carried[rig.bodies]

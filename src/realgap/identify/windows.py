@@ -236,7 +236,7 @@ def cut_at(
         table = np.zeros((count, grid.shape[1] - 1, len(names))) + defaults
         for k, name in enumerate(names):
             if log.has(f"{name}.{quantity}"):
-                table[..., k] = _step_means(log, f"{name}.{quantity}", grid)
+                table[..., k] = step_means(log, f"{name}.{quantity}", grid)
         return table
 
     heat = [_heat(log, a.name, a.mode, cuts - LEAD_IN) for a in robot.actuators]
@@ -350,7 +350,7 @@ def _resample(time: np.ndarray, table: np.ndarray, at: np.ndarray, until: float)
     return result
 
 
-def _step_means(log: Log, channel: str, grid: np.ndarray) -> np.ndarray:
+def step_means(log: Log, channel: str, grid: np.ndarray) -> np.ndarray:
     """The mean over each step of a channel that holds its value until the next sample."""
     time, values = log.samples(channel)
     time = np.concatenate([[min(grid.min(), time[0]) - 1], time, [max(grid.max(), time[-1]) + 1]])

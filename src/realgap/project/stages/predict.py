@@ -9,7 +9,7 @@ import numpy as np
 from realgap.core.errors import InputError
 from realgap.core.log import SENT, Log
 from realgap.project.cable import fill_tracked
-from realgap.project.fit import replayable, stored_fit
+from realgap.project.fit import hung, replayable, stored_fit, walks
 from realgap.project.folder import Folder
 from realgap.project.paths import Paths, as_paths
 
@@ -29,7 +29,14 @@ def predict(project: Folder, logs: Paths, out: str | PathLike, bands: bool = Fal
     fit = stored_fit(project)
     if not fit:
         project.say("There is no fit yet, so this is the model as it is.")
-    filled = fill(replayable(project, read), read, fit, project.settings.simulator.timestep, bands)
+    robot, timestep = replayable(project, read), project.settings.simulator.timestep
+    grounded, filled = np.array(walks(robot, read)), list(read)
+    for walking in np.unique(grounded).tolist():
+        group = np.flatnonzero(grounded == walking).tolist()
+        own = hung(project) if grounded.any() and not walking else robot
+        done = fill(own, [read[k] for k in group], fit, timestep, bands, walking)
+        for k, log in zip(group, done, strict=True):
+            filled[k] = log
     filled = fill_tracked(project, filled)
     if whole := [log.name for log, after in zip(read, filled, strict=True) if log is after]:
         project.say(
