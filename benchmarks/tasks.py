@@ -35,6 +35,8 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
     "example-arm-rope": (EXAMPLES / "arm.xml", {"task": "rope"}),
     "upkie": (DATA / "robots/upkie/upkie.urdf", {"task": "balance"}),
     "example-two-wheeler": (EXAMPLES / "two_wheeler.xml", {"task": "balance"}),
+    "leap-rotate": (DATA / "robots/leap-hand/scene_mjx_cube.xml", {"task": "rotate"}),
+    "example-hand-rotate": (EXAMPLES / "hand.xml", {"task": "rotate"}),
     "go1-get-up": (DATA / "robots/go1/go1.xml", {"task": "get-up"}),
     "example-quadruped-get-up": (EXAMPLES / "quadruped.xml", {"task": "get-up"}),
 }

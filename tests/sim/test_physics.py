@@ -159,7 +159,7 @@ ALONG = {
 TASKS = {"floor": "walk", "base/push": "walk", "lidar": "navigate", "odometry": "navigate"}
 TASKS |= dict.fromkeys(["base", "imu", "world/wind", "motor/curve", "motor/yaw_scale"], "fly")
 TASKS |= {"base/payload": "reach", "world/object_size": "navigate"}
-TASKS |= {"body/size": "walk", "object": "lift", "hole": "insert"}
+TASKS |= {"body/size": "walk", "body/friction": "rotate", "object": "lift", "hole": "insert"}
 
 # No example robot has these. tests/identify holds them to plain MuJoCo.
 ELSEWHERE = (*VISUAL, "tendon/", "motor/feedforward_scale", "motor/command_scale")

@@ -15,7 +15,7 @@ from realgap.cli.shared import AnyLogs, Folder, Force, Logs, Seed, Steps, app, o
 
 TASKS = (
     "swing-up, reach, lift, pick-place, insert, push, rope, walk, balance, get-up, fly, navigate, "
-    "drive"
+    "drive, rotate"
 )
 
 

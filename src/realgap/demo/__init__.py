@@ -19,6 +19,7 @@ ROBOTS: dict[str, tuple[str, dict]] = {
     "rope": ("arm.xml", {}),
     "balance": ("two_wheeler.xml", {"control": "velocity"}),
     "get-up": ("quadruped.xml", {}),
+    "rotate": ("hand.xml", {}),
 }
 # Further robots for a task, each named as a demo and a Gymnasium id are.
 OTHERS = {"walk-biped": ("walk", "biped.xml"), "walk-hexapod": ("walk", "hexapod.xml")}

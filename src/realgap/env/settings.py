@@ -41,7 +41,9 @@ class TaskSettings(Table):
         description="For walk: the lowest and highest of velocity_x, velocity_y or yaw_rate, in "
         "place of ±`top_speed`.",
     )
-    cadence: PositiveFloat | None = Field(default=None, description="For walk: strides a second.")
+    cadence: PositiveFloat | None = Field(
+        default=None, description="For walk and rotate: strides, or strokes, a second."
+    )
     arms: Literal["held", "free"] = Field(
         default="held",
         description="For walk on two legs: whether servos hold the arms and head at `home`, or the "
@@ -84,6 +86,19 @@ class TaskSettings(Table):
         default=True,
         description="A hint for get-up: once the trunk is the right way up, actions are rewarded "
         "for leading the legs into a crouch, and from there to `home`.",
+    )
+    finger_gait: bool = Field(
+        default=True,
+        description="A hint for rotate: actions correct a periodic gait made from the fingers' "
+        "kinematics. Without it they move the joints about `home`.",
+    )
+    fingertips: list[str] | None = Field(
+        default=None, description="For rotate: the last link of each finger."
+    )
+    held: str | None = Field(
+        default=None,
+        description="For rotate: the loose body to turn. By default the one over the palm, or "
+        "else a cube is added.",
     )
     wheels: list[str] | None = Field(
         default=None, description="For navigate and balance: the wheels' joints."

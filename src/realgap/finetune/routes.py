@@ -102,7 +102,7 @@ def with_real_starts(world: World, logs: Sequence[Log]) -> World:
         for log in logs
         if len(log.time) > 2 and not lacking_channels(task.rig, [*filter(log.has, log.channels)])
     ]
-    if not usable or task.rig.object >= 0:  # No log says how an object lay, or was held.
+    if not usable or task.rig.handles:  # No log says how an object lay, or was held.
         return world
 
     @cache

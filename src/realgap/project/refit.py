@@ -45,7 +45,7 @@ class Model:
     def fits_episodes(self) -> bool:
         """Contact cannot be fitted, so legs, wheels and grippers need logs from free space."""
         rig = self.world.task.rig
-        return rig.object < 0 and (not rig.robot.floating or bool(rig.mode("rotor").any()))
+        return not rig.handles and (not rig.robot.floating or bool(rig.mode("rotor").any()))
 
     def read(self, paths: Sequence[Path], force: bool) -> None:
         """Add the user's logs, which are checked as `identify` checks them."""

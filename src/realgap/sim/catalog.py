@@ -45,6 +45,7 @@ KINDS = {
     **{f"body/shift_{a}": _signed("m", "displacement of the centre of mass") for a in "xyz"},
     "body/length": Kind("1", "scale on the distance from the parent body", 1.0, 0.1),
     "body/size": Kind("1", "scale on each of its shapes, but for meshes", 1.0, 0.5, 2.0),
+    "body/friction": Kind("1", "scale on the sliding friction of each of its shapes", 1.0, 0.01),
     "joint/armature": Kind("kg m²", "rotor inertia, seen at the joint"),
     "joint/friction": Kind("N m", "dry friction"),
     "joint/damping": Kind("N m s/rad", "viscous friction"),

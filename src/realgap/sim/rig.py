@@ -24,6 +24,7 @@ from realgap.sim.unstated import ceilings
 Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
 ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
 OBJECT = "realgap/object"  # a loose body that a scene may add, with a free joint of that name
+HELD = "held"  # a scene's site, which marks any other loose body as a task's object
 TRACKED = ("object.position_x", "object.position_y", "object.position_z")  # m, its centre, world
 MARKER = "realgap/marker/"  # starts the name of a site whose position is measured
 POSE = (*(f"position_{axis}" for axis in "xyz"), *(f"quat_{part}" for part in "wxyz"))
@@ -98,6 +99,11 @@ class Rig:
         if loose == self.loose:
             return self
         return Rig(self.robot, self.timestep, self.scene, loose, self.camera)
+
+    @property
+    def handles(self) -> bool:
+        """Whether the scene has an object for the robot to handle."""
+        return self.object >= 0 or bool(self.spec.site(f"realgap/{HELD}"))
 
     def mode(self, *modes: str) -> np.ndarray:
         """Which actuators have one of these modes."""

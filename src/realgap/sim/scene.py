@@ -1,5 +1,6 @@
 """A robot and what surrounds it: the user's own file, with a task's additions."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -43,6 +44,10 @@ class Scene:
     def with_floor(self, rough: bool = False) -> "Scene":
         """The plane z = 0, in place of the file's floor. `floor/roughness` raises rough bumps."""
         return replace(self, ground=partial(add_floor, rough=rough))
+
+    def with_contacts(self) -> "Scene":
+        """All of the file's contacts, which are otherwise off if it holds nothing but the robot."""
+        return replace(self, ground=self.ground or contacts.full)
 
     def with_table(self) -> "Scene":
         """The plane z = 0 for a fixed arm, with stiff contacts and the contact sensor "table"."""
@@ -171,6 +176,11 @@ class Scene:
 
         names = list(geoms)
         return replace(self, solids=solids).edited(unseen)
+
+    def coarser(self, timestep: float) -> "Scene":
+        """Quicker to train in: time steps of up to so many s, unless the project sets its own."""
+        steps = math.ceil(self.robot.period / timestep - 1e-9)
+        return replace(self, timestep=self.timestep or self.robot.period / steps)
 
     def edited(self, edit: Edit) -> "Scene":
         """Any other change: `edit` is given the `mujoco.MjSpec` before it is compiled."""

@@ -17,11 +17,20 @@ SHOVE = 5.0  # rad/s² or m/s², the most that a torque motor gives
 APART, TURNED = 0.05, 0.08  # what may differ: the base's place over its height, and rad
 FALLING = 0.35  # rad of tilt. Training ends an episode about there, so nothing later matters.
 OFF, OFF_SHARE = 0.02, 0.1  # what a longer step may change: rad or m, plus a share of the motion
+MOVED = 0.005  # m, the same for a loose body
 SHORTEST = 1e-4  # s, of a time step that is chosen unasked
 
 
 def checked(simple: Rig, full: Rig) -> Rig | None:
-    """`simple`, if its base moves as that of `full` does while the robot stands and sways."""
+    """`simple`, if its base moves as that of `full` does while the robot stands and sways.
+
+    On a fixed base its joints must, and any loose bodies must end up in the same places.
+    """
+    if not full.robot.floating:
+        first, second = (_swayed(rig, SECONDS) for rig in (simple, full))
+        places = [start + k for start in full.tracked.values() for k in range(3)]
+        joints, loose = np.abs(first - second)[:, full.qpos], np.abs(first - second)[-1, places]
+        return simple if np.all(joints < OFF) and np.all(loose < MOVED) else None
     paths = [_swayed(rig, SECONDS)[:, :7] for rig in (simple, full)]
     upright = np.linalg.norm(rotation.between(full.home[3:7], paths[1][:, 3:])[:, :2], axis=1)
     first, second = (path[np.maximum.accumulate(upright) < FALLING] for path in paths)

@@ -27,6 +27,8 @@ def scalable(model: mujoco.MjModel) -> np.ndarray:
 
 def configure_surfaces(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) -> None:
     model, field, each = rig.model, batch.expand, ids[:, None]
+    if values.has("body/friction"):
+        _scale_friction(rig, batch, values["body/friction"][ids], ids)
     if values.has("floor/friction", *SPRING, *IMPEDANCE):
         _configure_ground(rig, batch, values, ids)
     if values.has("floor/elliptic"):
@@ -47,6 +49,17 @@ def configure_surfaces(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) 
             field("bvh_aabb")[each, boxes, 3:] = (
                 model.bvh_aabb[boxes, 3:] * np.maximum(size, 1)[..., None]
             )
+
+
+def _scale_friction(rig: Rig, batch: Batch, scales: np.ndarray, ids: np.ndarray) -> None:
+    """A <pair> takes the scales of both its bodies."""
+    model, by_body = rig.model, np.ones((len(ids), rig.model.nbody))
+    by_body[:, rig.bodies] = scales
+    by_geom = by_body[:, model.body_weldid[model.geom_bodyid]]
+    batch.expand("geom_friction")[ids, :, 0] = model.geom_friction[:, 0] * by_geom
+    if model.npair:
+        both = by_geom[:, model.pair_geom1, None] * by_geom[:, model.pair_geom2, None]
+        batch.expand("pair_friction")[ids, :, :2] = model.pair_friction[:, :2] * both
 
 
 def _configure_ground(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) -> None:

@@ -31,6 +31,7 @@ BUILT_IN = {
     "rope": "manipulation",
     "balance": "locomotion",
     "get-up": "locomotion",
+    "rotate": "manipulation",
 }
 
 

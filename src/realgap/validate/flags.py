@@ -79,7 +79,7 @@ def gauges(wear: Wear, task: Task) -> list[Gauge]:
     if np.isfinite(wear.fastest).any():
         what = "Share of the time past a joint's speed limit"
         worst("overspeed", what, joints, mean("too_fast"), 0.02, weigh("overspeed"))
-    return found + list(_contact_gauges(wear, weigh("slide"), task.rig.object >= 0))
+    return found + list(_contact_gauges(wear, weigh("slide"), task.rig.handles))
 
 
 def _contact_gauges(wear: Wear, less_sliding: str, handling: bool) -> Iterator[Gauge]:

@@ -13,6 +13,7 @@ from realgap.env.anatomy.body import (
     twins,
 )
 from realgap.env.anatomy.car import Vehicle, car_drives
+from realgap.env.anatomy.fingers import Hand, fingertips
 from realgap.env.anatomy.legs import (
     Legs,
     feet,
@@ -34,6 +35,7 @@ from realgap.env.anatomy.wheeled import Axle, wheels
 
 __all__ = [
     "Axle",
+    "Hand",
     "Legs",
     "Vehicle",
     "base_height",
@@ -41,6 +43,7 @@ __all__ = [
     "compiled",
     "fallen_pose",
     "feet",
+    "fingertips",
     "footprint",
     "joint_mirror",
     "joints_above",

@@ -2,6 +2,7 @@
 
 from realgap.env.hints.balancing import Balancing
 from realgap.env.hints.carrying import CarryPath
+from realgap.env.hints.finger_gait import finger_gait
 from realgap.env.hints.funnel import Funnel
 from realgap.env.hints.lqr import lqr_advice, lqr_offset, starts_in_funnel
 from realgap.env.hints.stepping import PLAIN, SPRAWLED, STEADY, stepping_pattern
@@ -13,6 +14,7 @@ __all__ = [
     "Balancing",
     "CarryPath",
     "Funnel",
+    "finger_gait",
     "lqr_advice",
     "lqr_offset",
     "starts_in_funnel",

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from realgap.core.errors import InputError, unknown
 from realgap.env import anatomy
 from realgap.env.mdp.observations import held_positions, joint_velocities
-from realgap.env.signals import ControlStep, Signal, Wired
+from realgap.env.signals import ControlStep, Signal, Wired, concat, wired_once
+from realgap.sim.mechanism import holding_controls
 
 SCRUB = 0.5  # the share of a wheel's full effort that is to turn a robot on the spot
 
@@ -56,6 +57,59 @@ def joint_steps(stride: float, joints: Sequence[int] | None = None, share: float
         return held_positions(step) @ (servos * own) + (step.action * scale + rest)
 
     return command
+
+
+class Following:
+    """Servos on these joints follow a `pattern` of positions, or else `home`, plus an offset.
+
+    Actions add up to the offset, which fades in `time` s and can reach `reach` rad. Exploration
+    then moves a slow joint far enough to matter. A target leads its servo by no more than gives
+    `speed` rad/s, which also limits the force. Servos on tendons work too, and all others stay at
+    home. List `observation` among the task's, and give `action` as its action space.
+    """
+
+    def __init__(
+        self,
+        joints: Sequence[str],
+        pattern: Wired | None = None,
+        speed: ArrayLike = 2.0,
+        reach: float = 1.6,
+        time: float = 0.6,
+    ) -> None:
+        self.joints, self.pattern = joints, pattern
+        self.speed, self.reach, self.time = speed, reach, time
+
+    def observation(self, step: ControlStep) -> Signal:
+        """The offset, and how far each servo fell short of its target, now and of late."""
+        return _following(step, self)[0]
+
+    def action(self, step: ControlStep) -> Signal:
+        return _following(step, self)[1]
+
+
+@wired_once
+def _following(step: ControlStep, own: Following) -> tuple[Signal, Signal]:
+    rig, home, robot = step.scene.rig, step.scene.home, step.robot
+    poses = np.tile(rig.home, (len(home) + 1, 1))
+    poses[1:, rig.qpos] += np.diag([joint.name in own.joints for joint in robot.joints])
+    rig.follow(poses, np.zeros((len(poses), rig.model.nv)))
+    rest, *moved = holding_controls(rig.model, poses)[:, [not a.passive for a in robot.actuators]]
+    if not (per_joint := np.array(moved) - rest).any():  # (joints, commands)
+        raise InputError("This task needs position servos. Set `control` in realgap.toml.")
+    motors, shares = robot.actuators[: len(home)], np.ptp(robot.ranges, axis=0).clip(0, 1)
+    lag = (rig.model.dof_damping[rig.dofs] + [m.kd for m in motors]) / [
+        m.kp or np.inf for m in motors
+    ]
+    lead = shares * own.speed * (1.3 * robot.period + lag) @ abs(per_joint)  # with room for a delay
+
+    here, offset = (held_positions(step) - home) @ per_joint, step.recall(len(rest))
+    kept = np.exp(-robot.period / own.time)
+    aim = offset * kept + step.action * ((1 - kept) * own.reach * shares @ abs(per_joint))
+    step.keep(offset, aim)
+    aim = aim + (own.pattern(step) - home) @ per_joint if own.pattern else aim
+    ahead = (aim.clip(*(step.scene.limits - rest)) - here).clip(-lead, lead)
+    short = ahead.past() - here.rate() * robot.period
+    return concat(offset, short, short.low_pass(0.3)), here + ahead + rest
 
 
 def differential_drive(wheels: Sequence[str], speed: float, turn: float) -> Wired:

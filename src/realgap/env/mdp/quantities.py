@@ -97,6 +97,41 @@ def body_position(name: str) -> Term:
     return shared(lambda state: state.pose(name)[:, :3])
 
 
+def body_spin(name: str) -> Term:
+    """Of a loose body, in the world, on average over the last control step, or 0 before one."""
+
+    def spin(state: State) -> Array:
+        model = state.rig.model
+        quat = model.jnt_qposadr[model.body_jntadr[state.id("body", name)]] + np.arange(3, 7)
+        before, now = state.last("qpos")[:, quat], state.qpos[:, quat]
+        turn = rotation.rotate(now, rotation.between(before, now))
+        return turn / state.period * (state.step[:, None] > 0)
+
+    return shared(spin)
+
+
+def cube_attitude(name: str) -> Term:
+    """(episodes, 9): a body's attitude, in numbers that no quarter turn about its axes changes."""
+    # Each is a monomial of degree 4 in an axis's x, y and z, summed over the three axes.
+    x, y = np.array([(a, b) for a in range(5) for b in range(5 - a) if a + b > 2]).T
+
+    def attitude(state: State) -> Array:
+        axes = rotation.rotate(state.pose(name)[:, None, 3:], np.eye(3))[..., None]
+        return (axes[:, :, 0] ** x * axes[:, :, 1] ** y * axes[:, :, 2] ** (4 - x - y)).sum(axis=1)
+
+    return attitude
+
+
+def body_parameters(name: str, *kinds: str) -> Term:
+    """(episodes, kinds): a body's parameters, such as "mass"."""
+
+    def values(state: State) -> Array:
+        places = [state.rig.catalog.place(f"body/{name}/{kind}") for kind in kinds]
+        return state.xp.column_stack([state.parameter(kind)[:, k] for kind, k in places])
+
+    return values
+
+
 def offset(start: Term, end: Term) -> Term:
     """The vector from one point to another. If either has only x and y, so has the result."""
 

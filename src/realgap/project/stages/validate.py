@@ -152,7 +152,7 @@ def _second_engine(
         return
     arena = validation_world(project)
     step = onnx_step(to_onnx(policy)) if isinstance(policy, Policy) else None
-    share = IN_DRAKE[project.robot.floating or arena.task.rig.object >= 0] * settings.effort
+    share = IN_DRAKE[project.robot.floating or arena.task.rig.handles] * settings.effort
     trials = max(FEWEST_IN_DRAKE, round(share * settings.trials))
     try:
         found = engines.cross_check(arena, policy, trials, settings.seed, project.progress, step)

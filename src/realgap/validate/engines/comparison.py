@@ -78,7 +78,7 @@ def affordable(rig: Rig, seconds: float) -> int:
     shapes = int(colliding(rig.model).any(axis=1).sum())
     grounded = rig.model.njnt > len(rig.dofs) and shapes > 0
     step = 240e-6 + 25e-6 * len(rig.dofs) + 140e-6 * grounded  # CPU s
-    step += 700e-6 * (rig.object >= 0)
+    step += 700e-6 * rig.handles
     trial = 0.005 * shapes + step * seconds / rig.timestep  # to build it, and to run it
     return int(np.clip(BUDGET / trial, FEWEST, 100))
 
