@@ -1,7 +1,8 @@
 """How close the Go1's environment, and its training, come to bare `mujoco.batch`.
 
 The bare batch replays states and controls that the policy met, on the same compiled model, so both
-solve like contacts. It takes a turn after each update, so that noise hits both alike.
+solve like contacts. It takes a turn after each update, so that noise hits both alike. It is timed as
+it comes, and again with MuJoCo's profiler stopped, as realgap runs it.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import mujoco
 import numpy as np
 from common import show
 from mujoco.batch import Batch
@@ -26,7 +28,7 @@ from realgap.learn.networks import orthogonal_layers
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
 from realgap.project.world import world
-from realgap.sim.physics import THREADS
+from realgap.sim.physics import THREADS, stop_profiler
 from realgap.sim.population import Population
 from realgap.sim.variation import between
 
@@ -56,14 +58,17 @@ class Bare:
             self.states.append([*state, env.command])
         self.batch = Batch(env.sim.rig.model, env.count, THREADS)
 
-    def seconds(self) -> float:
+    def seconds(self, profiled: bool = True) -> float:
         """For one control step of one robot, once the robots have landed."""
         batch, spent = self.batch, []
+        if profiled:
+            mujoco.set_mjcb_time(None)  # the bindings' own clock
         for before, after in zip(self.states[-9:], self.states[-8:], strict=False):
             batch.qpos, batch.qvel, batch.qacc_warmstart, batch.ctrl = *before[:3], after[3]
             started = time.perf_counter()
             batch.step(nstep=self.substeps)
             spent.append(time.perf_counter() - started)
+        stop_profiler()
         return float(np.mean(spent)) / batch.nsim
 
 
@@ -88,7 +93,7 @@ def measure(case: str) -> list[Any]:
             bare.extend(Bare(each, learner, settings) for each in dict.fromkeys([arena, plain]))
         elif bare:
             spent = np.array([collecting[-1], *clocks() - began]) / size
-            rows.append([*spent, *(each.seconds() for each in bare)])
+            rows.append([*spent, bare[0].seconds(False), *(each.seconds() for each in bare)])
         if len(rows) == updates:
             raise StopIteration
         began = clocks()
@@ -97,11 +102,12 @@ def measure(case: str) -> list[Any]:
     with suppress(StopIteration):
         train(arena, settings, watch=watch)
     CompiledRollouts.collect = collect  # type: ignore[method-assign]
-    stepping, whole, cpu, *physics = 1e6 * np.mean(rows, axis=0)
+    stepping, whole, cpu, unprofiled, *physics = 1e6 * np.mean(rows, axis=0)
     # With n cores, all idle but one in the serial part, n × wall - CPU = (n - 1) × serial.
     serial = (THREADS * whole - cpu) / (THREADS - 1) if THREADS > 1 else np.nan
-    shares = [f"{physics[0] / stepping:.0%}", f"{physics[0] / whole:.0%}"]
-    return [case, physics[0], stepping, whole, serial, *shares, f"{physics[-1] / whole:.0%}"]
+    eight = physics[0] * THREADS / 8 / (serial + (cpu - serial) / 8)  # if all the rest scales
+    shares = physics[0] / stepping, physics[0] / whole, physics[-1] / whole, eight
+    return [case, physics[0], unprofiled, stepping, whole, serial, *(f"{x:.0%}" for x in shares)]
 
 
 def main() -> None:
@@ -109,8 +115,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     rows = [measure(case) for case in parser.parse_args().only]
     print(f"On {THREADS} cores. Times are µs for one control step of one robot.\n")
-    shares = ["environment's share", "training's share", "of the plain model's"]
-    show(["case", "bare", "environment", "training", "serial", *shares], rows)
+    shares = ["environment's share", "training's share", "of the plain model's", "on eight cores"]
+    show(["case", "bare", "unprofiled", "environment", "training", "serial", *shares], rows)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 

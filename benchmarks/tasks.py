@@ -15,7 +15,6 @@ from realgap.core.files import read_json
 from realgap.demo import EXAMPLES
 from realgap.project.world import world
 from realgap.validate.settings import ValidateSettings
-from realgap.validate.verdict import validate
 
 LEGS = {"task": "walk", "control": "position", "kp": 35, "kd": 0.5}
 CASES: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -60,6 +59,8 @@ def project(name: str) -> realgap.Project:
 
 
 def measure(name: str, seed: int, steps: int | None) -> list[Any]:
+    from realgap.validate.verdict import validate  # trainers.py would be timed importing it.
+
     it = project(name)
     if name.startswith("so101") and not it.record("fit"):
         it.identify(DATA / "logs/so101-arm/fit")

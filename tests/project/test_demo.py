@@ -36,5 +36,5 @@ def test_the_demo_runs_the_whole_loop_and_compares_two_policies(tmp_path, monkey
     rates = dict(re.findall(r"(\w+) +(\d+)% success \(95% interval", "\n".join(said)))
     assert len(rates) == 2
     assert int(rates["identified"]) >= 50
-    for file in ("report.html", "export/policy.onnx", "drawing-only/export/policy.onnx"):
+    for file in ("report.html", "export/policy.onnx", "nominal/export/policy.onnx"):
         assert (tmp_path / "demo" / file).stat().st_size > 1000

@@ -8,12 +8,14 @@ direction, a motor that softens with torque, and a cable that pulls on the shoul
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from realgap.core.log import Log
-from realgap.export.onnx_step import Step
+
+if TYPE_CHECKING:
+    from realgap.export.onnx_step import Step
 
 STEP = 0.0005  # s
 GRAVITY = 9.81  # m/s²
@@ -155,7 +157,7 @@ def sines(runs: int, seconds: float, period: float, reach: Pair, seed: int = 0) 
 
 
 def swing_up_successes(
-    machine: Machine, step: Step, description: dict, trials: int = 100, seed: int = 0
+    machine: Machine, step: "Step", description: dict, trials: int = 100, seed: int = 0
 ) -> int:
     """In how many trials an exported step swings the machine up. `description` is policy.json."""
     plant = HiddenPendulum(machine, trials, description["period"], seed)

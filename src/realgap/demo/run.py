@@ -2,23 +2,29 @@
 
 import itertools
 import json
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from realgap.core.errors import InputError
+from realgap.core.files import write_atomic
 from realgap.core.progress import Progress, silent
 from realgap.demo import example
 from realgap.demo.hidden_pendulum import Machine, record, sines, swing_up_successes
 from realgap.demo.real_data import real_pendulum
 from realgap.export.onnx_step import onnx_step
-from realgap.learn.curves import Record
 from realgap.logs import write_log
 from realgap.project.api import Project, init
 from realgap.project.folder import to_stderr
+from realgap.project.settings import with_values
 from realgap.validate.verdict import Verdict, success_interval
 
 REAL_PENDULUM = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
 TRIALS = 100
+# The task's defaults suit harder pendulums. This one learns sooner, and needs no early tests.
+BRISK = {"steps": 1_500_000, "horizon": 16, "target_kl": 0.04, "stop_at": 2, "backend": "cpu"}
 
 
 def demo(
@@ -39,9 +45,14 @@ def demo(
         names = (Path(stem + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
         out = next(path for path in names if not path.exists() or _holds(path, name))
 
-    def project(folder: Path, model: Path, options: dict) -> Project:
+    def project(
+        folder: Path, model: Path, options: dict, training: dict = {}, say: Callable = say
+    ) -> Project:
         if not _holds(folder, name):
             init(model, folder, task=task, say=say, **options)
+            if training:
+                file = folder / "realgap.toml"
+                write_atomic(file, with_values(file, {"train": training}))
             (folder / ".demo").write_text(name, "utf-8")
         return Project(folder, say, progress)
 
@@ -49,20 +60,21 @@ def demo(
         model, logs, _ = real_pendulum()
         say("Logs of a real pendulum: DFKI RIC, design C.1 (Wiebe et al., 2024), BSD-3-Clause.")
         return project(out, model, REAL_PENDULUM | {"passive": ["Joint2"]}).run(logs, seed, steps)
-    identified = project(out, model, options)
     if task != "swing-up":
-        return identified.run((), seed, steps)
+        return project(out, model, options).run((), seed, steps)
 
-    say("\n1. Recording four runs of a hidden, simulated pendulum that differs from its model.")
-    for log in record(Machine(), sines(4, 10, 0.005, (1.8, 0.6)), 0.005):
-        write_log(log, out / "logs" / log.name)
-    say("\n2. The loop, which sees only the nominal model and those logs.")
-    verdict = identified.run(out / "logs", seed, steps)
-    say("\n3. The same training, for as many steps, on the nominal model.")
-    if (made := identified.record("train")) and made.settings["backend"] == "cpu":
-        steps = Record.load(out / "train").steps  # On a GPU, this would limit its robots.
-    nominal = project(out / "drawing-only", model, options)
-    nominal.train(seed, steps)
+    identified = project(out, model, options, BRISK)
+    same = identified.settings.train.model_dump(exclude_unset=True)
+    nominal = project(out / "nominal", model, options, same, say=lambda line: None)
+    with _training(nominal, seed, steps) as beside:
+        say("\n1. Recording four runs of a hidden, simulated pendulum that differs from its model.")
+        for log in record(Machine(), sines(4, 10, 0.005, (1.8, 0.6)), 0.005):
+            write_log(log, out / "logs" / log.name)
+        say("\n2. The loop, which sees only the nominal model and those logs.")
+        verdict = identified.run(out / "logs", seed, steps)
+        say("\n3. The same training on the nominal model, which has run beside that.")
+        beside.wait()
+    nominal.train(seed, steps)  # If that process failed, this goes on or says why.
     nominal.export()
     say(f"\n4. Both exported policies on the hidden pendulum, {TRIALS} trials each:")
     for label, each in (("nominal model", nominal), ("identified", identified)):
@@ -80,6 +92,18 @@ def hidden_successes(project: Project, machine: Machine) -> int:
     step = onnx_step((project.path / "export" / "policy.onnx").read_bytes())
     description = json.loads((project.path / "export" / "policy.json").read_bytes())
     return swing_up_successes(machine, step, description, TRIALS)
+
+
+@contextmanager
+def _training(project: Project, seed: int | None, steps: int | None) -> Iterator[subprocess.Popen]:
+    """In a process of its own, on the core that fitting and validation leave idle."""
+    given = [f"--{name}={n}" for name, n in (("seed", seed), ("steps", steps)) if n is not None]
+    call = [sys.executable, "-P", "-m", "realgap", "train", str(project.path.resolve()), *given]
+    with subprocess.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
 
 
 def _holds(folder: Path, name: str) -> bool:
