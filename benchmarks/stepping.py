@@ -1,8 +1,8 @@
 """How close the Go1's environment, and its training, come to bare `mujoco.batch`.
 
 The bare batch replays states and controls that the policy met, on the same compiled model, so both
-solve like contacts. It takes a turn after each update, so that noise hits both alike. It is timed as
-it comes, and again with MuJoCo's profiler stopped, as realgap runs it.
+solve like contacts. It takes a turn after each update, so that noise hits both alike. It is timed
+as it comes, and again with MuJoCo's profiler stopped, as realgap runs it.
 """
 
 import argparse

@@ -24,7 +24,7 @@ from realgap.validate.verdict import Verdict, success_interval
 REAL_PENDULUM = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
 TRIALS = 100
 # The task's defaults suit harder pendulums. This one learns sooner, and needs no early tests.
-BRISK = {"steps": 1_500_000, "horizon": 16, "target_kl": 0.04, "stop_at": 2, "backend": "cpu"}
+BRISK: dict = {"steps": 1_500_000, "horizon": 16, "target_kl": 0.04, "stop_at": 2, "backend": "cpu"}
 
 
 def demo(
@@ -46,7 +46,7 @@ def demo(
         out = next(path for path in names if not path.exists() or _holds(path, name))
 
     def project(
-        folder: Path, model: Path, options: dict, training: dict = {}, say: Callable = say
+        folder: Path, model: Path, options: dict, say: Callable = say, **training: object
     ) -> Project:
         if not _holds(folder, name):
             init(model, folder, task=task, say=say, **options)
@@ -63,9 +63,9 @@ def demo(
     if task != "swing-up":
         return project(out, model, options).run((), seed, steps)
 
-    identified = project(out, model, options, BRISK)
+    identified = project(out, model, options, **BRISK)
     same = identified.settings.train.model_dump(exclude_unset=True)
-    nominal = project(out / "nominal", model, options, same, say=lambda line: None)
+    nominal = project(out / "nominal", model, options, lambda line: None, **same)
     with _training(nominal, seed, steps) as beside:
         say("\n1. Recording four runs of a hidden, simulated pendulum that differs from its model.")
         for log in record(Machine(), sines(4, 10, 0.005, (1.8, 0.6)), 0.005):
