@@ -46,7 +46,6 @@ LEARNING: dict[str, Any] = {
     "entropy": 0.002,
     "stop_at": 2,
 }
-NARROW = {"actor": [64, 64], "critic": [64, 64]}  # enough to correct a trot on flat ground
 
 
 def pose(robot: Robot) -> dict[str, float]:
@@ -117,7 +116,6 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = None) -> Task:
         error = quantities.base_velocity(state)[:, :2] - state.goal[:, :2]
         return state.xp.column_stack([error, state.xp.hypot(*error.T)])
 
-    trots = pattern and len(legs.links) == 4 and not (rough or settings.history)
     faster = {name: (1.2 * least, 1.2 * most) for name, (least, most) in ranges.items()}
     unseen: dict[str, dict] = {"goals a fifth faster": {"goal_ranges": faster}}
     unseen |= {} if rough else {"rough ground": {"terrain": "rough"}}
@@ -170,7 +168,7 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = None) -> Task:
         assumed=ASSUMED | IMU | JOINTS,
         varied=GROUND | ({"floor/roughness": between(0, 0.15 * legs.height)} if rough else {}),
         symmetry=symmetry.left_right(settings.twins) if settings.twins else None,
-        learning=LEARNING | (NARROW if trots else {}),
+        learning=LEARNING,
         feet=tuple(legs.geoms),
         formerly=lambda: walk(scene, settings, hints.PLAIN).interface,
         harder={
