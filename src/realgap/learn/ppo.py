@@ -276,16 +276,14 @@ def update(
     anchor: tuple[Layers, float] | None = None,  # an actor to stay near, and how firmly
 ) -> tuple[Learner, dict[str, jax.Array]]:
     """The measures are ready with the actor. The critic may learn on, during the next steps."""
-    learner, batch, order, *aims = jax.device_put(
-        (learner, batch, order, target_kl, mirror, anchor)
-    )
-    compiled = partial(_compiled, optimised=settings.steps >= WORTH_OPTIMISING)
+    aims = target_kl, mirror, anchor, settings.entropy, settings.exploration
     ahead = settings.discount, settings.trace
+    learner, batch, order, aims, ahead = jax.device_put((learner, batch, order, aims, ahead))
+    compiled = partial(_compiled, optimised=settings.steps >= WORTH_OPTIMISING)
     samples, moments, measures = _compiled(_assess)(learner, batch, *ahead)
     parts = [ADAM.part(learner[:2], names) for names in (["actor", "log_std"], ["critic"])]
     with ThreadPoolExecutor(1) as thread:  # JAX runs one thread's programs in turn.
         critic = thread.submit(compiled(_improve_critic), parts[1], samples, order)
-        aims += settings.entropy, settings.exploration
         actor, own = compiled(_improve_actor)(parts[0], acting(learner), samples, order, *aims)
     weights, optimiser = ADAM.whole(actor, critic.result())
     return Learner(weights, optimiser, own["learning_rate"], *moments), measures | own
