@@ -15,6 +15,8 @@ def check_model(dynamics: Dynamics) -> Iterator[Finding]:
     data.qpos[dynamics.addresses] = dynamics.home
     mujoco.mj_forward(model, data)
     bodies = np.flatnonzero(model.body_weldid > 0)
+    if not len(bodies):
+        return
     size = np.ptp(np.vstack([data.xpos[bodies], data.xipos[bodies]]), axis=0).max(initial=0)
     if size > 20:
         message = f"The model is {size:.0f} m across, as if it were drawn in millimetres."

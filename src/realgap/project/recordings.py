@@ -23,8 +23,10 @@ Say = Callable[[str], object]
 
 def load_logs(project: "Folder", paths: Sequence[Path]) -> list[Log]:
     """Read logs. What had to be guessed is shown, and kept in the project file."""
+    from realgap.sim.soft import rigid
+
     settings = project.settings.logs.relative_to(project.path)
-    logs, guessed = read_and_guess(paths, project.robot, settings)
+    logs, guessed = read_and_guess(paths, rigid(project.robot), settings)
     if guessed:
         file = project.path / "realgap.toml"
         _keep(guessed, file)

@@ -19,6 +19,7 @@ def excite(
     """Write the commands to record next, as a tidy log. See `identify.excite.excite`."""
     from realgap.identify.excite import excite as design
     from realgap.importers import load_robot
+    from realgap.sim.soft import rigid
     from realgap.logs import write_log
 
     # An amplitude is a share of a joint's own range, however far a policy may aim past it.
@@ -28,7 +29,7 @@ def excite(
     file = Path(out) if out else next(path for path in numbered if not path.exists())
     if file.exists():
         raise InputError(f"{file} exists, and stays as it is. Give --out another name.")
-    log, left = design(robot, fit, seconds, amplitude, seed, project.progress)
+    log, left = design(rigid(robot), fit, seconds, amplitude, seed, project.progress)
     write_log(log, file)
     most = ", ".join(
         f"{name} to {left[name]:.0%}" for name in sorted(left, key=left.__getitem__)[:5]

@@ -20,7 +20,7 @@ class WarpSimulator(Simulator):
         if rig.camera:
             raise Refusal("a camera")
         if rig.model.nflex:
-            raise Refusal("a cloth or another flex for realgap")
+            raise Refusal("a flex, such as a cloth, with realgap's parameters")
         if rig.object >= 0:  # All of Warp's simulations share one shape for each geom.
             rig = Rig(rig.robot, rig.timestep, partial(add_shapes, rig.scene), rig.loose)
         super().__init__(rig, *given, **options)

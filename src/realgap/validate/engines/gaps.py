@@ -71,7 +71,7 @@ def _mechanism(model: mujoco.MjModel) -> Iterator[Gap]:
     yield "Armature of actuators", LEFT_OUT, "actuator", model.actuator_armature != 0
     yield "Curved mimic joints, as straight", APPROXIMATED, "equality", active & coupler & bent
     yield "Equalities on tendons, flexes or one joint", LEFT_OUT, "equality", active & ~tied
-    yield "Deformable bodies", LEFT_OUT, "flex", np.ones(model.nflex, bool)
+    yield "Rigid flexes", LEFT_OUT, "flex", np.ones(model.nflex, bool)
 
 
 def _contacts(model: mujoco.MjModel) -> Iterator[Gap]:
