@@ -10,6 +10,7 @@ from realgap.core.errors import InputError
 from realgap.env import Scene, TaskSettings
 from realgap.env.cable import HeldCable, find_cable
 from realgap.env.environment import Environment
+from realgap.finetune.judge import Judge
 from realgap.importers import open_model
 from realgap.sim.cable import held_cables
 from realgap.tasks.catalog import make_task
@@ -75,6 +76,11 @@ def test_the_cable_swings_and_its_stiffness_decides_where_it_hangs():
     drop, stiffness = -np.mean(ends, axis=0)[:, 2], env.state.parameter("soft/stiffness")[:, 0]
     assert np.corrcoef(drop, np.log(stiffness))[0, 1] < -0.85 and np.ptp(drop) > 0.08
     assert np.median(np.linalg.norm(np.ptp(ends[20:], axis=0), axis=1)) > 0.04
+
+
+def test_readings_cannot_judge_an_episode():
+    with pytest.raises(InputError, match="cannot be judged"):
+        Judge(example_world("rope"))
 
 
 @pytest.mark.parametrize(

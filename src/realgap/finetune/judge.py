@@ -34,6 +34,7 @@ class Judge:
         own = model.body_rootid[model.jnt_bodyid[task.rig.joint_ids]]
         own = own if len(own) else model.body_rootid[model.jnt_bodyid[:1]]
         loose = ~np.isin(model.body_rootid[model.jnt_bodyid], own)
+        loose |= task.rig.soft[model.jnt_bodyid] & bool(task.rig.markers)  # a tracked cable
         if Environment(world, 1, 0).sim.obstacles.size or loose.any():
             raise InputError(
                 "This task's success depends on touching obstacles or objects, which no reading "

@@ -107,6 +107,8 @@ def score(world: World, policy: Candidate, logs: Sequence[Log]) -> Real:
     lacking = runs.lacks([*needed, *((*BASE_POSITION, *quat) if robot.floating else ())])
     if np.sum(world.task.rig.model.jnt_type == mujoco.mjtJoint.mjJNT_FREE) > robot.floating:
         lacking.append("the poses of the task's loose objects")
+    if world.task.rig.markers and world.task.rig.materials:
+        lacking.append("the shape of the task's cable")
     found = motion.measures()
     if lacking:
         notes.append(f"Success cannot be judged, since a log lacks {', '.join(lacking)}.")
