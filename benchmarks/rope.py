@@ -17,7 +17,8 @@ from hidden_rope import DOWN, PERIOD, Machine, Rope, record
 import realgap
 from realgap.demo import EXAMPLES
 from realgap.env import Scene, TaskSettings
-from realgap.env.cable import INNER, SCATTER, SWING, HeldCable, find_cable
+from realgap.env.box import INNER
+from realgap.env.cable import SCATTER, SWING, HeldCable, find_cable
 from realgap.env.environment import Environment
 from realgap.env.rollout import Tally, rollout
 from realgap.export.onnx_step import onnx_step
@@ -67,7 +68,7 @@ def scripted(kind: str, gains: np.ndarray, seed: int) -> Tally:
         if kind == "anti-sway":
             moved, memory["end"] = end - memory.get("end", end), end
             velocity += toward * (end - hand - mean) + leading * moved / PERIOD
-        return np.pad((velocity @ cable.axes.T / SPEED).clip(-1, 1), [(0, 0), (0, 1)]).astype(
+        return np.pad((velocity @ cable.box.axes.T / SPEED).clip(-1, 1), [(0, 0), (0, 1)]).astype(
             np.float32
         )
 
@@ -93,7 +94,7 @@ def baseline(kind: str) -> list[Any]:
 def successes(it: realgap.Project, rope: Rope) -> float:
     """The task's test on a hidden rope, with the exported files alone in control."""
     rng, cable = np.random.default_rng(5), held(it)
-    starts, ends = cable.positions(rng.uniform(-INNER, INNER, (2, TRIALS, 3)))
+    starts, ends = cable.box.positions(rng.uniform(-INNER, INNER, (2, TRIALS, 3)))
     goal = Machine(rope, ends, rng).points[:, -1] + rng.uniform(-SCATTER, SCATTER, (TRIALS, 3))
     lean, bearing = rng.uniform([SWING[0], 0], [SWING[1], 2 * np.pi], (TRIALS, 2)).T
     aside = 9.81 * np.tan(lean) * np.array([np.cos(bearing), np.sin(bearing), 0 * lean])

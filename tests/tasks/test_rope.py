@@ -28,7 +28,7 @@ def holding(robot):
 def hand_and_cable(held, place):
     rig = held.scene.rig
     data = mujoco.MjData(rig.model)
-    data.qpos[rig.qpos] = held.positions(np.array(place))
+    data.qpos[rig.qpos] = held.box.positions(np.array(place))
     mujoco.mj_kinematics(rig.model, data)
     hand, end = (data.site(f"realgap/{name}").xpos for name in ("tip", "marker/cable_end"))
     return hand, end - hand
@@ -48,7 +48,7 @@ def test_a_cable_that_is_held_at_both_ends_is_not_the_tasks():
     tie = '<connect body1="string_4" body2="world" anchor="0 0 0"/></equality>'
     robot = from_text(soft_model("string").replace("</equality>", tie))
     assert not held_cables(Scene(robot).rig) and "cable_length" in find_cable(robot)
-    with pytest.raises(InputError, match="cable that the arm holds"):
+    with pytest.raises(InputError, match="held cable"):
         make_task(robot, TaskSettings(name="rope", cable="string"))
 
 
@@ -63,7 +63,9 @@ def test_the_hand_goes_where_it_is_aimed_in_its_box(kind, request):
     held = holding(robot)
     for place in ([0, 0, 0], [0.5, -0.5, 0.3], [-0.5, 0.5, -0.5]):
         hand, cable = hand_and_cable(held, place)
-        np.testing.assert_allclose(hand, held.middle + place * held.half @ held.axes, atol=0.012)
+        np.testing.assert_allclose(
+            hand, held.box.middle + place * held.box.half @ held.box.axes, atol=0.012
+        )
         assert kind == "gantry" or abs(cable[2]) < 0.25 * np.linalg.norm(cable)
 
 

@@ -33,9 +33,8 @@ class Material(ABC):
         self.geoms = np.flatnonzero(np.isin(model.geom_bodyid, soft.bodies))
         self.mass = float(model.body_mass[soft.bodies].sum())
         self._surface = ("geom", self.geoms) if soft.flex < 0 else ("flex", self.flex)
-        self.friction = float(
-            getattr(model, self._surface[0] + "_friction")[self._surface[1][0], 0]
-        )
+        owner, surfaces = self._surface
+        self.friction = getattr(model, f"{owner}_friction")[surfaces, 0].max(initial=0)
 
     @staticmethod
     def of(spec: mujoco.MjSpec, model: mujoco.MjModel, soft: SoftBody) -> "Material":
@@ -80,6 +79,13 @@ class Chain(Material):
         bends = model.jnt_type != mujoco.mjtJoint.mjJNT_FREE
         self.joints = np.flatnonzero(np.isin(model.jnt_bodyid, soft.bodies) & bends)
         self.dofs = np.flatnonzero(np.isin(model.dof_jntid, self.joints))
+        balls = model.jnt_type[self.joints] == mujoco.mjtJoint.mjJNT_BALL
+        if not (
+            len(balls) and balls.all() and model.body_geomnum[model.jnt_bodyid[self.joints]].all()
+        ):
+            raise InputError(
+                f"Each link of the cable {soft.name} needs a ball joint and a capsule."
+            )
         last = model.jnt_bodyid[self.joints[-1]]
         geom = model.geom(model.body_geomadr[last])
         radius = geom.size[int(geom.type[0] == mujoco.mjtGeom.mjGEOM_BOX)]
@@ -100,10 +106,7 @@ class Chain(Material):
 
     def curled(self, curl: np.ndarray) -> Fields:
         """Each joint takes the share of the bend that a uniform moment would give it."""
-        model, gives = (
-            self.model,
-            np.divide(1, self._springs, np.zeros(len(self.joints)), where=self._springs > 0),
-        )
+        model, gives = self.model, 1 / np.where(self._springs > 0, self._springs, np.inf)
         along = np.abs(model.body_pos[model.jnt_bodyid[self.joints[-1]]]).argmax()
         across = np.eye(3)[[(along + 1) % 3, (along + 2) % 3]]
         turns = (curl @ across)[:, None] * (gives / gives.sum())[:, None]

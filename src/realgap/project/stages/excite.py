@@ -19,8 +19,8 @@ def excite(
     """Write the commands to record next, as a tidy log. See `identify.excite.excite`."""
     from realgap.identify.excite import excite as design
     from realgap.importers import load_robot
-    from realgap.sim.soft import rigid
     from realgap.logs import write_log
+    from realgap.sim.soft import rigid
 
     # An amplitude is a share of a joint's own range, however far a policy may aim past it.
     options = project.reload().settings.robot.model_copy(update={"overshoot": False})

@@ -50,8 +50,8 @@ def rope(scene: Scene, settings: TaskSettings) -> Task:
 
     def swing(step: ControlStep) -> Signal:
         """Along the hand's own ways. A noisy velocity needs its past to show a swing's phase."""
-        point = tracked(step) @ held.axes.T
-        away, hanging = (other @ held.axes.T - point for other in (step.goal, held.hand(step)))
+        point = tracked(step) @ held.box.axes.T
+        away, hanging = (other @ held.box.axes.T - point for other in (step.goal, held.hand(step)))
         moving = point.rate()
         return concat(away, (away * 30).tanh(), away.low_pass(0.4), hanging, moving, moving.past(3))
 
