@@ -12,12 +12,13 @@ from robots import example, example_world, from_text
 import realgap
 from realgap.core import rotation
 from realgap.core.program import run
+from realgap.core.progress import silent
 from realgap.demo import EXAMPLES
 from realgap.env import InputError, Scene, TaskSettings, anatomy
 from realgap.env.environment import Environment, World
 from realgap.env.mdp import quantities
 from realgap.env.rollout import run_trials
-from realgap.project.world import world
+from realgap.importers import open_model
 from realgap.sim import contacts
 from realgap.sim.physics import Physics
 from realgap.sim.simplified import checked
@@ -33,6 +34,10 @@ def task_of(text, **own):
     return make_task(from_text(text, rate=10), TaskSettings(name="rotate", **own))
 
 
+def idle(values):
+    return np.zeros((len(values["observation"]), 12), np.float32)
+
+
 def with_bodies(*places):
     """The example, with a ball of 30 g at each place."""
     ball = '<body name="ball{}" pos="{}"><freejoint/><geom type="sphere" size=".025" mass=".03"/>'
@@ -43,13 +48,12 @@ def with_bodies(*places):
     )
 
 
-def test_the_leap_hand_keeps_its_own_cube_gains_and_contacts(data, tmp_path):
-    said, file = [], data / "robots/leap-hand/scene_mjx_cube.xml"
-    project = realgap.init(file, tmp_path / "p", task="rotate", say=said.append)
-    task, robot = world(project).task, project.robot
-    assert project.settings.task.fingertips == ["if_ds", "mf_ds", "rf_ds", "th_ds"]
-    assert "- The hand holds the file's own cube: 7 cm wide, 108 g." in said
-    assert [joint.home for joint in robot.joints] == [0.8, 0, 0.8, 0.8] * 3 + [0.8, 0.8, 0.8, 0]
+def test_the_leap_hand_keeps_its_own_cube_gains_and_contacts(data):
+    robot = open_model(data / "robots/leap-hand/scene_mjx_cube.xml", rate=10)
+    task = make_task(robot, TaskSettings(name="rotate"))
+    hand = anatomy.Hand(Scene(robot), anatomy.fingertips(robot))
+    assert hand.tips == ["if_ds", "mf_ds", "rf_ds", "th_ds"] and hand.grasp() == {}
+    assert str(hand) == "The hand holds the file's own cube: 7 cm wide, 108 g."
     assert {(motor.kp, motor.kd, motor.max_effort) for motor in robot.driven} == {(3, 0, 0.2196)}
     assert task.interface.readings == tuple(f"{joint.name}.position" for joint in robot.joints)
     for rig in (task.rig, task.quick_rig):
@@ -141,13 +145,21 @@ def test_only_a_turn_about_the_vertical_that_keeps_the_object_succeeds():
     assert np.flatnonzero(outcome.failed).tolist() == [4]
 
 
-def test_the_gait_alone_turns_the_cube_the_right_way_and_can_be_switched_off():
-    def turning(gait):
-        task = replace(task_of(MODEL, finger_gait=gait), seconds=1.0)  # the gait's first stroke
-        trials = run_trials(World.assumed(task), lambda _: np.zeros((8, 12), np.float32), 8, [0])
-        return trials.metrics["turning, rad/s"].mean()
+def test_without_the_hint_there_is_no_gait():
+    task = replace(task_of(MODEL, finger_gait=False), seconds=1.0)
+    trials = run_trials(World.assumed(task), idle, 4, [0])
+    assert not task.search and abs(trials.metrics["turning, rad/s"]).max() < 0.1
 
-    assert turning(True) > 0.15 and abs(turning(False)) < 0.05
+
+def test_the_search_improves_the_gait_that_the_policy_is_then_given(monkeypatch):
+    for name, value in {"GAITS": 16, "BEST": 4, "SECONDS": 1.0, "SHARE": 1}.items():
+        monkeypatch.setattr(f"realgap.env.hints.finger_gait.{name}", value)
+    plain = example_world("rotate")
+    spun = {"backward": (-1.0, plain.task.terms["turning"][1])}  # which the kinematic gait is not
+    plain = replace(plain, task=replace(plain.task, terms=spun, seconds=1.0))
+    searched = replace(plain, found=plain.task.search(plain, 0, 8 * 160, silent)).adapted()
+    before, after = (run_trials(each, idle, 8, [0]).reward.mean() for each in (plain, searched))
+    assert before < -0.15 and after > 0.1
 
 
 @settings(max_examples=20)

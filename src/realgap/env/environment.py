@@ -29,6 +29,7 @@ class World:
     teacher_inputs: Callable[["Environment"], np.ndarray] | None = (
         None  # ends a teacher's observation
     )
+    found: np.ndarray | None = None  # by the task's `search`
 
     @staticmethod
     def assumed(task: Task) -> "World":

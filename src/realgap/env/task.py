@@ -62,3 +62,6 @@ class Task:
     sight: Sight | None = None  # if the project has a camera
     ready: Mapping[str, float] = field(default_factory=dict)  # joints that start away from home
     grip: Mapping[str, float] = field(default_factory=dict)  # a gripper's motors' first commands
+    # From a `World`, a seed, training's steps and a `Progress`, to the world's `found`.
+    # It is too slow and chancy for `tailor`, so only a new policy's training runs it.
+    search: Callable[..., np.ndarray] | None = None

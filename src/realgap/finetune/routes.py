@@ -35,9 +35,9 @@ def refit_route(policy: Policy, model: Model, learn: Learn) -> Candidates:
     policy = uncorrected(policy)
     while True:
         world, logs = model()
-        if same_layout(policy.interface, world.task.interface):
+        if same_layout(policy.interface, world.task.interface) and not world.task.search:
             world = world.adapted()
-        else:  # An earlier release made it, and its weights suit only its own observation.
+        else:  # A search or an earlier release made its interface, and its weights suit only that.
             world = replace(
                 world, task=replace(world.task, interface=policy.interface, mirror=None)
             )

@@ -2,7 +2,7 @@
 
 from realgap.env.hints.balancing import Balancing
 from realgap.env.hints.carrying import CarryPath
-from realgap.env.hints.finger_gait import finger_gait
+from realgap.env.hints.finger_gait import FingerGait
 from realgap.env.hints.funnel import Funnel
 from realgap.env.hints.lqr import lqr_advice, lqr_offset, starts_in_funnel
 from realgap.env.hints.stepping import PLAIN, SPRAWLED, STEADY, stepping_pattern
@@ -13,8 +13,8 @@ __all__ = [
     "STEADY",
     "Balancing",
     "CarryPath",
+    "FingerGait",
     "Funnel",
-    "finger_gait",
     "lqr_advice",
     "lqr_offset",
     "starts_in_funnel",

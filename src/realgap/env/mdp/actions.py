@@ -1,6 +1,7 @@
 """Action spaces: from `step.action`, which runs from -1 to 1, to a command for each actuator."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,6 +60,7 @@ def joint_steps(stride: float, joints: Sequence[int] | None = None, share: float
     return command
 
 
+@dataclass(frozen=True, eq=False)
 class Following:
     """Servos on these joints follow a `pattern` of positions, or else `home`, plus an offset.
 
@@ -68,16 +70,11 @@ class Following:
     home. List `observation` among the task's, and give `action` as its action space.
     """
 
-    def __init__(
-        self,
-        joints: Sequence[str],
-        pattern: Wired | None = None,
-        speed: ArrayLike = 2.0,
-        reach: float = 1.6,
-        time: float = 0.6,
-    ) -> None:
-        self.joints, self.pattern = joints, pattern
-        self.speed, self.reach, self.time = speed, reach, time
+    joints: Sequence[str]
+    pattern: Wired | None = None
+    speed: float | np.ndarray = 2.0
+    reach: float = 1.6
+    time: float = 0.6
 
     def observation(self, step: ControlStep) -> Signal:
         """The offset, and how far each servo fell short of its target, now and of late."""

@@ -92,11 +92,13 @@ def reinforce(
         project.say("JAX and MuJoCo Warp have no GPU in common here, so this will be slow.")
     if warning := simulation.task.doubt(simulation):
         project.say(f"Warning: {warning}")
-    teaching = (
-        history.with_privileged(_training_world(project, settings, history=0))
-        if privileged
-        else simulation
-    )
+    if (search := simulation.task.search) and not start:  # A resumed run finds the same again.
+        found = search(simulation, settings.seed, settings.steps, project.progress)
+        simulation = replace(simulation, found=found).adapted()
+    teaching = simulation
+    if privileged:
+        brief = replace(_training_world(project, settings, history=0), found=simulation.found)
+        teaching = history.with_privileged(brief.adapted() if search else brief)
     student = "camera" if simulation.task.sight else "history" if privileged else None
     hard = _failures(project, simulation) if settings.worst < 1 else None
     deployed = None if student else _corrected(project, settings, simulation.task.interface)

@@ -24,7 +24,7 @@ from realgap.env.mdp.randomization import ASSUMED, between, scaled
 ROBOT = {"control": "position", "rate": 10.0}
 FAST = 0.5  # rad/s: the least mean rate of turning that counts
 SPEED = 2.0  # rad/s: the most that is asked of a joint
-CADENCE = 0.5  # Hz. With a quarter turn in each stroke, a cube makes 0.8 rad/s.
+CADENCE = 0.45  # Hz. With a quarter turn in each stroke, a cube makes 0.7 rad/s.
 OBJECTS = {"size": (0.85, 1.15), "mass": (0.5, 2.0), "friction": (0.25, 1.0)}
 UNSEEN = OBJECTS | {"size": (1.15, 1.25), "mass": (2.0, 3.0)}
 LEARNING: dict[str, Any] = {
@@ -33,10 +33,10 @@ LEARNING: dict[str, Any] = {
     "horizon": 16,
     "minibatches": 4,
     "actor": [128, 64],
-    "discount": 0.95,
+    "discount": 0.96,
     "trace": 0.85,
     "target_kl": 0.05,
-    "curriculum": 0.15,
+    "exploration": 0.45,
     "stop_at": 0.95,
 }
 
@@ -57,7 +57,7 @@ def rotate(scene: Scene, settings: TaskSettings, objects: dict = OBJECTS) -> Tas
     hand = anatomy.Hand(scene, settings.fingertips or [], settings.held)
     spin, place = quantities.body_spin(hand.held), quantities.body_position(hand.held)
     cadence = settings.cadence or CADENCE
-    gait = hints.finger_gait(hand, cadence) if settings.finger_gait else None
+    gait = hints.FingerGait(hand, cadence) if settings.finger_gait else None
     servos = actions.Following(hand.joints, gait, hand.speeds.clip(0, SPEED))
     ranges = {"body/*/friction": between(0.75, 1.25, shared=True)} | hand.varied(**objects)
 
@@ -91,10 +91,9 @@ def rotate(scene: Scene, settings: TaskSettings, objects: dict = OBJECTS) -> Tas
         rewards={
             "turning": (2.0, lambda state: turning(state).clip(-1.5, 1.5)),
             "alive": (0.5, rewards.alive),
-            # A learner that fears a drop from the first holds still.
-            "dropped": (-25.0, lambda state: hand.dropped(state) * state.difficulty**2),
+            "dropped": (-5.0, hand.dropped),  # Much more, and it holds still.
             "tumbling": (-0.1, lambda state: tumbling(state).clip(0, 2)),
-            "astray": (-0.7, lambda state: (offset(state) ** 2).sum(axis=1).clip(0, 1)),
+            "astray": (-0.6, lambda state: (offset(state) ** 2).sum(axis=1).clip(0, 1)),
             "effort": (-0.02, rewards.effort),
             "action_rate": (-0.01, rewards.action_rate),
             "joint_limits": (-0.1, rewards.joint_limits),
@@ -114,5 +113,6 @@ def rotate(scene: Scene, settings: TaskSettings, objects: dict = OBJECTS) -> Tas
         assumed=ASSUMED | {"joint/*/damping": scaled(0.2)} | ranges,
         varied=ranges,
         learning=LEARNING,
+        search=partial(gait.search, servos) if gait else None,
         harder={"larger, heavier objects": partial(rotate, scene, settings, UNSEEN)},
     )
