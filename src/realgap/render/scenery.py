@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from realgap.core import rotation
+from realgap.core.track import goal_distances
 from realgap.render import meshes, wires
 from realgap.render.meshes import Geom, Mesh
 from realgap.sim.camera.stage import SEEN
@@ -63,6 +64,8 @@ class Scenery:
 
     def __init__(self, rig: Rig, goals: Sequence[str] = ()) -> None:
         self.rig, self.marked = rig, [goals.index(name) for name in POINT if name in goals]
+        if goal_distances(goals) is not None:  # Of a track, the point two turning radii ahead.
+            self.marked = [8, 9]
         dress = partial(_dress, rig, _span(_outline(rig, rig.model, meshed=False)))
         self.model = model = Rig(rig.robot, rig.timestep, dress, rig.loose).model
         self.data, self._edges = mujoco.MjData(model), wires.edges(rig.model)

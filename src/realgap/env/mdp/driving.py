@@ -136,14 +136,17 @@ def steer_and_throttle(speed_limit: float, hint: Wired | None = None) -> Wired:
     def command(step: ControlStep) -> Signal:
         vehicle, speed = Vehicle.of(step.robot), measured_velocity(step)[0]
         car, own, surge = vehicle.car, vehicle.driven, SURGE * vehicle.pace
-        asked = step.action[:2] + hint(step) if hint else step.action[:2]
+        resisted = surge * np.sum(car.damping * car.per_metre**2)  # N that a speed servo gives
+        # A torque motor spends throttle on holding its speed, so it needs more to overrule a hint.
+        asked = (
+            step.action[:2] * [1, 1 if resisted else 2] + hint(step) if hint else step.action[:2]
+        )
         hinge = _through_steering_map(step, asked[0].clip(-1, 1) * vehicle.lock, vehicle.lock)
         spare = (speed_limit - speed) / surge
         throttle = concat(asked[1], spare).apply("least", size=1, columns=[[0, 1]]).clip(-1, 1)
 
         inside = car.sides[own] / car.wheelbase
         per_speed = (car.per_metre * car.damping / car.gain)[own]
-        resisted = surge * np.sum(car.damping * car.per_metre**2)  # N that a speed servo gives
         force = max(min(9.81 * vehicle.mass, vehicle.push) - resisted, 0) / car.motors.sum()
         strength = (car.gain * car.per_metre)[own]
         per_force = np.divide(force, strength, np.zeros(len(strength)), where=strength != 0)
@@ -177,12 +180,11 @@ def pure_pursuit(grip: float = 0.55) -> Wired:
         turns = [(c / gaps)[1:] - (c / gaps)[:-1] for c in chords]
         bend = (turns[0] * turns[0] + turns[1] * turns[1] + 1e-6).apply("sqrt")
         radii = bend.apply("reciprocal") * (gaps[1:] + gaps[:-1]) / 2
-        slowing = 9.81 * (0.3 if vehicle.brakes else 0.1) * 2 * distances[:-2]
+        slowing = 9.81 * (0.3 if vehicle.brakes else 0.2) * 2 * distances[:-2]
         squares = radii * 9.81 * grip + slowing
         wanted = squares.apply("least", size=1, columns=[range(len(squares))]).apply("sqrt")
-        return concat(angle / vehicle.lock, (wanted - speed) / (SURGE * vehicle.pace)).clip(
-            -1.5, 1.5
-        )
+        throttle = (wanted - speed) / (SURGE * vehicle.pace)
+        return concat(angle / vehicle.lock, throttle).clip(-1.5, 1.5)
 
     return hint
 
