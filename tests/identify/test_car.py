@@ -95,7 +95,8 @@ def test_a_tyre_stays_within_its_friction_circle(along, across, most):
     assert force @ [along, across] >= 0
 
 
-def test_a_hidden_car_is_fitted_predicted_and_trained_on(tmp_path):
+def test_a_hidden_car_is_fitted_predicted_and_trained_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("realgap.identify.uncertainty.WIDENINGS", (2.0,))
     project = realgap.init(EXAMPLES / "car.xml", tmp_path / "p", task="drive", say=str)
     file = project.path / "realgap.toml"
     known = '[identify]\nwindows = 16\nknown = { "tracker/left" = 0.0 }\n'

@@ -149,6 +149,7 @@ def test_an_ellipse_is_read_from_any_usual_file(tmp_path_factory, header, count,
     ("text", "said"),
     [
         ("x,y\n0,0\n1,oops\n", "line 3"),
+        ("x,y\n#DIV/0!,0\n", "line 2"),
         ("a,b\n0,0\n", "line 1"),
         ("x,y\n0,0\n1,5,2,5\n", "line 3"),
         ("", "under four"),

@@ -56,7 +56,7 @@ def require_stopping(setup: Setup) -> None:
 
 
 def _read_points(path: Path) -> np.ndarray:
-    """The columns x and y, as in `x_m` or `base.position_x`. With no header, the first two."""
+    """The columns x and y, as in `x_m` or `base.position_x`. With no header, the only two."""
     if path.stat().st_size > LARGEST:
         raise InputError(f"{path} is over {LARGEST >> 20} MB. Keep one lap of the track.")
     try:
@@ -70,19 +70,20 @@ def _read_points(path: Path) -> np.ndarray:
         rows = [(n, row) for (n, _), row in zip(numbered, cells, strict=False) if any(row)]
     except (UnicodeError, csv.Error):
         raise InputError(f"{path} is not CSV in UTF-8. Save it as that.") from None
-    columns, width, points = [0, 1], 0, []
+    columns, width = [0, 1], 2
+    points: list[list[float]] = []
     for number, row in rows:
         names = [
             re.sub(r"^#\s*|base\.position_|[_ ][(\[]?m[)\]]?$", "", c.strip().lower()) for c in row
         ]
         if not points and names.count("x") == names.count("y") == 1:
             columns, width = [names.index("x"), names.index("y")], len(row)
-        elif not row[0].startswith(("#", "sep=")):
+        elif not re.match(r"sep=|#(?![A-Z/0]+[!?]?$)", row[0]):  # "#N/A" is no comment.
             try:
                 point = [float(row[k].replace(",", ".")) for k in columns]
             except (ValueError, IndexError):
                 point = [math.nan]
-            if len(row) != (width := width or len(row)) or not np.all(np.abs(point) < FURTHEST):
+            if len(row) != width or not np.all(np.abs(point) < FURTHEST):
                 raise InputError(
                     f"{path}, line {number}: this is no x and y in m, within {FURTHEST:g} m of the "
                     "origin. Give a point a row, under a header that names the columns x and y."

@@ -239,8 +239,9 @@ def _expected(step: ControlStep, names: tuple[str, ...]) -> list[float]:
 @cache
 def _unit_tracks(tightest: tuple[float, float]) -> np.ndarray:
     """Random curvatures, each moved by the least that closes its lap. Laps that touch are left."""
-    rng, count, step, kept = np.random.default_rng(0), 1024, LAP / POINTS, []
-    while sum(map(len, kept)) < TRAINED + UNSEEN:
+    rng, count, step = np.random.default_rng(0), 1024, LAP / POINTS
+    kept = np.zeros((0, POINTS, 2))
+    while len(kept) < TRAINED + UNSEEN:
         waves = rng.normal(size=(count, 9, 2)) @ [1, 1j] * [0, 0.3, 1, 1, 1, 1, 0.8, 0.6, 0.4]
         noise = np.fft.irfft(waves, POINTS)
         noise = (noise / noise.std(axis=1, keepdims=True) + 0.4) * rng.uniform(0.8, 2, (count, 1))
@@ -261,5 +262,5 @@ def _unit_tracks(tightest: tuple[float, float]) -> np.ndarray:
         path = path[(np.abs(miss).max(axis=1) < 0.01) & (apart > 1.5)]
         path -= path.mean(axis=1, keepdims=True)
         mirror = rng.choice([-1, 1], (len(path), 1))
-        kept.append(np.stack([path.real, path.imag * mirror], axis=-1))
-    return np.concatenate(kept)[: TRAINED + UNSEEN]
+        kept = np.vstack([kept, np.stack([path.real, path.imag * mirror], axis=-1)])
+    return kept[: TRAINED + UNSEEN]

@@ -36,9 +36,11 @@ def predict_car(
     lengths = np.ceil(2 * np.log2(np.maximum(horizons, 0.51)))  # Like logs share a batch.
     lengths[ends == [log.time[-1] for log in logs]] = np.nan
     for length in np.unique(lengths[np.isfinite(lengths)]):
-        group = np.flatnonzero(lengths == length)
+        group = np.flatnonzero(lengths == length).tolist()
         longest = max(horizons[group].max(), HORIZON)
-        windows = Windows.at([runs[k] for k in group], cuts[group, None], rig.timestep, longest)
+        windows = Windows.at(
+            [runs[k] for k in group], list(cuts[group, None]), rig.timestep, longest
+        )
         qpos, mount = replay.states(best.mean[None], windows)
         paths = _in_world(replay.path(qpos, mount), windows)[0]
         reaches = _reach(fit, replay, windows) if fit and bands else None

@@ -104,7 +104,7 @@ class Replay:
         qpos[:, :3], qpos[:, 3:7] = [0, 0, -car.middle[2]], car.level(np.zeros(()))
         servos = np.flatnonzero(car.steering & (car.stiffness > 0))
         travel = (command * car.gain)[:, servos] / car.stiffness[servos] @ car.motions[servos]
-        for dof in np.flatnonzero(car.motions[servos].any(axis=0)[6:]) + 6:
+        for dof in np.flatnonzero(car.motions[servos, 6:].any(axis=0)) + 6:
             joint = model.dof_jntid[dof]
             ends = model.jnt_range[joint] if model.jnt_limited[joint] else (-np.inf, np.inf)
             angle = qpos[:, model.jnt_qposadr[joint]]

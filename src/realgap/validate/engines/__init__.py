@@ -41,6 +41,8 @@ def cross_check(
         raise InputError(f"The second engine needs at least one trial, not {trials}.")
     if flexes := [name for name, m in world.task.rig.materials.items() if m.soft.flex >= 0]:
         raise InputError(f"It cannot simulate these soft bodies: {', '.join(flexes)}.")
+    if any(name.startswith("tyre/") for name in world.population.names):
+        raise InputError("It cannot simulate a car's tyre model, whose loads are MuJoCo's.")
     from realgap.validate.engines.comparison import compare
 
     return compare(world.through(policy.interface), policy, trials, seed, progress, step)
