@@ -28,6 +28,7 @@ EFFECTS = {  # each one's size, and the value at which it does nothing
     "joint/*/backlash": (0.02, 0),
     "joint/*/compliance": (0.01, 0.001),
     "joint/*/residual_scale": (1, 0),
+    "motor/*/asymmetry": (0.1, 0),
     "motor/*/delay": (0.013, 0),
     "motor/*/lag": (0.02, 0),
     "motor/*/rate_limit": (10, 1e6),

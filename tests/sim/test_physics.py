@@ -151,6 +151,7 @@ ALONG = {
     "battery/reference": {"battery/sensitivity": 0.5},
     "battery/sensitivity": {"battery/voltage": 1.0},
     "world/wind": {"base/drag_x": 0.3},
+    "sensor/homed": {"sensor/zero": 0.02},
     "sensor/tails": {"sensor/noise": 0.01},
     "sensor/drift_time": {"sensor/drift": 0.01},
     "motor/droop": {"motor/max_effort": 0.5},
@@ -158,6 +159,7 @@ ALONG = {
 }
 TASKS = {"floor": "walk", "base/push": "walk", "lidar": "navigate", "odometry": "navigate"}
 TASKS |= dict.fromkeys(["base", "imu", "world/wind", "motor/curve", "motor/yaw_scale"], "fly")
+TASKS |= {"motor/asymmetry": "swing-up"}
 TASKS |= {"base/payload": "reach", "world/object_size": "navigate"}
 TASKS |= {"body/size": "walk", "body/friction": "rotate", "object": "lift", "hole": "insert"}
 

@@ -61,7 +61,7 @@ def reset(events: Sequence[Event], state: State, ids: np.ndarray) -> None:
     sim.qpos[ids], sim.qvel[ids] = state.poses(ids)
     changes = [happen(event, state, ids) for event in events]
     command = next((c.command for c in reversed(changes) if c.command is not None), None)
-    sim.start(ids, sim.qpos[ids], sim.qvel[ids], command)
+    sim.start(ids, sim.qpos[ids] + sim.homing(ids), sim.qvel[ids], command)
     if any(change.obstacles is not None for change in changes):
         place_posts(sim.batch, sim.obstacles, ids)
 

@@ -29,6 +29,11 @@ def dead_band(demand: Array, half_width: Array) -> Array:
     return demand - _library(demand).clip(demand, -half_width, half_width)
 
 
+def asymmetric(command: Array, asymmetry: Array) -> Array:
+    """u + a |u|: a motor that is stronger one way, as unequal current sensors or gears make it."""
+    return command + asymmetry * abs(command)
+
+
 def thrust_curve(throttle: Array, curve: Array) -> Array:
     """(1 - c) u + c u²: the share of a rotor's full thrust at the throttle u, from 0 to 1."""
     return throttle + curve * (throttle * throttle - throttle)

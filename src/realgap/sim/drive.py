@@ -131,6 +131,8 @@ class Drive:
         if values.has("motor/lag"):
             lag = values["motor/lag"]
             command = self.lagged = actuators.first_order_lag(self.lagged, command, lag, self.dt)
+        if values.has("motor/asymmetry"):
+            command = actuators.asymmetric(command, values["motor/asymmetry"] * ~self.servo)
         if self.rotor.any():
             thrust = actuators.thrust_curve(command * self.supply, values["motor/curve"])
             command = np.where(self.rotor, thrust, command)

@@ -87,7 +87,15 @@ class Simulator(Physics):
 
     def reset(self) -> None:
         """Every robot at rest at home."""
-        self.start(self.everyone, np.tile(self.rig.home, (self.count, 1)), 0 * self.qvel)
+        self.start(self.everyone, self.rig.home + self.homing(self.everyone), 0 * self.qvel)
+
+    def homing(self, ids: np.ndarray) -> np.ndarray:
+        """(ids, nq): how far from its start each joint truly is, if its encoder is zeroed there."""
+        error = np.zeros((len(ids), len(self.rig.home)))
+        if self.values.has("sensor/homed"):
+            zeros = self.values["sensor/homed"][ids] * self.values["sensor/zero"][ids]
+            error[:, self.rig.qpos] = -zeros[:, self.drive.joints]
+        return error
 
     def start(
         self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, command: np.ndarray | None = None

@@ -74,7 +74,7 @@ ALWAYS = ("body/mass", "motor/gain", "motor/delay", "motor/lag", "base/payload")
 # These give the shape of an effect whose size has its own axis, or move with the mass.
 SHAPES = {"stribeck_speed", "cogging_cycles", "drift_time", "heat_time", "output_encoder"}
 SHAPES |= {"reference", *inertia.QUANTITIES[1:]}
-SHAPES |= {"shape", "differenced"}  # These have no order.
+SHAPES |= {"shape", "differenced", "homed"}  # These have no order.
 GEOMETRY = ("shift", "tilt", "zoom", "distortion", "latency", "distractors", "occluders")
 
 
