@@ -30,8 +30,8 @@ from realgap.sim.rig import Rig
 
 # The model, `init`'s options, the score of mujoco.sysid's tuned route, and the target.
 SETS: dict[str, tuple[str, dict[str, Any], float, float]] = {
-    "double-pendulum": ("model.urdf", CONTINUOUS | {"max_effort": 10}, 43.5, 37),
-    "xl330-servo": ("model.xml", {"control": "position"}, 30.4, 16),
+    "double-pendulum": ("model.urdf", CONTINUOUS | {"max_effort": 10}, 43.5, 30),
+    "xl330-servo": ("model.xml", {"control": "position"}, 30.4, 12),
     "so101-arm": ("model.xml", {}, 5.34, 4.3),
     "go2-legs": (
         "model.xml",
@@ -93,10 +93,10 @@ def timed_fit(name: str, copies: int = 1, **settings: Any) -> tuple[Fit, float, 
     )
 
 
-def accuracy(name: str) -> list[Any]:
+def accuracy(name: str, seed: int = 0) -> list[Any]:
     with ProcessPoolExecutor(1) as alone:  # so that the peak memory is this fit's own
-        fit, seconds, memory = alone.submit(timed_fit, name).result()
-    fit.save(WORK / "identification" / f"{name}.fit.json")
+        fit, seconds, memory = alone.submit(timed_fit, name, seed=seed).result()
+    fit.save(WORK / "identification" / f"{name}-{seed}.fit.json")
     robot = load(name)[0]
     errors, widths = test_errors(name, robot, fit, bands=True)
     scores = [
@@ -222,7 +222,10 @@ def main() -> None:
             "half-width",
             "÷ error",
         ]
-        show([*header, "CPU s", "GB", "effects kept"], rows(accuracy, SETS))
+        seeds = [
+            kept(f"identification/servo_{k}", partial(accuracy, "xl330-servo", k)) for k in (1, 2)
+        ]
+        show([*header, "CPU s", "GB", "effects kept"], rows(accuracy, SETS) + seeds)
     if "speed" in wanted:
         show(["double-pendulum", "CPU s", "score"], kept("identification/speed", speed))
     if "slow" in wanted:

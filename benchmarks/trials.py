@@ -72,7 +72,10 @@ def compared(name: str, simulated: np.ndarray) -> list[float]:
         time, sent = np.array(log["time"]), (log[c][1:] for c in controllers.COMMANDS)
         # A command follows from the readings of the row above it.
         columns = [*(log[c][:-1] for c in controllers.STATE[:2]), *sent]
-        real.append([np.interp(times, time[1:] - time[1], column) for column in columns])
+        # A controller that idles first has no clock, so time counts from its first command.
+        first = np.argmax(np.any(columns[2:], axis=0))
+        since = time[1:] - time[1 + first] + first / rate
+        real.append([np.interp(times, since, column) for column in columns])
     measured = np.transpose(real, (2, 0, 1))
 
     def apart(a: np.ndarray, b: np.ndarray) -> float:

@@ -9,7 +9,7 @@ from realgap.importers import open_model
 from realgap.logs import read_logs
 
 
-def test_the_real_pendulum_scores_under_41(data, tmp_path):
+def test_the_real_pendulum_scores_under_38_5(data, tmp_path):
     folder = data / "logs" / "double-pendulum"
     options = {"control": "torque", "max_effort": 5, "continuous": ["Joint1", "Joint2"]}
     project = realgap.init(folder / "model.urdf", tmp_path / "p", passive=["Joint2"], **options)
@@ -24,7 +24,7 @@ def test_the_real_pendulum_scores_under_41(data, tmp_path):
     output = subprocess.check_output(
         [*scorer, sys.executable, "-m", "realgap", "predict", project.path]
     )
-    assert float(output) < 41
+    assert float(output) < 38.5
     moments = [0.2 * p["body/Link2/mass"] - p["body/Link1/moment_z"], p["body/Link2/moment_z"]]
     np.testing.assert_allclose(moments, [0.208, 0.154], rtol=0.12)  # as published
 

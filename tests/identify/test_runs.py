@@ -9,12 +9,18 @@ from robots import ROD, from_text, rod_log
 
 from realgap.core.log import Log
 from realgap.env.mdp.randomization import VARIED
+from realgap.identify import runs
 from realgap.identify.identify import identify
+from realgap.identify.replay import Replay
+from realgap.identify.sensing import homed
 from realgap.identify.settings import IdentifySettings
+from realgap.identify.windows import tile
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
+from realgap.sim.simulator import Simulator
 
 ROBOT, FRICTION, GAIN = from_text(ROD), "joint/pivot/friction", "motor/pivot/gain"
+ZERO = "sensor/pivot.position/zero"
 
 
 def test_validation_has_the_spread_within_a_session_and_training_all_of_it():
@@ -33,6 +39,78 @@ def test_validation_has_the_spread_within_a_session_and_training_all_of_it():
     assert fit.parameters[FRICTION] / fit.parameters[GAIN] == pytest.approx(0.08, rel=0.1)
     assert frictions(fit.likely).std() < 0.009  # The usual guess alone would give 0.012.
     assert frictions(fit.plausible, {}).std() > 0.014
+
+
+def test_a_session_of_another_machine_is_named_and_moves_no_shared_value():
+    logs = []
+    for seed in range(9):
+        more = 0.1 * (seed >= 6)
+        log = rod_log(
+            seed, 3, extra=lambda q, v, u, more=more: -more * np.tanh(v / 0.01) - more * u
+        )
+        logs.append(replace(log, source=Path(f"day{seed // 3}", log.name)))
+    fit = identify(ROBOT, logs, IdentifySettings(effects=["variation_per_run"], windows=48))
+    assert fit.parameters[FRICTION] / fit.parameters[GAIN] == pytest.approx(0.08, rel=0.08)
+    assert len(fit.warnings) == 1 and "day2" in fit.warnings[0]
+    draws = dict(
+        zip(fit.likely.names, fit.likely.sample(np.random.default_rng(0), 400).T, strict=True)
+    )
+    assert (draws[FRICTION] / draws[GAIN]).std() < 0.004
+
+
+def measured_runs(truth, noise):
+    """The prior and the posterior of a zero, when each run measures its own."""
+    zero = replace(Rig(ROBOT).catalog.parameters([ZERO]), covariance=np.eye(1))
+    prior = replace(zero, covariance=100 * np.eye(1)) + runs.for_each(np.arange(len(truth)), zero)
+    design = np.column_stack([np.ones(len(truth)), np.eye(len(truth))]) / noise
+    covariance = np.linalg.inv(np.linalg.inv(prior.covariance) + design.T @ design)
+    return prior, replace(prior, mean=covariance @ design.T @ truth / noise, covariance=covariance)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_spreads_of_runs_and_of_sessions_are_told_apart(seed):
+    rng, session = np.random.default_rng(seed), np.arange(60) // 6
+    truth = np.append(rng.normal(0, 0.3, 9), 5)[session] + rng.normal(0, 0.1, 60)
+    prior, oddness = runs.pooled(*measured_runs(truth, 0.01), session)
+    within = np.sqrt(prior.covariance[1, 1] - prior.covariance[1, 2])
+    assert within == pytest.approx(0.1, rel=0.3)
+    assert oddness[-1] > 10 * np.median(oddness)
+
+
+def test_the_mean_of_the_logged_runs_is_as_sure_as_their_measurements():
+    prior, fit = measured_runs(np.arange(16.0), 0.1)
+    assert fit.std[0] == pytest.approx(1 / 4, rel=0.01)
+    assert runs.of_these(fit, prior).std[0] == pytest.approx(0.1 / 4, rel=0.01)
+
+
+def test_a_runs_delay_may_be_negative():
+    rig, log = Rig(ROBOT), rod_log(0, 3)
+    sooner = replace(
+        log, channels=log.channels | {"pivot.command": np.roll(log.channels["pivot.command"], -1)}
+    )
+    late = Replay(rig, ("motor/pivot/delay", "run/0/motor/pivot/delay"))
+    errors = late.errors(np.array([[0, -0.005], [0, 0]]), tile(rig, [log], 10)[:-1])
+    expected = Replay(rig, ()).errors(np.zeros((1, 0)), tile(rig, [sooner], 10)[:-1])[0]
+    assert np.abs(errors[0] - expected).max() < 0.02 * np.abs(errors[1] - expected).max()
+
+
+@pytest.mark.parametrize("zeroed", [True, False])
+def test_encoders_that_were_zeroed_at_rest_read_home_at_the_start(zeroed):
+    rig, zeros = Rig(ROBOT), np.array([0.03, -0.02, 0.01])
+    logs = [rod_log(k, 0.5, zero=0 if zeroed else zero) for k, zero in enumerate(zeros)]
+    found = homed(rig, logs, [ZERO])
+    assert len(found) == zeroed and not homed(rig, logs, [])
+    sim = Simulator(rig, [ZERO, *found], 3, ["pivot.position"])
+    sim.set_parameters(np.column_stack([zeros, np.ones((3, len(found)))]))
+    sim.reset()
+    np.testing.assert_allclose(sim.read()[:, 0], zeros * (not zeroed), atol=1e-7)
+    np.testing.assert_allclose(sim.qpos[:, 0], -zeros * zeroed)
+
+
+def test_a_motor_that_is_stronger_one_way_is_found():
+    log = rod_log(0, 5, extra=lambda q, v, u: 0.05 * abs(u))
+    fit = identify(ROBOT, [log], IdentifySettings(effects=["asymmetry"], windows=24))
+    assert fit.parameters["motor/pivot/asymmetry"] == pytest.approx(0.05, abs=0.01)
 
 
 def geared_log(stiffness):

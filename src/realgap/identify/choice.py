@@ -30,6 +30,18 @@ def choose_effects(
         selection.attempt(name, EFFECTS[name](priors, selection.estimate.parameters))
 
 
+def keep_hidden_effects(selection: Selection, priors: Priors, wanted: Sequence[str]) -> None:
+    """Each session's own gain and friction can stand in for these on the data set aside.
+
+    For a new session they cannot, so these are kept unless they clearly do harm.
+    """
+    kept = [trial.effect for trial in selection.trials if trial.kept]
+    for name in ("load_friction", "asymmetry"):
+        if name in wanted and name not in kept:
+            effect = EFFECTS[name](priors, selection.estimate.parameters)
+            selection.attempt(name, effect, margin=-5)
+
+
 def choose_observer(
     selection: Selection, priors: Priors, slow_force: bool, fitted: Windows, judged: Windows
 ) -> dict[str, float]:
@@ -39,7 +51,7 @@ def choose_observer(
     rates = dict(zip(usual.names, usual.mean.tolist(), strict=True))
     if not slow_force or "observer/force" in rates:
         return rates
-    physical = runs.shared(runs.centred(found))
+    physical = runs.shared(selection.typical)
     frozen = replace(physical, covariance=0 * physical.covariance) + usual
     before = mean_error(replace(selection.replay, names=frozen.names), frozen.mean, judged)
     prior = frozen + priors.slow_force(found)

@@ -131,6 +131,10 @@ class Priors:
     def command_offset(self, fitted: Parameters) -> Parameters:
         return self._each("motor/offset", self.driven[: self.count], 0.2 * self.signal)
 
+    def asymmetry(self, fitted: Parameters) -> Parameters:
+        both_ways = self.windows.command.min(axis=(0, 1)) * self.windows.command.max((0, 1)) < 0
+        return self._each("motor/asymmetry", self.direct & both_ways, 0.03)
+
     def zero_per_run(self, fitted: Parameters) -> Parameters:
         logged = np.unique(self.windows.run)
         return runs.for_each(logged, self._zeros(0.03)) if len(logged) > 1 else NOTHING
@@ -348,6 +352,7 @@ EFFECTS: dict[str, Callable[[Priors, Parameters], Parameters]] = {
         Priors.saturation,
         Priors.zero_per_run,
         Priors.variation_per_run,
+        Priors.asymmetry,
         Priors.command_offset,
         Priors.stiction,
         Priors.dead_band,

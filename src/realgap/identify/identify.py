@@ -15,6 +15,7 @@ from realgap.core.robot import Robot
 from realgap.identify import (
     contact,
     excitation,
+    flight,
     gearbox,
     plausibility,
     runs,
@@ -22,10 +23,11 @@ from realgap.identify import (
     uncertainty,
 )
 from realgap.identify.articulated import articulated
+from realgap.identify.bands import with_bands
 from realgap.identify.black_box import black_box_error
 from realgap.identify.car.fit import fit_car
 from realgap.identify.car.windows import driving
-from realgap.identify.choice import choose_effects, choose_observer
+from realgap.identify.choice import choose_effects, choose_observer, keep_hidden_effects
 from realgap.identify.effects import Priors
 from realgap.identify.examples import examples
 from realgap.identify.fit import Fit
@@ -35,7 +37,7 @@ from realgap.identify.parts import Parts, split
 from realgap.identify.regressor import base_parameters
 from realgap.identify.replay import BATCH, Replay
 from realgap.identify.selection import Selection, mean_error
-from realgap.identify.sensing import at_servo_gains, sensor_values, servo_gains
+from realgap.identify.sensing import at_servo_gains, homed, sensor_values, servo_gains
 from realgap.identify.settings import Effect, IdentifySettings
 from realgap.identify.solver import RESOLUTION
 from realgap.identify.windows import Windows, tile
@@ -107,10 +109,17 @@ def identify(
     rings = "backlash" in wanted and excitation.shaken(rig, parts.whole) and articulated(rig, BATCH)
     coarse = [name for name in wanted if not (rings and name == "backlash")]
     choose_effects(selection, priors, coarse, balancing, progress)
+    shares = selection.pool(session := runs.sessions(logs))
+    if selection.pooled:
+        parts = Parts.of(rig, windows[runs.thinned(windows.run, shares)], most, balancing)
+        selection.fitted, selection.held_out = parts.fitted, parts.judged
+        selection.refine(parts.fitted, rounds=2)
+        keep_hidden_effects(selection, priors, wanted)
     if rings:
         progress("identify", 0.65, "gearbox")
         fine = rig if timestep else Rig(robot, _step(rig, gearbox.STEP), rig.scene)
-        finer = Parts.of(fine, tile(fine, logs, MOST_WINDOWS), most, balancing)
+        windows = tile(fine, logs, MOST_WINDOWS)
+        finer = Parts.of(fine, windows[runs.thinned(windows.run, shares)], most, balancing)
         selection = gearbox.attempt(selection, priors, fine, finer.fitted, finer.judged)
         rig, parts = (fine, finer) if selection.rig is fine else (rig, parts)
     windows, held_out = parts.whole, parts.held_out
@@ -120,20 +129,23 @@ def identify(
     progress("identify", 0.8, "observer")
     whole = (rest.at_most(most), held_out) if balancing else (parts.fitted, parts.judged)
     observer = choose_observer(selection, priors, "slow_force" in wanted, *whole)
-    best = runs.shared(runs.centred(selection.estimate.parameters))
+    best = runs.shared(selection.typical)
     replay = Replay(rig, (*best.names, *observer), selection.residual)
     rates, rng = list(observer.values()), np.random.default_rng(settings.seed)
 
     def errors_of(rows: np.ndarray) -> np.ndarray:
         return replay.errors(np.column_stack([rows, np.tile(rates, (len(rows), 1))]), held_out)
 
+    progress("identify", 0.85, "all the data")
+    solver = selection.conclude(parts.everything)
+    final, narrow = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
+    repeatable = selection.pooled or runs.measured(narrow, solver.prior)
+    final, narrow = final.around(selection.typical.mean), runs.of_these(narrow, solver.prior)
+    if change := flight.correction(rig, logs, windows, final):
+        final, narrow, best = (flight.corrected(each, change) for each in (final, narrow, best))
+        final = uncertainty.widened(final, solver.prior, 1.0)
     errors = errors_of(best.mean[None])[0]
     unfitted = Replay(rig, ()).errors(np.zeros((1, 0)), held_out)[0]
-
-    progress("identify", 0.85, "all the data")
-    solver = selection.refine(parts.everything, rounds=3, enough=0.01)
-    final, narrow = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
-    final = runs.centred(final)
     informed = len(surface) or any(row.used for row in torques)
     before = _before_logs(solver.prior, stated) if informed else solver.prior
     final = (
@@ -151,13 +163,13 @@ def identify(
     progress("identify", 0.95, "uncertainty")
     widening, coverage, band_scale, band_floor = uncertainty.calibrate(errors_of_draws, errors)
     parameters, prior = runs.shared(final), runs.shared(before)
-    sensors = sensor_values(robot, logs)
+    sensors = sensor_values(robot, logs) | homed(rig, logs, runs.varying(final.names))
     if start:  # At the control rate, a policy's quick motion would pass for noise.
         sensors |= {name: start.parameters[name] for name in start.prior.names if _sensed(name)}
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
     measured = without(measured, known)
     training = _training(final, before, widening) + measured
-    unwidened = _training(narrow.around(final.mean), before, 1.0, runs.sessions(logs)) + measured
+    unwidened = _training(narrow.around(final.mean), before, 1.0, session) + measured
     prior = scale.with_uncertainty(prior) if tossed else prior
     if unscaled or tossed:
         parameters, training, unwidened = map(
@@ -171,8 +183,9 @@ def identify(
     progress("identify", 1.0, f"{1000 * np.nanmean(np.abs(errors)):.1f} mrad")
     warnings = plausibility.warnings(priors, parameters, known, scale_free)
     warnings += [contact.describe(excluded)] if excluded else []
+    warnings += runs.odd_sessions(logs, shares)
     channels = dict.fromkeys([*rig.channels, *windows.layout.channels])
-    return Fit(
+    fit = Fit(
         parameters=parameters + measured,
         prior=prior + measured,
         training=training,
@@ -191,7 +204,7 @@ def identify(
         band_scale=band_scale,
         band_floor=band_floor,
         unwidened=unwidened,
-        repeatable=runs.measured(narrow, before),
+        repeatable=repeatable,
         logged=logged,
         at_bound=uncertainty.at_bound(parameters),
         inseparable=uncertainty.inseparable(parameters, prior),
@@ -202,6 +215,7 @@ def identify(
         base_parameters=base_parameters(rig, priors.moving),
         torque_residuals=torques,
     )
+    return with_bands(fit, rig, windows.at_most(most), held_out)
 
 
 def _rig_and_windows(

@@ -18,7 +18,7 @@ from realgap.sim.rig import Rig
 # Of the prior's spread. A larger step's error would pass for knowledge in directions, such as
 # all masses and gains together, that no log can show.
 STEP = 1e-5
-GEAR_STEP = 1e-3  # Teeth that rattle leave the errors a little rough.
+GEAR_STEP = 0.02  # Teeth that rattle leave the errors a little rough.
 CONTACT_STEP = 0.05  # Impacts make the errors rough, so their trend shows only over a long step.
 EVERY = -1  # a perturbation reaches every tree
 

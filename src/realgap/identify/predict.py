@@ -12,13 +12,14 @@ from realgap.core.log import ACCEL, GYRO, IMU_QUAT, Log
 from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.robot import Robot
 from realgap.identify import contact
+from realgap.identify.bands import band_rows
 from realgap.identify.car.predict import predict_car
 from realgap.identify.car.windows import driving
 from realgap.identify.fit import Fit
 from realgap.identify.pose import BALL, FREE, Layout
 from realgap.identify.replay import Replay
 from realgap.identify.sensing import at_servo_gains
-from realgap.identify.uncertainty import DRAWS, spread
+from realgap.identify.uncertainty import spread
 from realgap.identify.walking.replay import settling, with_last_poses
 from realgap.identify.windows import SPACING, Windows, cut_at
 from realgap.sim import contacts
@@ -118,8 +119,7 @@ def _state(physics: Physics) -> np.ndarray:
 
 def _reach(fit: Fit, replay: Replay, windows: Windows, poses: np.ndarray) -> list[Curves]:
     """For each window, half the width of the band."""
-    draws = fit.training.only(_own(replay.rig, fit).names).sample(np.random.default_rng(0), DRAWS)
-    rows = np.column_stack([draws, np.tile(list(fit.observer.values()), (DRAWS, 1))])
+    rows = band_rows(fit, _own(replay.rig, fit).names)
     apart = windows.layout.difference(replay.poses(rows, windows, every=1), poses)
     sample = (np.arange(poses.shape[1]) * fit.timestep / SPACING).astype(int)
     floors = fit.band_floor[np.minimum(sample, len(fit.band_floor) - 1)]

@@ -14,7 +14,7 @@ from realgap.core.log import FEEDFORWARD
 from realgap.core.program import Op
 from realgap.identify.articulated import articulated
 from realgap.identify.pose import displace
-from realgap.identify.runs import deviated
+from realgap.identify.runs import in_runs, varying
 from realgap.identify.windows import Windows, stride
 from realgap.sim.actuators import first_order_lag
 from realgap.sim.delay import Delay
@@ -30,6 +30,7 @@ OBSERVER = {
     "observer/forgetting": 1.0,  # at which that force fades once the measurements end
 }
 SETTLING = 0.06  # s; until then the observer is still correcting its own first guess
+EARLY = 2  # steps
 BATCH = 4096  # simulations at a time, which bounds memory
 HELD = 1e4  # N m: this much friction keeps still a joint that the log lacks
 GEOMETRY = ("/length", "/gravity")  # The articulated step takes these from the model.
@@ -76,8 +77,14 @@ class Replay:
         reshaped = any(name.endswith(GEOMETRY) for name in self.names)
         plain = not (more or reshaped) and windows.clear_of_stops(rig)
         engine = (plain and articulated(rig, batches[-1].shape[1])) or Physics
+        # One log's delay may be negative, and a fit must see no kink there. So its commands
+        # are sent early, and every delay is as much longer.
+        delays = [name for name in varying(self.names) if name.endswith("/delay")]
+        windows = windows.sent_early(EARLY) if delays else windows
         for row, window in batches:
-            run = _Run(rig, self, rows[row], windows, window, engine)
+            values = in_runs(self.names, rows, row, windows.run[window])
+            values |= {name: values[name] + EARLY * rig.timestep for name in delays}
+            run = _Run(rig, self, values, windows, window, engine)
             parts.append(run.record(every or stride(rig), pushes, row, more))
         poses = np.concatenate(parts)
         return poses.reshape(len(rows), len(windows), *poses.shape[1:])
@@ -87,27 +94,21 @@ _with_gaps = lru_cache(maxsize=8)(Rig.with_gaps)
 
 
 class _Run:
-    """One batch, in which simulation `i` replays window `which[i]` with the values `rows[i]`."""
+    """One batch, in which simulation `i` replays window `which[i]` with entry `i` of `values`."""
 
     def __init__(
         self,
         rig: Rig,
         replay: Replay,
-        rows: np.ndarray,
+        values: dict[str, np.ndarray],
         windows: Windows,
         which: np.ndarray,
         engine: type[Physics],
     ) -> None:
         self.rig, self.windows, self.which = rig, windows, which
         self.layout = layout = windows.layout
-        values = dict(zip(replay.names, rows.T.copy(), strict=True))
-        self.rates = [
-            values.pop(name, np.full(len(rows), r))[:, None] for name, r in OBSERVER.items()
-        ]
-        for name in [name for name in values if name.startswith("run/")]:
-            _, run, target = name.split("/", 2)
-            own = values.pop(name) * (windows.run[which] == int(run))
-            values[target] = deviated(target, values[target], own)
+        count = len(which)
+        self.rates = [values.pop(name, np.full(count, r))[:, None] for name, r in OBSERVER.items()]
         if "battery/reference" in values:
             logged = windows.voltage[which]
             values["battery/voltage"] = np.where(logged > 0, logged, values["battery/reference"])
@@ -116,10 +117,10 @@ class _Run:
                 name = f"joint/{joint.name}/friction"
                 values[name] = np.where(held, HELD, values.get(name, rig.catalog.value(name)))
 
-        self.physics = physics = engine(rig, list(values), len(rows), replay.residual)
-        physics.set_parameters(np.array(list(values.values())).reshape(-1, len(rows)).T)
+        self.physics = physics = engine(rig, list(values), count, replay.residual)
+        physics.set_parameters(np.array(list(values.values())).reshape(-1, count).T)
         zeros = [physics.values.named(f"sensor/{channel}/zero") for channel in layout.encoders]
-        self.zero = np.reshape(zeros, (-1, len(rows))).T
+        self.zero = np.reshape(zeros, (-1, count)).T
         tilt = np.concatenate([physics.values[f"imu/tilt_{axis}"] for axis in "xyz"], axis=1)
         self.mount = rotation.from_vector(tilt)
         self.at, self.dofs = layout.addresses(rig)
@@ -139,7 +140,7 @@ class _Run:
         for name in ("kp", "kd", "enabled"):
             logged = getattr(windows, name) * (drive.servo if name == "kp" else 1)
             setattr(drive, name, logged[which, 0])
-            if np.ptp(logged, axis=1).max(initial=0) > 1e-6:
+            if np.abs(logged - logged[:, :1]).max(initial=0) > 1e-6:
                 self.switches[name] = self._delayed(logged, 0.0)
         drive.tune()
 

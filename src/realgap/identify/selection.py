@@ -4,19 +4,21 @@ import numpy as np
 
 from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.program import Op
-from realgap.identify import start
+from realgap.identify import runs, start
 from realgap.identify.effects import tied
 from realgap.identify.fit import Trial
-from realgap.identify.jacobian import Jacobian
+from realgap.identify.jacobian import GEAR_STEP, STEP, Jacobian
 from realgap.identify.known import including, without
 from realgap.identify.replay import Replay
 from realgap.identify.settings import IdentifySettings
 from realgap.identify.solver import Estimate, Solver, recentred
+from realgap.identify.uncertainty import posterior
 from realgap.identify.windows import Windows
 from realgap.sim.rig import Rig
 
 # Kept by chance, these would cap a torque motor at the gentle commands that it was logged with.
 CAPS = ("saturation", "torque_speed_limit", "battery", "heating")
+LEAST_SHARE = 0.15  # of an odd session's windows: enough to show how it differs, for training
 SCALES = (0.3, 0.55, 1.0, 3.0)  # on an effect's starting values, since its slope may mislead
 
 
@@ -36,6 +38,7 @@ class Selection:
         self.trials: list[Trial] = []
         self.alternatives: list[np.ndarray] = []  # how rejected effects moved the other parameters
         self.residual: tuple[Op, ...] = ()
+        self.pooled: tuple[str, ...] = ()  # the values whose variation `pool` has measured
         self.known = known
         self.first, self._few = including(self._tied(prior), known), fitted.most_excited(14)
         self.start_at(
@@ -52,6 +55,11 @@ class Selection:
     def replay(self) -> Replay:
         return Replay(self.rig, self.estimate.prior.names, self.residual)
 
+    @property
+    def typical(self) -> Parameters:
+        """The estimate, whose shared values are those of a typical session, or the median run."""
+        return runs.centred(self.estimate.parameters, weighted=bool(self.pooled))
+
     def refine(self, windows: Windows, rounds: int, enough: float = 0.004) -> Solver:
         self.jacobian.replay = self.replay
         solver = Solver(self.jacobian, windows, self.estimate.prior)
@@ -60,7 +68,15 @@ class Selection:
         self.error = mean_error(self.replay, values, self.held_out)
         return solver
 
-    def attempt(self, name: str, effect: Parameters) -> bool:
+    def conclude(self, windows: Windows) -> Solver:
+        """The last fit, to all the data. Its slopes are fine enough to show what no log can."""
+        if self.jacobian.step != GEAR_STEP:
+            return self.refine(windows, rounds=3, enough=0.01)
+        self.refine(windows, rounds=2)
+        self.jacobian.step = STEP
+        return self.refine(windows, rounds=1)
+
+    def attempt(self, name: str, effect: Parameters, margin: float = 1.0) -> bool:
         """Fit the model with `effect` added, and keep it if it helps."""
         if not len(effect := without(effect, self.known)):
             return False
@@ -79,7 +95,7 @@ class Selection:
             error = mean_error(replay, values, self.held_out)
         risky = name in CAPS and self.rig.mode("torque").any()
         soaks = name == "variation_per_run"  # It takes up some of whatever else the model lacks.
-        if not self.judge(name, error, margin=5 if risky else 4 if soaks else 1):
+        if not self.judge(name, error, margin=5 if risky else 4 if soaks else margin):
             if error < 1.02 * self.error:
                 self.alternatives.append(values[:known] - self.estimate.values)
             return False
@@ -87,6 +103,23 @@ class Selection:
         self.refine(self.fitted, rounds=4, enough=0.01)
         self.trials[-1] = Trial(name, self.trials[-1].before, self.error, True)
         return True
+
+    def pool(self, session: np.ndarray) -> np.ndarray:
+        """Replace the guess at how far runs and sessions differ by what the logs show.
+
+        Returns the share of each log's windows that should count from now on. A session that is
+        odd in what each run has of its own is likely to be odd in the rest too.
+        """
+        oddness = np.ones(len(session))
+        if runs.poolable(self.estimate.prior, session):
+            solver = self.refine(self.fitted, rounds=1)
+            fit = posterior(solver, self.estimate.values, ())[1]
+            self.pooled = runs.measured(fit, solver.prior)
+            if self.pooled:
+                prior, oddness = runs.pooled(solver.prior, fit, session)
+                self.estimate = Estimate(prior, runs.centred(prior.around(fit.mean), True).mean)
+                self.refine(self.fitted, rounds=2)
+        return np.clip(1 / oddness, LEAST_SHARE, 1)
 
     def adopt(self, residual: tuple[Op, ...], scales: Parameters) -> None:
         self.residual = residual

@@ -2,15 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from realgap.core.log import ACCEL, BASE_POSITION, GYRO, Log
 from realgap.core.robot import Robot
+from realgap.sim.rig import Rig
 
 MOST_SAMPLES = 50_000  # of each log; more would not change a median
+AT_HOME = {"rad": 2e-3, "m": 2e-4}  # a few steps of an encoder
 EXACT = 2e-5  # rad or m: a position with less noise and a finer step is taken to have none
 
 
@@ -42,6 +44,20 @@ def sensor_values(robot: Robot, logs: Sequence[Log]) -> dict[str, float]:
             lateness = -surplus @ acceleration / (acceleration @ acceleration + 1e-9)
             values[f"{stem}/delay"] = float(np.clip(lateness, 0, 0.1))
             values[f"{stem}/noise"] = _spread(rough)
+    return values
+
+
+def homed(rig: Rig, logs: Sequence[Log], varying: Collection[str]) -> dict[str, float]:
+    """`sensor/.../homed`, for encoders whose zero is `varying` and yet read home as logs begin.
+
+    They were zeroed wherever friction had left their joints.
+    """
+    values = {}
+    for joint, home in zip(rig.robot.joints, rig.home[rig.qpos], strict=True):
+        if f"sensor/{(channel := f'{joint.name}.position')}/zero" in varying:
+            firsts = [log.samples(channel)[1][0] for log in logs if log.has(channel)]
+            if np.median(np.abs(firsts - home)) < AT_HOME[joint.unit]:
+                values[f"sensor/{channel}/homed"] = 1.0
     return values
 
 

@@ -12,6 +12,7 @@ Effect = Literal[
     "saturation",
     "zero_per_run",
     "variation_per_run",
+    "asymmetry",
     "command_offset",
     "stiction",
     "dead_band",

@@ -8,13 +8,14 @@ from scipy.optimize import nnls
 
 from realgap.core import inertia
 from realgap.core.parameters import Parameters
-from realgap.identify.jacobian import Jacobian
+from realgap.identify.jacobian import GEAR_STEP, Jacobian
 from realgap.identify.windows import HORIZON, Windows
 
 # Errors inside a window run together, so half a second of one joint tells about as much as this
 # many independent samples. It sets how far the logs outweigh the prior.
 SAMPLES_PER_HORIZON = 3.0
 DAMPINGS = (1e-8, 1e-3, 5e-2)
+ROUGH_DAMPINGS = (1e-3, 3e-2, 0.3)  # Where gears rattle, no undamped step is good.
 RESOLUTION = 1e-4  # rad or m: errors smaller than this are not worth chasing
 
 
@@ -113,14 +114,14 @@ class Solver:
         step = np.zeros(len(self.free))
         for _ in range(3):  # Reweighting on the linear model is cheap beside simulating.
             weights = weight / np.hypot(flat + table @ (coordinates @ step), small)
-            weighted = table * weights[:, None]
-            hessian = coordinates.T @ (weighted.T @ table) @ coordinates + self.precision
-            gradient = coordinates.T @ (flat @ weighted) + pull
+            weighted = table * np.sqrt(weights)[:, None]
+            hessian = coordinates.T @ (weighted.T @ weighted) @ coordinates + self.precision
+            gradient = coordinates.T @ ((flat * weights) @ table) + pull
             step = -cho_solve(cho_factor(hessian + 1e-3 * np.diag(np.diag(hessian))), gradient)
         stiffness = np.diag(np.diag(hessian - self.precision) + 1)
         rows = [
             constrained_step(self.prior, values, hessian + d * stiffness, gradient)
-            for d in DAMPINGS
+            for d in (ROUGH_DAMPINGS if self.jacobian.step == GEAR_STEP else DAMPINGS)
         ]
         return np.array([*rows, (values + rows[0]) / 2, (3 * values + rows[2]) / 4])
 

@@ -84,24 +84,24 @@ def calibrate(
     `errors` are the best values', and `errors_of_draws` gives those of draws at a widening.
     """
     present = np.isfinite(errors)
-    typical = np.nansum(np.abs(errors), axis=0) / np.maximum(present.sum(axis=0), 1)
-    noise = typical[0]  # One sample ahead, the error is the sensor's and the observer's.
+    noise = _typical(errors)[0]  # One sample ahead, the error is the sensor's and the observer's.
     for widening in WIDENINGS:
         draws = np.nan_to_num(errors_of_draws(widening))
         low, high = np.quantile(draws, [0.5 - LEVEL / 2, 0.5 + LEVEL / 2], axis=0, method="weibull")
         coverage = float(((low < noise) & (high > -noise))[present].mean())
         if coverage >= COVERED:
             break
-    return widening, coverage, *_band(errors, spread(draws), typical)
+    return widening, coverage, *band(errors, draws)
 
 
-def _band(errors: np.ndarray, apart: np.ndarray, typical: np.ndarray) -> tuple[float, np.ndarray]:
-    """A scale and a floor, with which `scale * (apart + floor)` holds `LEVEL` of the errors.
+def band(errors: np.ndarray, draws: np.ndarray) -> tuple[float, np.ndarray]:
+    """A scale and a floor, with which `scale * (spread + floor)` holds `LEVEL` of the errors.
 
     Only the draws' spread grows where the logs never went. So the floor is the lowest that gives
     nearly the narrowest band.
     """
     present, bands, widths = np.isfinite(errors), [], []
+    apart, typical = spread(draws), _typical(errors)
     for share in FLOORS:
         floor = share * typical + 1e-6
         ratio = (np.abs(errors) / (apart + floor))[present]
@@ -146,6 +146,11 @@ def inseparable(fit: Parameters, prior: Parameters) -> tuple[dict[str, float], .
         if len(largest) > 1:
             found.append({names[k]: float(change[k] * units[k]) for k in largest})
     return tuple(found)
+
+
+def _typical(errors: np.ndarray) -> np.ndarray:
+    """(samples, freedoms): the mean size over the windows."""
+    return np.nansum(np.abs(errors), axis=0) / np.maximum(np.isfinite(errors).sum(axis=0), 1)
 
 
 def _against_prior(fit: Parameters, prior: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -75,6 +75,11 @@ class Windows:
         inputs = {n: getattr(self, n)[:, :steps] for n in SENT}
         return replace(self, future=self.future[:, :samples], **inputs)
 
+    def sent_early(self, steps: int) -> "Windows":
+        """The same, with all that was sent to the robot that many steps sooner."""
+        later = np.minimum(np.arange(self.command.shape[1]) + steps, self.command.shape[1] - 1)
+        return replace(self, **{name: getattr(self, name)[:, later] for name in SENT})
+
     def with_lead_in(self, rig: Rig, seconds: float) -> "Windows":
         """The same with a shorter lead-in, if encoders alone give the state at its start."""
         cut = self.lead_in.shape[1] - 1 - round(seconds / rig.timestep)
