@@ -6,13 +6,16 @@ import re
 import mujoco
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from robots import from_text
 from soft_models import JOINTS, arm, soft_model
 
 import realgap
 from realgap.core.errors import InputError
 from realgap.env import Scene, anatomy
-from realgap.importers import import_model
+from realgap.export.mjcf import write_robot
+from realgap.importers import import_model, open_model
 from realgap.render.scenery import Scenery
 from realgap.sim.physics import Physics
 from realgap.sim.plant import plain_rig
@@ -154,6 +157,38 @@ def test_a_composite_cable_moves_as_it_did_in_mujoco_3(text):
     mujoco.mj_step(model, data := mujoco.MjData(model), 600)
     np.testing.assert_allclose(data.site("S_last").xpos, COMPOSITES[text], atol=1e-5)
     assert robot.soft == ("cable",)
+
+
+@settings(max_examples=10)
+@given(st.lists(st.tuples(*[st.integers(-3, 3)] * 3).filter(any), min_size=2, max_size=5))
+def test_a_composite_passes_through_its_vertices(steps):
+    points = np.cumsum([(0, 0, 0), *steps], axis=0) / 10
+    text = composite(f'vertex="{" ".join(map(str, points.ravel()))}">{CAPSULE}')
+    model = mujoco.MjModel.from_xml_string(from_text(text, max_effort=1).mjcf)
+    mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+    found = [*data.xpos[1 : len(points)], data.site("S_last").xpos]
+    np.testing.assert_allclose(found, points, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["rod", "lead"])
+def test_a_fitted_cable_is_written_to_the_exported_model(name, tmp_path):
+    robot, names = from_text(soft_model(name)), [f"soft/{name}/stiffness", f"soft/{name}/damping"]
+    stated = Rig(robot).catalog.parameters(names)
+    fitted = stated.around(stated.mean * [2, 3])
+    assert write_robot(robot, fitted, fitted, None, tmp_path, False) == []
+    again = Rig(open_model(tmp_path / "robot.xml")).catalog.parameters(names)
+    np.testing.assert_allclose(again.mean, fitted.mean, rtol=1e-5)
+
+
+def test_a_weightless_chain_rests_in_its_curl():
+    rig = Rig(from_text(soft_model("lead")))
+    physics = Physics(rig, ["soft/lead/curl_2", "world/gravity", "soft/lead/damping"], 1)
+    physics.set_parameters(np.array([[0.8, 0, 2e5]]))
+    physics.place(physics.everyone, rig.home[None].copy(), 0 * physics.qvel, np.zeros((1, 4)))
+    physics.advance([np.zeros((1, 4))] * 1000)
+    np.testing.assert_allclose(
+        physics.qpos[0, 4:], [np.cos(0.08), 0, 0, np.sin(0.08)] * 5, atol=1e-3
+    )
 
 
 def test_a_loose_composite_is_no_tracked_object():

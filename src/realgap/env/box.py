@@ -50,7 +50,7 @@ def fit_box(scene: Scene, along: np.ndarray) -> Box:
     ahead = out / np.linalg.norm(out) if np.linalg.norm(out) > 0.1 * arm.length else np.eye(3)[0]
     axes = np.array([ahead, np.cross(UP, ahead), UP])
     seeds = np.tile(scene.home, (6, 1))
-    seeds[1:, arm.joints] = rng.uniform(*arm.limits, (5, len(arm.joints)))
+    seeds[1:, arm.joints] = rng.uniform(arm.limits[0], arm.limits[1], (5, len(arm.joints)))
     places = rng.uniform(-1, 1, (64, 3))
     # Offsets make some arms reach less than their length. Others work around their home.
     usual, sides = arm.length * (MIDDLE[0] * ahead + MIDDLE[1] * UP), arm.length * HALF

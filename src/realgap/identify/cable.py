@@ -74,7 +74,8 @@ class CableFit:
         content = read_json(path, FORMAT_VERSION)
         with intact(path):
             content |= {name: tuple(content[name]) for name in ("offset", "warnings")}
-            return CableFit(**content | {"parameters": Parameters.from_dict(content["parameters"])})
+            content["parameters"] = Parameters.from_dict(content["parameters"])
+            return CableFit(**content)
 
 
 def fit_cable(
