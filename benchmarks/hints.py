@@ -29,7 +29,7 @@ CASES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     ),
     "lift": ("approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
     "push": ("push_line approach_funnel", EXAMPLES / "arm.xml", {}),
-    "get-up": ("homing_reward", EXAMPLES / "quadruped.xml", {}),
+    "get-up": ("homing_pattern", EXAMPLES / "quadruped.xml", {}),
     "pick-place": ("carry_path approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
     "insert": ("approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
 }

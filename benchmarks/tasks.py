@@ -43,7 +43,7 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
 EDITED = {
     "go1-rough": ("go1", 'terrain = "rough"'),
     "so101-push-no-hints": ("so101-push", "push_line = false\napproach_funnel = false"),
-    "go1-get-up-no-hint": ("go1-get-up", "homing_reward = false"),
+    "go1-get-up-no-hint": ("go1-get-up", "homing_pattern = false"),
 }
 CASES |= {name: CASES[plain] for name, (plain, _) in EDITED.items()}
 

@@ -72,8 +72,9 @@ def test_a_restart_draws_a_new_robot_and_leaves_the_others(name):
 @every_task
 def test_doing_nothing_is_no_success(name):
     world = example_world(name)
-    if name == "drive":  # Its hint drives by itself, slowly.
-        task = make_task(example(name), TaskSettings(name=name, pure_pursuit=False))
+    if name in ("drive", "get-up"):  # Their hints can succeed by themselves.
+        bare = TaskSettings(name=name, pure_pursuit=False, homing_pattern=False)
+        task = make_task(example(name), bare)
         world = replace(world, task=task)
     shape = Environment(world, 1, 0).observation.shape[1], len(world.task.interface.commands)
     idle = network([(np.zeros(shape), np.zeros(shape[1]))], "observation", "action")

@@ -7,9 +7,11 @@ from robots import example, example_world, from_text
 
 from realgap.demo import EXAMPLES
 from realgap.env import InputError, Scene, TaskSettings, anatomy
-from realgap.env.environment import Environment
+from realgap.env.environment import Environment, World
 from realgap.env.mdp import quantities
+from realgap.env.rollout import rollout
 from realgap.sim import contacts
+from realgap.sim.population import Population
 from realgap.tasks.catalog import make_task
 
 MODEL = (EXAMPLES / "quadruped.xml").read_text()
@@ -49,9 +51,18 @@ def test_only_standing_level_on_every_foot_is_good():
     np.testing.assert_allclose(quantities.tilt(env.state), [0, 0, 0, np.pi], atol=1e-6)
 
 
-def test_the_hint_can_be_switched_off():
-    task = make_task(example("get-up"), TaskSettings(name="get-up", homing_reward=False))
-    assert task.terms["homing"][0] == 0 < example_world("get-up").task.terms["homing"][0]
+@pytest.mark.parametrize("hinted", [True, False])
+def test_the_hint_raises_a_robot_from_its_belly_and_leaves_one_on_its_back(hinted):
+    task = make_task(example("get-up"), TaskSettings(name="get-up", homing_pattern=hinted))
+    env = Environment(World(task, Population(task.rig.catalog)), 2, 0)
+    qpos, qvel = env.state.poses(env.sim.everyone)
+    qpos[:, 2], qpos[:, 7:] = 0.12, [0.4, 1.4, -2.5, -0.4, 1.4, -2.5] * 2
+    qpos[1, 3:7] = 0, 1, 0, 0
+    env.sim.start(env.sim.everyone, qpos, qvel)
+    list(rollout(env, lambda values: np.zeros((2, 12), np.float32), 50))
+    assert (env.sim.qpos[0, 2] > 0.2) == hinted
+    np.testing.assert_allclose(env.command[1], env.state.joint_positions[1], atol=0.03)
+    assert np.abs(env.command[1] - env.task.rig.home[7:]).max() > 0.5
 
 
 @pytest.mark.parametrize(

@@ -82,10 +82,10 @@ class TaskSettings(Table):
         "along and across the line from the box to the goal. Without it, its target is the box, "
         "and it uses the world's axes.",
     )
-    homing_reward: bool = Field(
+    homing_pattern: bool = Field(
         default=True,
-        description="A hint for get-up: once the trunk is the right way up, actions are rewarded "
-        "for leading the legs into a crouch, and from there to `home`.",
+        description="A hint for get-up: once the trunk is the right way up, actions correct a "
+        "motion that leads the legs into a crouch, and from there to `home`.",
     )
     finger_gait: bool = Field(
         default=True,

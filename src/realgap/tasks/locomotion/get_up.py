@@ -5,13 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from realgap.env import InputError, Robot, Scene, State, Task, TaskSettings, anatomy, compose
+from realgap.env import (
+    ControlStep,
+    InputError,
+    Robot,
+    Scene,
+    Signal,
+    State,
+    Task,
+    TaskSettings,
+    anatomy,
+    compose,
+)
 from realgap.env.mdp import actions, events, observations, quantities, rewards, symmetry
 from realgap.env.mdp.randomization import ASSUMED, IMU, between, scaled
 
 ROBOT = {"control": "position", "rate": 25.0}
 LEVEL = np.radians(15)
 TALL, DOWN = 0.8, 0.1  # of the base's height at home: its least, and the most that a foot may rise
+SPLAY = 0.12  # rad from the way between crouch and home, within which the legs stretch
 JOINTS = {"joint/*/damping": scaled(0.15), "sensor/*.velocity/noise": between(0, 0.5)}
 LEARNING: dict[str, Any] = {
     "steps": 900_000,
@@ -41,6 +53,7 @@ def get_up(scene: Scene, settings: TaskSettings, friction: tuple = (0.5, 1.25)) 
             "every joint. Check `feet`, `home` and `control` in realgap.toml."
         )
     anatomy.require_solid_base(legs.scene)
+    hinted = settings.homing_pattern
     # A full action must lift the robot from its belly, however soft its servos are.
     torque = 9.81 * scene.mass * legs.height / 2
     stride = float(np.clip(torque / np.median([motor.kp for motor in motors]), 0.4, 1))
@@ -67,11 +80,18 @@ def get_up(scene: Scene, settings: TaskSettings, friction: tuple = (0.5, 1.25)) 
         tall = height(state).clip(0, 1) * rewards.near(splayed, 0.4)(state)
         return rolled_over(state) * (rewards.near(splayed, 1.5)(state) + 2 * tall) / 3
 
-    def homing(state: State) -> np.ndarray:
+    def homing(step: ControlStep) -> Signal:
         """By way of the crouch: a foot that is out to the side jams on the floor."""
-        pose = scene.home + fold * (splayed(state)[:, None] / 0.12 - 1).clip(0, 1)
-        homeward = ((pose - state.joint_positions) / stride).clip(-0.6, 0.6)  # or it leaps
-        return rolled_over(state) * (1 - abs(state.action - homeward).mean(axis=1) / 2)
+        offsets = observations.held_positions(step) - scene.home
+        aside = offsets - (offsets @ (fold[:, None] / (fold @ fold))).clip(0, 1) @ fold[None]
+        splay = (aside * aside) @ np.full((len(fold), 1), 1 / len(fold) / SPLAY**2)
+        way = ((splay - 1) / 3).clip(0, 1) @ fold[None] - offsets
+        upright = ((-observations.projected_gravity(step)[2].held() - 0.55) / 0.3).clip(0, 1)
+        return way.clip(-0.6 * stride, 0.6 * stride) * upright  # It would leap with more.
+
+    def command(step: ControlStep) -> Signal:
+        steps = actions.joint_steps(stride, share=0.5)(step)
+        return steps + homing(step) if hinted else steps
 
     return compose(
         legs.scene,
@@ -84,12 +104,15 @@ def get_up(scene: Scene, settings: TaskSettings, friction: tuple = (0.5, 1.25)) 
             ),
             observations.last_actions(),
         ],
-        actions=actions.joint_steps(stride, share=0.5),
+        actions=command,
         resets=[events.fallen(legs.scene)],
         rewards={
             "upright": (2.0, rewards.upright),
             "posture": (3.0, posture),
-            "homing": (2.0 * settings.homing_reward, homing),
+            "meddling": (
+                -1.0 * hinted,
+                lambda state: rolled_over(state) * abs(state.action).mean(axis=1),
+            ),
             "standing": (0.5, standing),
             "spin": (-0.04, rewards.spin),
             "effort": (-0.1, rewards.effort),
