@@ -31,7 +31,7 @@ from realgap.render.camera.opengl import OpenGLSimulator
 from realgap.sim.camera import LOOKS
 
 HELD_OUT = [2026, 99]  # a stream of random numbers that nothing else uses
-DRONES, HISTORY, EPISODES = 1000, 20, {"lift": 200, "pick-place": 120}
+DRONES, HISTORY, EPISODES = 1000, 20, {"lift": 200, "pick-place": 100}
 WIDE = {
     "body/*/mass": {"uniform": [0.5, 1.4], "how": "scale"},
     "body/*/shift_[xy]": {"uniform": [-0.01, 0.01]},
