@@ -25,6 +25,7 @@ from common import DATA, WORK, kept, show
 
 import realgap
 from realgap.demo import EXAMPLES, ROBOTS
+from realgap.project.emulation import emulated_robot
 from realgap.project.settings import with_values
 from realgap.runtime.drivers.can import CanBus
 from realgap.runtime.drivers.dds import Publisher
@@ -129,19 +130,27 @@ def runs(names: str = ",".join(CASES)) -> None:
 
 
 def fit(name: str) -> list[Any]:
-    """A small one, to a run of the policy. A walker's is on a stand, as no base is tracked."""
-    it, (*_, kind, _, goal) = project(name), CASES[name]
-    with served(it, kind, *["--stand"] * it.robot.floating) as (_, address):
-        episode = it.deploy(3, goal or None, driver=address, yes=True, out=WORK / "fitted")
+    """To the log of the last of `runs`. A fixed robot's fit is a small one."""
+    it = project(name)
+    log = sorted((it.path / "runs").glob("run-*.csv"))[-1]
     with tempfile.TemporaryDirectory() as scratch:
         file = shutil.copytree(it.path, Path(scratch, name)) / "realgap.toml"
-        file.write_text(with_values(file, {"identify": {"effects": [], "windows": 6}}))
-        fitted = realgap.Project(file.parent).identify(episode.file)
-    return [name, episode.fault or "none", len(fitted.parameters)]
+        if not it.robot.floating:
+            file.write_text(with_values(file, {"identify": {"effects": [], "windows": 8}}))
+        started = time.process_time()
+        found = realgap.Project(file.parent).identify(log)
+    row = [name, *(1000 * found.errors[key] for key in ("model", "fit"))]
+    row.append(time.process_time() - started)
+    if not it.robot.floating:
+        return [*row, "", "", ""]
+    served = emulated_robot(it).sim.values
+    mass = served["body/mass"].sum() + served["base/payload"].sum()
+    return [*row, f"{mass:.2f}", served["floor/friction"].item(), " ".join(found.notes)]
 
 
 def fits(names: str = ",".join(CASES)) -> None:
-    show(["robot", "fault", "parameters fitted"], list(map(fit, names.split(","))))
+    header = ["robot", "error before, mrad", "after", "CPU s", "served mass, kg", "served floor"]
+    show([*header, "found"], list(map(fit, names.split(","))))
 
 
 def trials(kind: str, fault: str) -> list[dict]:

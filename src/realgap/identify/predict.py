@@ -124,7 +124,7 @@ def _reach(fit: Fit, replay: Replay, windows: Windows, poses: np.ndarray) -> lis
     sample = (np.arange(poses.shape[1]) * fit.timestep / SPACING).astype(int)
     floors = fit.band_floor[np.minimum(sample, len(fit.band_floor) - 1)]
     freedoms = Layout.of(replay.rig, fit.channels).freedoms
-    floor = dict(zip(freedoms, floors.T[-len(freedoms) :], strict=False))  # less any base, if hung
+    floor = dict(zip(freedoms[::-1], floors.T[::-1], strict=False))  # One may lack the base.
     return [
         {
             name: fit.band_scale * np.pad(half + floor.get(name, 0), (1, 0), "edge")
