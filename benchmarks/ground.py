@@ -30,7 +30,7 @@ from realgap.sim.rig import Rig
 from realgap.validate.settings import ValidateSettings
 from realgap.validate.verdict import validate
 
-# The robot, its largest goals, the seconds walked, and how it differs. None served to develop.
+# The robot, its largest goals, the seconds walked, and how it differs.
 PLAIN = [
     ("go1", [1.2, 0.6, 1.0], 30, Change(2.0, 0.3)),
     ("go1", [1.2, 0.6, 1.0], 30, Change(0.8, 0.6, delay=0.016)),

@@ -48,7 +48,9 @@ def friction(rig: Rig, gaits: Sequence[Gait]) -> tuple[Parameters, str]:
     sliding = against.min(axis=1) > SLIDING * (rig.home[2] / 0.3) ** 0.25
     sliding &= against.sum(axis=1) > 0.7 * np.linalg.norm(slips.sum(axis=1), axis=1)
     reached, count = np.quantile(ratios, 0.9), sliding.sum()
-    if count >= max(FEWEST, RAREST * len(ratios)) and np.median(ratios[sliding]) > reached / 2:
+    # A real slide is among the largest ratios. A heel that lands looks like one, and is not.
+    usual = max(np.quantile(ratios, np.clip(1 - 6 * count / len(ratios), 0.3, 0.9)), reached / 2)
+    if count >= max(FEWEST, RAREST * len(ratios)) and np.median(ratios[sliding]) > usual:
         low, mean, high = np.quantile(ratios[sliding], [0.25, 0.5, 0.75])
         std = np.hypot(UNCERTAINTY * mean, 2 * (high - low) / np.sqrt(count))
         found = replace(before(rig), mean=np.array([mean]), covariance=np.array([[std**2]]))
