@@ -26,7 +26,10 @@ from common import DATA, WORK, kept, show
 import realgap
 from realgap.demo import EXAMPLES, ROBOTS
 from realgap.project.emulation import emulated_robot
+from realgap.project.hardware import setup_of
+from realgap.project.policy import usable_policy
 from realgap.project.settings import with_values
+from realgap.runtime import run_episode
 from realgap.runtime.drivers.can import CanBus
 from realgap.runtime.drivers.dds import Publisher
 
@@ -129,23 +132,33 @@ def runs(names: str = ",".join(CASES)) -> None:
     show(["robot", "served as", "exit status", "outcome"], list(map(run, names.split(","))))
 
 
+def walked(name: str, folder: str) -> tuple[Path, list[Any]]:
+    """A run's log, and the robot's mass and floor. Time is simulated, so no load can spoil it."""
+    it, (*_, kind, _, goal) = project(name), CASES[name]
+    robot = emulated_robot(it, fine=True)
+    bench = wired.Walker(setup_of(it), robot, kind.partition(":")[2])
+    run = usable_policy(it), SECONDS, np.array(goal.split(","), float)
+    episode = run_episode(bench.connect(), bench.setup, *run, clock=bench, folder=Path(folder))
+    assert episode.file and not episode.fault, episode.fault
+    values = robot.sim.values
+    mass = values["body/mass"].sum() + values["base/payload"].sum()
+    return episode.file, [f"{mass:.2f}", values["floor/friction"].item()]
+
+
 def fit(name: str) -> list[Any]:
-    """To the log of the last of `runs`. A fixed robot's fit is a small one."""
+    """To the log of a policy's run. A fixed robot's is the last of `runs`, and its fit is small."""
     it = project(name)
-    log = sorted((it.path / "runs").glob("run-*.csv"))[-1]
     with tempfile.TemporaryDirectory() as scratch:
         file = shutil.copytree(it.path, Path(scratch, name)) / "realgap.toml"
-        if not it.robot.floating:
+        if it.robot.floating:
+            log, truth = walked(name, scratch)
+        else:
+            log, truth = sorted((it.path / "runs").glob("run-*.csv"))[-1], ["", ""]
             file.write_text(with_values(file, {"identify": {"effects": [], "windows": 8}}))
         started = time.process_time()
         found = realgap.Project(file.parent).identify(log)
-    row = [name, *(1000 * found.errors[key] for key in ("model", "fit"))]
-    row.append(time.process_time() - started)
-    if not it.robot.floating:
-        return [*row, "", "", ""]
-    served = emulated_robot(it).sim.values
-    mass = served["body/mass"].sum() + served["base/payload"].sum()
-    return [*row, f"{mass:.2f}", served["floor/friction"].item(), " ".join(found.notes)]
+    errors = (1000 * found.errors[key] for key in ("model", "fit"))
+    return [name, *errors, time.process_time() - started, *truth, " ".join(found.notes)]
 
 
 def fits(names: str = ",".join(CASES)) -> None:

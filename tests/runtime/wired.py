@@ -19,6 +19,7 @@ import numpy as np
 
 from realgap.core.log import ACCEL, GYRO, IMU_QUAT
 from realgap.core.robot import Actuator, Joint
+from realgap.emulator import body
 from realgap.emulator.can import CanRobot
 from realgap.emulator.ros2 import Ros2Robot
 from realgap.emulator.unitree import UnitreeRobot
@@ -199,6 +200,17 @@ class Bench(VirtualClock):
             self.robot.record["motor_state"]["motorstate"][4] = code
         elif self.kind == "unitree":
             self.robot.record["motor_state"]["reserve"][4, 0] = code
+
+
+class Walker(Bench):
+    """A project's emulated robot in place of the toy, as a Unitree."""
+
+    def __init__(self, setup, robot, variant):
+        VirtualClock.__init__(self)
+        self.kind, self.driver, self.due, self.each_tick = "unitree", None, TICK, int
+        self.setup = replace(setup, stream_rate=1 / TICK)
+        self.robot = UnitreeRobot(body.Body(robot, print), self.setup, variant, HERE, next(DOMAINS))
+        self.address = self.robot.address.partition(":")[2]
 
 
 bench = cache(Bench)

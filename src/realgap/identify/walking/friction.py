@@ -19,20 +19,13 @@ SLIDING = (
 )
 FEWEST, RAREST = 15, 0.01  # of the frames under load: fewer slips than these may be errors
 PYRAMID = 0.8  # the mean, over directions, of the share of the friction that MuJoCo's pyramid gives
-UNCERTAINTY = 0.12  # as a share, since forces and slips are means over 40 ms
-VARIES = 0.2  # as a share
+UNCERTAINTY = 0.2  # as a share: a mean over 40 ms mixes a brief slip with the grip after it
 USUAL = (0.5, 1.25)  # of floors
 
 
 def before(rig: Rig) -> Parameters:
     stated = rig.catalog.parameters([NAME])
     return replace(stated, mean=np.array([np.mean(USUAL)]), covariance=np.array([[0.5**2]]))
-
-
-def for_training(fit: Parameters) -> Parameters:
-    """No narrower than a floor varies, with dust or from place to place."""
-    variance = np.maximum(fit.covariance, (VARIES * fit.mean) ** 2)
-    return replace(fit, covariance=variance, low=np.maximum(fit.low, fit.mean / 2))
 
 
 def friction(rig: Rig, gaits: Sequence[Gait]) -> tuple[Parameters, str]:
@@ -54,6 +47,7 @@ def friction(rig: Rig, gaits: Sequence[Gait]) -> tuple[Parameters, str]:
         low, mean, high = np.quantile(ratios[sliding], [0.25, 0.5, 0.75])
         std = np.hypot(UNCERTAINTY * mean, 2 * (high - low) / np.sqrt(count))
         found = replace(before(rig), mean=np.array([mean]), covariance=np.array([[std**2]]))
+        found = replace(found, low=found.mean / 2)
         (low,), (high,) = found.interval()
         return found, (
             f"The floor's friction is {mean:.2f}, from {low:.2f} to {high:.2f}. "

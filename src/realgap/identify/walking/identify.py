@@ -71,7 +71,7 @@ def identify(
         return including(values + ground + measured, known)
 
     def training(widening: float) -> Parameters:
-        return whole(found.at_width(BIAS * widening), friction.for_training(floor))
+        return whole(found.at_width(BIAS * widening))
 
     progress("identify", 0.7, "replaying")
     aside = set_aside(windows.run, windows.cut)

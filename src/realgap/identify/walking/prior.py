@@ -35,7 +35,7 @@ def limbs(rig: Rig, soles: Sequence[Sole]) -> np.ndarray:
     carried, own = carried_by(rig, rig.dofs), dynamics.masses(rig) // 10
     legs = carried[np.isin(rig.bodies, [sole.link for sole in soles])].any(axis=0)
     heaviest = np.argmax((rig.catalog.nominal["body/mass"] * ~carried[:, legs].any(axis=1))[own])
-    return 10 * np.delete(own, [0, heaviest])
+    return 10 * np.delete(own, [0, int(heaviest)])
 
 
 def prior(rig: Rig, soles: Sequence[Sole], usual: Parameters) -> Parameters:

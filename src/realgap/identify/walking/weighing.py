@@ -72,8 +72,8 @@ def estimate(
     light = np.zeros(len(prior))  # the limbs' mass, as a share of the model's
     own = limbs(rig, gaits[0].feet)
     light[own] = 1 / rig.catalog.nominal["body/mass"][own // 10].sum()
-    gains = np.isin(prior.names, dynamics.for_joints(rig, dynamics.GAIN)) * (prior.std > 0)
-    gains = gains / max(gains.sum(), 1)
+    driven = np.isin(prior.names, dynamics.for_joints(rig, dynamics.GAIN)) & (prior.std > 0)
+    gains = driven / max(driven.sum(), 1)
     # A step adds an inertia, so a rotor may seem to have less than none. That must bias nothing.
     rotors = np.array([name.endswith("/armature") for name in prior.names])
     belief = replace(prior, low=np.where(rotors, -np.inf, prior.low))
