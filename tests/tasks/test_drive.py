@@ -42,7 +42,9 @@ def idle(env):
 def test_a_users_car_follows_its_track_with_no_option(file, tmp_path):
     text, wheelbase, lock = CARS[file]
     (tmp_path / file).write_text(text)
-    project = realgap.init(tmp_path / file, tmp_path / "p", task="drive", say=str)
+    said = []
+    project = realgap.init(tmp_path / file, tmp_path / "p", task="drive", say=said.append)
+    assert any("rolls over" in line for line in said) == (file == "servo.xml")
     vehicle = Vehicle.of(project.robot)
     assert (vehicle.car.wheelbase, vehicle.lock) == pytest.approx((wheelbase, lock), abs=1e-3)
     env = Environment(world(project), 3, 0)

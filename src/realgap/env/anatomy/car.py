@@ -25,7 +25,8 @@ class Vehicle:
 
     car: Car
     driven: np.ndarray  # which of all the actuators those are
-    mass: float  # kg
+    inertia: float  # kg: its mass, and that of turning its wheels
+    drag: float  # N s/m, from its wheels' damping
     grip: float  # the friction that its file gives the tyres
     lock: float  # rad, the most that it steers
     push: float  # N, the most that its motors give at rest
@@ -73,7 +74,8 @@ class Vehicle:
         return Vehicle(
             car,
             np.array([not actuator.passive for actuator in robot.actuators]),
-            float(rig.model.body_subtreemass[1]),
+            float(rig.model.body_subtreemass[1] + rig.inertias[car.wheels] @ car.radii**-2),
+            float(rig.model.dof_damping[car.wheels] @ car.radii**-2),
             float(rig.model.geom_friction[car.tyres, 0].mean()),
             float(lock),
             float(forces[1].sum()),

@@ -147,11 +147,12 @@ def steer_and_throttle(speed_limit: float, hint: Wired | None = None) -> Wired:
 
         inside = car.sides[own] / car.wheelbase
         per_speed = (car.per_metre * car.damping / car.gain)[own]
-        force = max(min(9.81 * vehicle.mass, vehicle.push) - resisted, 0) / car.motors.sum()
-        strength = (car.gain * car.per_metre)[own]
-        per_force = np.divide(force, strength, np.zeros(len(strength)), where=strength != 0)
+        force = max(min(9.81 * vehicle.inertia, vehicle.push) - resisted, 0)
+        strength = (car.gain * car.per_metre)[own] * car.motors.sum()
+        per_force = np.divide(1, strength, np.zeros(len(strength)), where=strength != 0)
         target, per_turn = speed + throttle * surge, car.per_turn[own]
-        parts = concat(hinge, hinge * hinge, target, target * hinge, throttle)
+        push = throttle * force + speed * vehicle.drag * bool(resisted)  # It would sag otherwise.
+        parts = concat(hinge, hinge * hinge, target, target * hinge, push)
         mixing = [per_turn, per_turn * inside, per_speed, -per_speed * inside, per_force]
         homes = {joint.name: joint.home for joint in step.robot.joints}
         rest = [homes[a.name] if a.mode == "position" else 0.0 for a in step.robot.driven]

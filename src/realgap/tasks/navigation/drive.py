@@ -35,6 +35,17 @@ def guess(robot: Robot) -> dict[str, Any]:
     return {"track_width": float(f"{width:.2g}"), "speed_limit": float(f"{speed:.2g}")}
 
 
+def advise(robot: Robot, task: Task) -> tuple[dict[str, Any], list[str]]:
+    vehicle, data = anatomy.Vehicle.of(robot), anatomy.compiled(robot)[1]
+    height = data.subtree_com[1, 2] - data.xpos[1, 2] - vehicle.car.middle[2]
+    tipping = np.ptp(vehicle.car.places[:, 1]) / 2 / height  # g
+    advice = (
+        f"With a friction of {vehicle.grip:g}, this car rolls over before it slides, and fewer of "
+        'its laps succeed. Rubber has about 1: set "floor/friction" under [randomization].'
+    )
+    return {}, [advice] * bool(vehicle.grip > tipping)
+
+
 def drive(scene: Scene, settings: TaskSettings, tightest: tuple = (1.3, 2.5)) -> Task:
     vehicle, floor, period = anatomy.Vehicle.of(scene.robot), scene.with_floor(), scene.robot.period
     edge, limit = (settings.track_width or 0) / 2, settings.speed_limit or 0
