@@ -100,7 +100,7 @@ def test_a_biped_that_never_slips_bounds_the_friction_and_torques_weigh_it(tmp_p
     assert load == pytest.approx(2.0, rel=0.15) and std < 0.6
     assert fit.parameters["motor/left_knee/gain"] == pytest.approx(1.2, rel=0.03)
     (low,), (high,) = fit.parameters.only(["floor/friction"]).interval()
-    assert low < 1 < high and high - low > 0.6 and "only bounded from below" in str(fit)
+    assert low < 0.3 and high > 1 and "only bounded from below" in str(fit)
 
 
 def test_a_walk_needs_its_imu_and_a_few_seconds(fitted, walk, tmp_path):

@@ -28,8 +28,8 @@ def before(rig: Rig) -> Parameters:
     return replace(stated, mean=np.array([np.mean(USUAL)]), covariance=np.array([[0.5**2]]))
 
 
-def friction(rig: Rig, gaits: Sequence[Gait]) -> tuple[Parameters, str]:
-    """For the model's own friction cone, and a sentence on how far the logs show it."""
+def friction(rig: Rig, gaits: Sequence[Gait]) -> tuple[Parameters, Parameters, str]:
+    """What the logs show, the floors to simulate, and that in words. All suit the model's cone."""
     forces = np.concatenate([gait.forces[1:-1][gait.firm[1:-1]] for gait in gaits])
     slips = np.concatenate(
         [np.stack([g.track.slips[:-1], g.track.slips[1:]], 2)[g.firm[1:-1]] for g in gaits]
@@ -49,15 +49,21 @@ def friction(rig: Rig, gaits: Sequence[Gait]) -> tuple[Parameters, str]:
         found = replace(before(rig), mean=np.array([mean]), covariance=np.array([[std**2]]))
         found = replace(found, low=found.mean / 2)
         (low,), (high,) = found.interval()
-        return found, (
+        said = (
             f"The floor's friction is {mean:.2f}, from {low:.2f} to {high:.2f}. "
             f"Feet slid for {count / len(ratios):.0%} of their time under load."
         )
+        return found, found, said
     least = max(0.9 * reached, 0.05)
     low, high = max(least, USUAL[0]), max(least + 0.75, USUAL[1])
-    mean, variance = np.array([(low + high) / 2]), np.array([[((high - low) / 3) ** 2]])
-    return replace(before(rig), mean=mean, covariance=variance, low=np.array([least])), (
+
+    def spanning(start: float) -> Parameters:
+        mean, variance = np.array([(start + high) / 2]), np.array([[((high - start) / 3) ** 2]])
+        return replace(before(rig), mean=mean, covariance=variance, low=np.array([least]))
+
+    said = (
         f"The feet hardly slipped, so the floor's friction is only bounded from below, at "
-        f"{least:.2f}. It is taken to be {low:.2f} to {high:.2f}. To measure it, log fast starts "
-        "and turns."
+        f"{least:.2f}. Training and validation assume {low:.2f} to {high:.2f}. To measure it, log "
+        "fast starts and turns."
     )
+    return spanning(least), spanning(low), said

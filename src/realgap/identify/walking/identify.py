@@ -61,7 +61,7 @@ def identify(
     found = weighing.estimate(rig, gaits, given(belief, known), known, settings.effects, progress)
     windows = standing_windows(rig, logs, walks, found.final, 400)
 
-    floor, said = friction.friction(rig, walks)
+    shown, floor, said = friction.friction(rig, walks)
     rough = [log for log, own in zip(logs, grounded, strict=True) if not own or _quick(log)]
     sensors = sensor_values(robot, rough)
     measured = rig.catalog.parameters(list(sensors)).around(np.array(list(sensors.values())))
@@ -77,7 +77,8 @@ def identify(
     aside = set_aside(windows.run, windows.cut)
     rest, held_out = (windows[part] if part.any() else windows for part in (~aside, aside))
     held_out = held_out.at_most(settings.windows or REPLAYED)
-    parameters, before = whole(found.at_width(BIAS)), whole(found.prior, friction.before(rig))
+    parameters = whole(found.at_width(BIAS), shown)
+    before = whole(found.prior, friction.before(rig))
     replay, trial = Replay(rig, parameters.names), whole(found.trial).mean
     replayed, rng = settling(held_out), np.random.default_rng(settings.seed)
     errors = replay.errors(trial[None], replayed)[0]
