@@ -24,6 +24,7 @@ def joints_above(model: mujoco.MjModel, body: int) -> list[int]:
 
 
 def limb_ends(model: mujoco.MjModel) -> list[int]:
+    """The moving links that carry no further joint."""
     moving = np.flatnonzero(model.body_jntnum * (model.body_rootid == 1))[1:]
     return [b for b in moving.tolist() if b not in model.body_weldid[model.body_parentid[moving]]]
 

@@ -55,6 +55,7 @@ def tool_tip(robot: Robot) -> tuple[str, tuple[float, ...]]:
 
 
 def tip_link(model: mujoco.MjModel, settings: TaskSettings) -> int:
+    """The id of the link `tip_body`."""
     links = [model.body(k).name for k in range(1, model.nbody)]
     if settings.tip_body not in links:
         raise unknown("link", str(settings.tip_body), links, "`tip_body` in realgap.toml")
