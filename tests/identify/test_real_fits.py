@@ -35,4 +35,7 @@ def test_a_real_drone_is_fitted_from_one_flight(data):
     fit = identify(robot, logs)
     assert not fit.warnings
     assert fit.errors["fit"] < 0.2 * fit.errors["model"]
+    late = [f"motor/rotor0/{quantity}" for quantity in ("delay", "lag")]
+    seeming = sum(fit.observer[name] for name in late)  # Feedback makes it seem later.
+    assert 0.03 < sum(fit.parameters[name] for name in late) < seeming
     assert 0.1 < fit.parameters["base/drag_x"] / fit.parameters["body/base_link/mass"] < 1

@@ -45,7 +45,7 @@ class Fit:
     widening: float  # by how many times, where the prior leaves room
     coverage: float  # the share of the samples set aside that `training` covers
     residual: tuple[Op, ...]  # from "state" to "force"; empty unless it helped
-    observer: dict[str, float]
+    observer: dict[str, float]  # for `predict` alone: rates, and a drone's uncorrected values
     timestep: float  # s; the fitted values suit this step
     channels: tuple[str, ...]  # that the logs measure
     # Mean absolute errors on the data set aside, in rad or m: "model", "fit" and "black_box".

@@ -146,11 +146,16 @@ def correction(rig: Rig, logs: Sequence[Log], windows: Windows, fit: Parameters)
 
 
 def corrected(fit: Parameters, change: Parameters) -> Parameters:
-    change = change.only(fit.names)
     mean = np.clip(fit.mean + change.mean, fit.low, fit.high)
     mean[fit.bodies] = inertia.made_valid(mean[fit.bodies])
     mean = np.where(fit.std > 0, mean, fit.mean)
     return replace(fit, mean=mean, covariance=fit.covariance + change.covariance)
+
+
+def uncorrected(fit: Parameters, change: Parameters) -> dict[str, float]:
+    """The values that `change` moves. They predict best from logged commands, which hold gusts."""
+    moved = sorted({*np.flatnonzero(change.mean), *fit.bodies[0]})
+    return {fit.names[k]: float(fit.mean[k]) for k in moved}
 
 
 def _arms(rig: Rig, centre: np.ndarray) -> np.ndarray:

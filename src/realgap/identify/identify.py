@@ -141,8 +141,10 @@ def identify(
     final, narrow = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
     repeatable = selection.pooled or runs.measured(narrow, solver.prior)
     final, narrow = final.around(selection.typical.mean), runs.of_these(narrow, solver.prior)
+    predictor: dict[str, float] = {}
     if change := flight.correction(rig, logs, windows, final):
-        final, narrow, best = (flight.corrected(each, change) for each in (final, narrow, best))
+        predictor = flight.uncorrected(final, change)
+        final, narrow = flight.corrected(final, change), flight.corrected(narrow, change)
         final = uncertainty.widened(final, solver.prior, 1.0)
     errors = errors_of(best.mean[None])[0]
     unfitted = Replay(rig, ()).errors(np.zeros((1, 0)), held_out)[0]
@@ -192,7 +194,7 @@ def identify(
         widening=widening,
         coverage=coverage,
         residual=selection.residual,
-        observer=observer,
+        observer=observer | predictor,
         timestep=rig.timestep,
         channels=tuple(c for c in channels if any(log.has(c) for log in logs)),
         errors={
