@@ -27,7 +27,7 @@ LESSONS = {
     "rope": (6_000, 1.5, "approach", 0.05),
     "balance": (30_000, 2.0, "alive", 0.05),
     "get-up": (10_000, 1.0, "upright", 0.02),
-    "rotate": (10_000, 2.0, "turning", 0.05),
+    "rotate": (6_000, 2.0, "turning", 0.02),
 }
 
 
