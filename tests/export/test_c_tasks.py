@@ -63,9 +63,12 @@ def survives_broken_readings(task, int8):
         np.testing.assert_allclose(remembered, kept, atol=1e-4, equal_nan=False, err_msg=form)
 
 
-# The step of pick-place holds all of lift's.
-@pytest.mark.parametrize("task", [name for name in BUILT_IN if name != "lift"])
-@pytest.mark.parametrize("int8", [False, True], ids=["float32", "int8"])
+# The step of pick-place holds all of lift's. Only the network differs in int8, so fewer do for it.
+@pytest.mark.parametrize(
+    ("task", "int8"),
+    [(name, False) for name in BUILT_IN if name != "lift"]
+    + [(name, True) for name in ("swing-up", "walk", "fly", "navigate", "pick-place")],
+)
 def test_every_form_computes_the_same_step(task, int8):
     """One test, so that parallel workers do not each compile every form."""
     follows_training(task, int8)

@@ -166,6 +166,7 @@ TASKS |= {"body/size": "walk", "body/friction": "rotate", "object": "lift", "hol
 # No example robot has these. tests/identify holds them to plain MuJoCo.
 ELSEWHERE = (*VISUAL, "tendon/", "motor/feedforward_scale", "motor/command_scale")
 ELSEWHERE += ("tyre/", "steering/", "throttle/", "tracker/")  # in tests/identify/test_car.py
+ELSEWHERE += ("soft/",)  # in test_soft.py
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.startswith(ELSEWHERE)])

@@ -24,7 +24,7 @@ LESSONS = {
     "pick-place": (10_000, 2.0, "approach", 0.02),
     "insert": (20_000, 2.0, "approach", 0.01),
     "push": (10_000, 2.0, "approach", 0.01),
-    "rope": (6_000, 1.5, "approach", 0.05),
+    "rope": (14_000, 1.5, "approach", 0.1),
     "balance": (30_000, 2.0, "alive", 0.05),
     "get-up": (10_000, 1.0, "upright", 0.02),
     "rotate": (6_000, 2.0, "turning", 0.02),

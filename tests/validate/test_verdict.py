@@ -83,7 +83,8 @@ def test_validation_has_the_backlash_that_a_gait_is_trained_without(tmp_path, mo
     monkeypatch.setattr(worlds, "stored_fit", lambda project: fit)
     monkeypatch.setattr("realgap.tasks.catalog.make_task", lambda *arguments: task)
     assert worlds.world(project).population.fitted.names == (GAIN,)
-    assert worlds.validation_world(project).population.fitted is narrow
+    fitted = worlds.validation_world(project).population.fitted
+    assert fitted.names == narrow.names and not fitted.covariance.any()
 
 
 def test_validation_has_a_ringing_gearbox_at_its_step_and_keeps_chosen_ranges(
