@@ -9,6 +9,12 @@ from realgap.core.log import Log
 from realgap.identify.windows import SPACING, Windows
 
 
+def quartiles(errors: np.ndarray) -> np.ndarray:
+    """The windows at the three quartiles of the error's size, and the worst."""
+    ranked = np.argsort(np.nansum(np.abs(errors), axis=(1, 2)))
+    return ranked[(np.array([0.25, 0.5, 0.75, 1.0]) * (len(ranked) - 1)).astype(int)]
+
+
 def examples(
     logs: Sequence[Log], held_out: Windows, before: np.ndarray, after: np.ndarray
 ) -> dict[str, Any]:
@@ -22,8 +28,7 @@ def examples(
     motion = np.nansum(np.abs(np.diff(measured, axis=1)), axis=1)
     shown = np.sort(np.argsort(-motion.sum(axis=0))[: min(4, np.sum(motion.sum(axis=0) > 0))])
     lively = np.flatnonzero(motion.sum(axis=1) >= np.median(motion.sum(axis=1)))
-    ranked = lively[np.argsort(np.nansum(np.abs(after[lively]), axis=(1, 2)))]
-    picks = ranked[(np.array([0.25, 0.5, 0.75, 1.0]) * (len(ranked) - 1)).astype(int)]
+    picks = lively[quartiles(after[lively])]
 
     def listed(offset: np.ndarray) -> list:
         curves = (measured + offset[..., freedoms])[picks][..., shown].round(5)

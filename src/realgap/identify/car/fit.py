@@ -15,6 +15,7 @@ from realgap.identify import uncertainty
 from realgap.identify.car.priors import Prior, beliefs
 from realgap.identify.car.replay import Replay
 from realgap.identify.car.windows import HORIZON, MARKS, Run, Windows, on_floor, starts
+from realgap.identify.examples import quartiles
 from realgap.identify.fit import Fit, Trial
 from realgap.identify.known import known_values
 from realgap.identify.settings import IdentifySettings
@@ -224,8 +225,7 @@ def _examples(
     car: Car, logs: Sequence[Log], windows: Windows, before: np.ndarray, after: np.ndarray
 ) -> dict[str, Any]:
     """Windows with a typical, a large and the largest error, each in the frame of its start."""
-    ranked = np.argsort(np.abs(after).sum(axis=(1, 2)))
-    picks = ranked[(np.array([0.25, 0.5, 0.75, 1.0]) * (len(ranked) - 1)).astype(int)]
+    picks = quartiles(after)
     offsets = {"measured": 0 * after, "model": before, "fit": after}
     paths = {name: (windows.future + offset)[picks] for name, offset in offsets.items()}
     poses = {n: np.dstack([path[..., :2], car.level(path[..., 2])]) for n, path in paths.items()}

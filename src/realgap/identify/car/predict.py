@@ -10,11 +10,12 @@ from realgap.core.errors import InputError
 from realgap.core.log import ACCEL, BASE_POSITION, BASE_QUAT, GYRO, IMU_QUAT, Log
 from realgap.core.parameters import NOTHING
 from realgap.core.robot import Robot
+from realgap.identify.bands import band_rows
 from realgap.identify.car.fit import CHANNELS
 from realgap.identify.car.replay import Replay
 from realgap.identify.car.windows import HORIZON, MARKS, Run, Windows, on_floor, turned
 from realgap.identify.fit import Fit
-from realgap.identify.uncertainty import DRAWS, spread
+from realgap.identify.uncertainty import spread
 from realgap.sim.car import UP
 from realgap.sim.imu import site_motion
 from realgap.sim.rig import Rig
@@ -64,7 +65,7 @@ def _in_world(paths: np.ndarray, windows: Windows) -> np.ndarray:
 
 def _reach(fit: Fit, replay: Replay, windows: Windows) -> np.ndarray:
     """(windows, steps + 1, 3): half the width of a 90% band."""
-    draws = fit.training.sample(np.random.default_rng(0), DRAWS)
+    draws = band_rows(fit, fit.parameters.names)
     paths = _in_world(replay.path(*replay.states(draws, windows, 7)), windows)
     time = np.arange(paths.shape[2]) * fit.timestep
     floor = np.column_stack([np.interp(time, MARKS, column) for column in fit.band_floor.T])

@@ -70,11 +70,13 @@ def get_up(scene: Scene, settings: TaskSettings, friction: tuple = (0.5, 1.25)) 
         """Until then, the legs are free to do whatever turns the trunk."""
         return (1.5 - 1.5 * quantities.tilt(state)).clip(0, 1)
 
+    def off_way(offsets: Any) -> Any:
+        """Offsets from home, less the nearest pose between it and the crouch: rows, or a signal."""
+        return offsets - (offsets @ (fold[:, None] / (fold @ fold))).clip(0, 1) @ fold[None]
+
     def splayed(state: State) -> np.ndarray:
         """How far the joints are from every pose between home and the crouch, in rad."""
-        offsets = state.joint_positions - scene.home
-        share = (offsets @ fold / (fold @ fold)).clip(0, 1)
-        return ((offsets - share[:, None] * fold) ** 2).mean(axis=1) ** 0.5
+        return (off_way(state.joint_positions - scene.home) ** 2).mean(axis=1) ** 0.5
 
     def posture(state: State) -> np.ndarray:
         tall = height(state).clip(0, 1) * rewards.near(splayed, 0.4)(state)
@@ -83,7 +85,7 @@ def get_up(scene: Scene, settings: TaskSettings, friction: tuple = (0.5, 1.25)) 
     def homing(step: ControlStep) -> Signal:
         """By way of the crouch: a foot that is out to the side jams on the floor."""
         offsets = observations.held_positions(step) - scene.home
-        aside = offsets - (offsets @ (fold[:, None] / (fold @ fold))).clip(0, 1) @ fold[None]
+        aside = off_way(offsets)
         splay = (aside * aside) @ np.full((len(fold), 1), 1 / len(fold) / SPLAY**2)
         way = ((splay - 1) / 3).clip(0, 1) @ fold[None] - offsets
         upright = ((-observations.projected_gravity(step)[2].held() - 0.55) / 0.3).clip(0, 1)
