@@ -137,7 +137,7 @@ def identify(
         return replay.errors(np.column_stack([rows, np.tile(rates, (len(rows), 1))]), held_out)
 
     progress("identify", 0.85, "all the data")
-    solver = selection.conclude(parts.everything)
+    solver = selection.conclude(parts.everything(rig, logs, shares, most))
     final, narrow = uncertainty.posterior(solver, selection.estimate.values, selection.alternatives)
     repeatable = selection.pooled or runs.measured(narrow, solver.prior)
     final, narrow = final.around(selection.typical.mean), runs.of_these(narrow, solver.prior)

@@ -1,11 +1,13 @@
 """Which windows are fitted, which are set aside, and how far ahead each looks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from realgap.identify import excitation
-from realgap.identify.windows import Windows
+from realgap.core.log import Log
+from realgap.identify import excitation, runs
+from realgap.identify.windows import Windows, tile
 from realgap.sim.rig import Rig
 
 # s. A flight's commands answer gusts that no log holds, and replayed for long they tumble the
@@ -24,7 +26,6 @@ class Parts:
     fitted: Windows
     judged: Windows  # set aside, to choose effects
     held_out: Windows  # set aside, to report the error over the whole horizon
-    everything: Windows  # for the last fit
 
     @staticmethod
     def of(rig: Rig, windows: Windows, most: int, balancing: bool) -> "Parts":
@@ -32,17 +33,29 @@ class Parts:
         whole = windows[excitation.moving(windows)] if balancing else windows
         rest, aside = split(whole, UNSTABLE_BLOCK if balancing else 0)
         if balancing:
-            sized = rest.at_most(3 * most), aside.at_most(6 * most), whole.at_most(6 * most)
-            fitted, judged, everything = (
+            fitted, judged = (
                 part.shortened(UNSTABLE_HORIZON).with_lead_in(rig, UNSTABLE_LEAD_IN)
-                for part in sized
+                for part in (rest.at_most(3 * most), aside.at_most(6 * most))
             )
         else:
             fitted, judged = rest.at_most(most), aside.at_most(3 * most)
-            everything = whole.at_most(most * 3 // 2)
-        if rig.mode("rotor").any():
-            fitted, everything = (part.shortened(FLIGHT_HORIZON) for part in (fitted, everything))
-        return Parts(whole, fitted, judged, aside.at_most(most), everything)
+        return Parts(whole, _in_flight(rig, fitted), judged, aside.at_most(most))
+
+    def everything(self, rig: Rig, logs: Sequence[Log], shares: np.ndarray, most: int) -> Windows:
+        """For the last fit. `shares` says how much of each log counts.
+
+        A run that fails is over in a second, and has the highest torques and speeds of all. Few
+        long windows fit into it, so short ones are cut afresh.
+        """
+        if not self.fitted.short:
+            return _in_flight(rig, self.whole.at_most(most * 3 // 2))
+        count = min(24 * most, round(2 * sum(log.duration for log in logs) / UNSTABLE_HORIZON))
+        short = tile(rig, logs, count, UNSTABLE_HORIZON).with_lead_in(rig, UNSTABLE_LEAD_IN)
+        return short[excitation.moving(short) & runs.thinned(short.run, shares)]
+
+
+def _in_flight(rig: Rig, windows: Windows) -> Windows:
+    return windows.shortened(FLIGHT_HORIZON) if rig.mode("rotor").any() else windows
 
 
 def split(windows: Windows, seconds: float = 0.0) -> tuple[Windows, Windows]:

@@ -64,7 +64,12 @@ def centred(fit: Parameters, weighted: bool = False) -> Parameters:
     for name, columns in _columns(fit.names)[1].items():
         k, own = fit.index(name), mean[columns]
         middle = np.average(own, weights=_weights(fit, columns)) if weighted else np.median(own)
-        middle = middle if name.endswith(FACTORS) else max(middle, fit.low[k] - mean[k])
+        if name.endswith("/delay") and (short := fit.low[k] - mean[k] - middle) > 0:
+            # No delay is negative. The lag gives up the rest, which keeps the latency.
+            lag = fit.index(name.removesuffix("delay") + "lag")
+            passed = min(short, mean[lag]) * (fit.std[lag] > 0)
+            mean[[lag, k]] += [-passed, passed]
+            middle += short - passed
         mean[k], mean[columns] = deviated(name, mean[k], middle), mean[columns] - middle
     return fit.around(mean)
 

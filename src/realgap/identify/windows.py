@@ -135,10 +135,13 @@ def stride(rig: Rig) -> int:
     return max(1, round(SPACING / rig.timestep))
 
 
-def tile(rig: Rig, logs: Sequence[Log], most: int) -> Windows:
+def tile(rig: Rig, logs: Sequence[Log], most: int, horizon: float = HORIZON) -> Windows:
     """Up to about `most` windows, spread over all that the logs hold."""
     layout = Layout.of(rig, {name for log in logs for name in log.channels if log.has(name)})
-    parts = (_tile_driven if rig.robot.actuators else _tile_tosses)(rig, layout, logs, most)
+    if rig.robot.actuators:
+        parts = _tile_driven(rig, layout, logs, most, horizon)
+    else:
+        parts = _tile_tosses(rig, layout, logs, most)
     if sum(map(len, parts)) < 4:
         need = "positions" if not rig.robot.floating else "the base's pose"
         need += " in free flight" * bool(rig.mode("rotor").any())
@@ -151,7 +154,9 @@ def tile(rig: Rig, logs: Sequence[Log], most: int) -> Windows:
     return Windows.join(parts)
 
 
-def _tile_driven(rig: Rig, layout: Layout, logs: Sequence[Log], most: int) -> list[Windows]:
+def _tile_driven(
+    rig: Rig, layout: Layout, logs: Sequence[Log], most: int, horizon: float
+) -> list[Windows]:
     total = sum(log.duration for log in logs)
     length = float(np.clip(total / 12, HORIZON, BLOCK))
     spacing = max(HORIZON / 8, total / most)
@@ -161,14 +166,14 @@ def _tile_driven(rig: Rig, layout: Layout, logs: Sequence[Log], most: int) -> li
         time = _measured_times(rig, layout, log)
         if len(time) < 2:
             continue
-        starts = np.arange(time[0] + LEAD_IN, time[-1] - HORIZON + 1e-6, length)
-        each = max(1, round((length - HORIZON) / spacing) + 1)
-        wanted = (starts[:, None] + np.linspace(0, length - HORIZON, each)).ravel()
+        starts = np.arange(time[0] + LEAD_IN, time[-1] - horizon + 1e-6, length)
+        each = max(1, round((length - horizon) / spacing) + 1)
+        wanted = (starts[:, None] + np.linspace(0, length - horizon, each)).ravel()
         block = blocks + np.arange(len(wanted)) // each
         cuts = time[np.searchsorted(time, wanted + 1e-9) - 1]
-        keep = np.array([_usable(rig, log, time, cut) for cut in cuts], bool)
+        keep = np.array([_usable(rig, log, time, cut, horizon) for cut in cuts], bool)
         if keep.any():
-            parts.append(cut_at(rig, layout, log, cuts[keep], HORIZON, run, block[keep]))
+            parts.append(cut_at(rig, layout, log, cuts[keep], horizon, run, block[keep]))
         blocks += len(starts)
     return parts
 
@@ -317,8 +322,8 @@ def _measured_times(rig: Rig, layout: Layout, log: Log) -> np.ndarray:
     return log.time[present[:, :7].all(axis=1) if rig.robot.floating else present.any(axis=1)]
 
 
-def _usable(rig: Rig, log: Log, time: np.ndarray, cut: float) -> bool:
-    first, last = np.searchsorted(time, [cut - LEAD_IN, cut + HORIZON - 1e-6])
+def _usable(rig: Rig, log: Log, time: np.ndarray, cut: float, horizon: float) -> bool:
+    first, last = np.searchsorted(time, [cut - LEAD_IN, cut + horizon - 1e-6])
     if last >= len(time):
         return False
     steps = np.diff(time[max(first - 1, 0) : last + 1])
@@ -326,7 +331,7 @@ def _usable(rig: Rig, log: Log, time: np.ndarray, cut: float) -> bool:
         return False  # The commands in a gap are unknown too.
     if rig.mode("rotor").any():  # The ground is not simulated, so a drone must be clear of it.
         height = log.channels[BASE_POSITION[2]]
-        part = log.between(cut - LEAD_IN, cut + HORIZON).channels[BASE_POSITION[2]]
+        part = log.between(cut - LEAD_IN, cut + horizon).channels[BASE_POSITION[2]]
         return bool(np.nanmin(part) > np.nanmin(height) + min(0.15, np.nanstd(height)))
     return True
 
