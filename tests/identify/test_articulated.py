@@ -19,8 +19,9 @@ SKEWED = """<mujoco><compiler angle="radian"/><default><geom size="0.03" type="c
 <actuator><motor joint="rail"/><position joint="swing" kp="4" kv="0.3" forcerange="-1 0.6"/>
 <motor joint="reach"/></actuator></mujoco>"""
 EFFECTS = {"friction": 0.1, "damping": 0.02, "armature": 0.01, "motor_friction": 0.1}
-EFFECTS |= {"load_friction": 0.05}
+EFFECTS |= {"load_friction": 0.05, "bearing_friction": 0.003}
 GEARS = {"backlash": 0.01, "compliance": 0.003, "twist_damping": 0.3, "resonant": 0.7}
+GEARS |= {"gear_friction": 0.05}
 
 
 @pytest.mark.parametrize(

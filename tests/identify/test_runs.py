@@ -108,9 +108,18 @@ def test_encoders_that_were_zeroed_at_rest_read_home_at_the_start(zeroed):
 
 
 def test_a_motor_that_is_stronger_one_way_is_found():
-    log = rod_log(0, 5, extra=lambda q, v, u: 0.05 * abs(u))
+    log = rod_log(0, 5, extra=lambda q, v, u: 0.05 * abs(u) + 0.01 * u * v)
     fit = identify(ROBOT, [log], IdentifySettings(effects=["asymmetry"], windows=24))
+    assert fit.parameters["motor/pivot/speed_asymmetry"] == pytest.approx(0.01, abs=0.003)
     assert fit.parameters["motor/pivot/asymmetry"] == pytest.approx(0.05, abs=0.01)
+
+
+def test_runs_that_answer_early_shorten_the_lag_and_keep_their_latency():
+    motor = Rig(ROBOT).catalog.parameters(["motor/pivot/delay", "motor/pivot/lag"])
+    motor = replace(motor, mean=np.array([0.001, 0.004]), covariance=np.eye(2))
+    early = np.array([-0.002, -0.003, -0.004])
+    fit = motor + runs.for_each(np.arange(3), motor.only(motor.names[:1])).around(early)
+    np.testing.assert_allclose(runs.centred(fit).mean, [0, 0.002, 0.001, 0, -0.001], atol=1e-12)
 
 
 def geared_log(stiffness):

@@ -91,11 +91,33 @@ def test_motor_effects_follow_their_closed_forms():
     assert final_speed({"motor/pivot/back_emf": 0.1}) == pytest.approx(2.5, rel=1e-3)
     assert final_speed({"joint/pivot/motor_friction": 0.4}) == pytest.approx(3, rel=1e-3)
     assert final_speed({"motor/pivot/dead_band": 0.2}) == pytest.approx(3, rel=1e-3)
+    for torque, speed in ((0.5, 5 / 0.9), (-0.5, -5 / 1.1)):  # 0.1 ω = τ (1 + 0.02 ω)
+        assert final_speed({"motor/pivot/speed_asymmetry": 0.02}, torque) == pytest.approx(speed)
     limited = {"motor/pivot/max_effort": 0.4, "motor/pivot/droop": 0.25}
     assert final_speed(limited) == pytest.approx(2, rel=1e-3)
     assert final_speed({"battery/sag": 4.0}) == pytest.approx(2.5, rel=1e-2)
     hot = {"motor/pivot/heat_loss": 16.0, "motor/pivot/heat_time": 0.1}
     assert final_speed(hot) == pytest.approx(2.5, rel=1e-2)
+
+
+def test_a_bearing_rubs_with_the_weight_and_the_pull_of_a_whirling_link():
+    level = ROD.replace("<worldbody>", '<option gravity="0 -9.81 0"/><worldbody>')  # along its axis
+    values = {"joint/pivot/damping": 0.1, "joint/pivot/bearing_friction": 0.01}
+    physics = started(from_text(level), values)
+    physics.advance([np.full((1, 1), 1 + 0.01 * np.hypot(9.81, 0.2 * 10**2))] * 1000)
+    assert physics.velocity[0, 0] == pytest.approx(10, rel=1e-3)
+
+
+def test_gears_rub_with_the_load_that_they_lift():
+    values = {"joint/pivot/compliance": 0.01, "joint/pivot/twist_damping": 1}
+    values |= {"joint/pivot/gear_friction": 0.2, "joint/pivot/armature": 0.01}
+    physics = started(from_text(ROD), values | {"joint/pivot/friction": 50}, 2, np.pi / 2)
+    torques = 1.962 * np.array([[1.18], [1.22]])
+    physics.advance([torques] * 200)
+    physics.set_parameters(np.tile([*values.values(), 0], (2, 1)))
+    physics.advance([torques] * 40)
+    held, lifted = physics.velocity[:, 0]
+    assert abs(held) < 1e-3 and lifted > 0.05
 
 
 def test_a_loaded_gearbox_takes_up_its_play_and_twists():
@@ -144,6 +166,7 @@ ALONG = {
     "joint/stribeck_speed": {"joint/stiction": 0.1},
     "joint/cogging_cycles": {"joint/cogging_sin": 0.1},
     "joint/twist_damping": {"joint/backlash": 0.02},
+    "joint/gear_friction": {"joint/backlash": 0.02},
     "joint/resonant": {"joint/backlash": 0.02},
     "joint/output_encoder": {"joint/backlash": 0.02},
     "motor/heat_time": {"motor/heat_loss": 1.0},
@@ -159,7 +182,7 @@ ALONG = {
 }
 TASKS = {"floor": "walk", "base/push": "walk", "lidar": "navigate", "odometry": "navigate"}
 TASKS |= dict.fromkeys(["base", "imu", "world/wind", "motor/curve", "motor/yaw_scale"], "fly")
-TASKS |= {"motor/asymmetry": "swing-up"}
+TASKS |= {"motor/asymmetry": "swing-up", "motor/speed_asymmetry": "swing-up"}
 TASKS |= {"base/payload": "reach", "world/object_size": "navigate"}
 TASKS |= {"body/size": "walk", "body/friction": "rotate", "object": "lift", "hole": "insert"}
 

@@ -23,7 +23,7 @@ SWEEPS = 3  # of Gauss-Seidel on the friction forces, which start from those of 
 ROUNDING = 2e-5  # Models write π as 3.1416. Without what that leaves, a planar robot is planar.
 MOST_OPERATIONS = 4000  # in a step; from there on MuJoCo is about as quick
 OPERATIONS_A_COPY = 6  # With more than this for each simulation, NumPy's overhead eats the gain.
-STATE = ("qpos", "qvel", "ctrl", "qfrc_applied", "qfrc_bias", "friction", "links")
+STATE = ("qpos", "qvel", "ctrl", "qfrc_applied", "qfrc_bias", "cfrc_int", "friction", "links")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +50,11 @@ class Equations:
         self.sums = np.array([np.isin(dofs, link.dofs) for link in self.links], float)
         self.frames = list(map(self._frame, self.links, self.sums @ (self.q - model.qpos0)))
         still, unit = np.zeros(len(self.links)), np.eye(len(self.links))
-        columns = np.array([self._torques(still, push, np.zeros(3)) for push in unit])
+        columns = np.array([self._loads(still, push, np.zeros(3))[0] for push in unit])
         columns = np.triu(columns) + np.triu(columns, 1).T
         armature = _vector([read("dof_armature", k) for k in dofs])
         self.mass = self.sums.T @ columns @ self.sums + np.diag(armature)
-        self.bias = self.sums.T @ self._torques(self.sums @ self.v, still, model.opt.gravity)
+        self.bias = self.sums.T @ self._loads(self.sums @ self.v, still, model.opt.gravity)[0]
 
     @cached_property
     def constants(self) -> Program:
@@ -86,6 +86,11 @@ class Equations:
         outputs: dict[tuple, Scalar] = {("qfrc_bias", k): self.bias[k] for k in dofs}
         for k, friction in self._friction(force, driven).items():
             outputs["friction", k], force[k] = friction, force[k] + friction
+        if model.nsensor:  # See `Rig.bearings`. Only the sizes matter, so any frame will do.
+            pushes = self.sums @ self._solver(self.mass)(force)
+            carried = self._loads(self.sums @ self.v, pushes, model.opt.gravity)[1]
+            for link, load in zip(self.links, carried, strict=True):
+                outputs |= {("cfrc_int", link.body, 3 + i): load[i] for i in range(3)}
         speeds = self.v + self._solver(self.mass + np.diag(damping * dt))(force) * dt
         for k in dofs:
             outputs["qvel", k] = speed = tape.clip(speeds[k], -2 * RUNAWAY, 2 * RUNAWAY)
@@ -131,8 +136,10 @@ class Equations:
         along, across = np.outer(link.axis, link.axis), np.cross(np.eye(3), link.axis)
         return link.turn @ (along + (np.eye(3) - along) * cosine + across * sine), link.offset
 
-    def _torques(self, speeds: np.ndarray, pushes: np.ndarray, gravity: np.ndarray) -> np.ndarray:
-        """The recursive Newton-Euler algorithm, in each link's own frame."""
+    def _loads(
+        self, speeds: np.ndarray, pushes: np.ndarray, gravity: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Each joint's torque, and the force on it in its link's frame: recursive Newton-Euler."""
         motions, loads = {-1: (np.zeros(3), np.zeros(3), -gravity)}, []
         for k, (link, (turn, offset)) in enumerate(zip(self.links, self.frames, strict=True)):
             spin, twist, linear = motions[link.parent]
@@ -156,7 +163,8 @@ class Equations:
                 passed = turn @ loads[k][0]
                 torque = torque + turn @ loads[k][1] + _cross(offset, passed)
                 loads[link.parent] = force + passed, torque
-        return _vector([loads[k][int(link.hinge)] @ link.axis for k, link in enumerate(self.links)])
+        torques = [loads[k][int(link.hinge)] @ link.axis for k, link in enumerate(self.links)]
+        return _vector(torques), [force for force, _ in loads]
 
 
 class ArticulatedBatch:
@@ -165,6 +173,7 @@ class ArticulatedBatch:
     def __init__(self, equations: Equations, count: int) -> None:
         self.equations, self.model, self.nsim = equations, equations.model, count
         sizes = {"ctrl": (self.model.nu,), "links": (len(equations.links), 10)}
+        sizes["cfrc_int"] = (self.model.nbody, 6)
         self._arrays = {
             name: np.zeros((count, *sizes.get(name, (self.model.nv,))), order="F") for name in STATE
         }

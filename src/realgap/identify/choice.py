@@ -36,7 +36,7 @@ def keep_hidden_effects(selection: Selection, priors: Priors, wanted: Sequence[s
     For a new session they cannot, so these are kept unless they clearly do harm.
     """
     kept = [trial.effect for trial in selection.trials if trial.kept]
-    for name in ("load_friction", "asymmetry"):
+    for name in ("load_friction", "asymmetry", "bearing_friction"):
         if name in wanted and name not in kept:
             effect = EFFECTS[name](priors, selection.estimate.parameters)
             selection.attempt(name, effect, margin=-5)

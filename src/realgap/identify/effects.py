@@ -116,6 +116,12 @@ class Priors:
         motor = self._each("joint/motor_friction", self.driven[: self.count], 0.25, start=0.05)
         return motor + self._each("joint/load_friction", self.seen, 0.25, start=0.05)
 
+    def bearing_friction(self, fitted: Parameters) -> Parameters:
+        model = self.rig.model
+        weight = 9.81 * model.body_subtreemass[model.jnt_bodyid[self.rig.joint_ids]]
+        arm = 0.2 * (self._fitted(fitted, "joint/friction") + 0.01 * self.torque) / weight
+        return self._each("joint/bearing_friction", self.seen, arm, start=0.2 * arm)
+
     def back_emf(self, fitted: Parameters) -> Parameters:
         # It is told from plain damping only while the motor is off.
         switched = self.driven & (self.windows.enabled.min(axis=(0, 1)) < 0.5)
@@ -133,7 +139,8 @@ class Priors:
 
     def asymmetry(self, fitted: Parameters) -> Parameters:
         both_ways = self.windows.command.min(axis=(0, 1)) * self.windows.command.max((0, 1)) < 0
-        return self._each("motor/asymmetry", self.direct & both_ways, 0.03)
+        by_speed = self._each("motor/speed_asymmetry", self.direct[: self.count], 0.04 / self.speed)
+        return self._each("motor/asymmetry", self.direct & both_ways, 0.03) + by_speed
 
     def zero_per_run(self, fitted: Parameters) -> Parameters:
         logged = np.unique(self.windows.run)
@@ -174,6 +181,7 @@ class Priors:
             + self._each("joint/compliance", chosen, 3 * twist, start=twist)
             + self._each("joint/twist_damping", chosen, 5 * damping, start=damping)
             + self._each("joint/output_encoder", chosen, 0.5, start=0.5, together=0.9)
+            + self._each("joint/gear_friction", chosen & resonant, 0.04, start=0.01)
             + self._fixed("joint/resonant", 1.0 * chosen * resonant)
         )
 
@@ -353,6 +361,7 @@ EFFECTS: dict[str, Callable[[Priors, Parameters], Parameters]] = {
         Priors.zero_per_run,
         Priors.variation_per_run,
         Priors.asymmetry,
+        Priors.bearing_friction,
         Priors.command_offset,
         Priors.stiction,
         Priors.dead_band,

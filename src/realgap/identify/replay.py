@@ -19,7 +19,7 @@ from realgap.identify.windows import Windows, stride
 from realgap.sim.actuators import first_order_lag
 from realgap.sim.delay import Delay
 from realgap.sim.physics import Physics
-from realgap.sim.rig import GAP_KINDS, Rig
+from realgap.sim.rig import BEARING, GAP_KINDS, Rig
 
 # The state at the end of a lead-in comes from an observer: the simulation, pulled toward the
 # measurements. These are its rates in 1/s. They are fitted too, so they suit the noise.
@@ -71,7 +71,8 @@ class Replay:
         A sample is taken `every` so many steps. `pushes` is (rows, steps, joints) of further force.
         What `more` reads from the simulations follows each pose.
         """
-        rig = _with_gaps(self.rig, tuple(name for name in self.names if name.endswith(GAP_KINDS)))
+        shaping = (name for name in self.names if name.endswith((*GAP_KINDS, BEARING)))
+        rig = _with_gaps(self.rig, tuple(shaping))
         pairs = np.indices((len(rows), len(windows))).reshape(2, -1)
         batches, parts = np.array_split(pairs, -(-pairs.shape[1] // BATCH), axis=1), []
         reshaped = any(name.endswith(GEOMETRY) for name in self.names)

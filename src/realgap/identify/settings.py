@@ -13,6 +13,7 @@ Effect = Literal[
     "zero_per_run",
     "variation_per_run",
     "asymmetry",
+    "bearing_friction",
     "command_offset",
     "stiction",
     "dead_band",

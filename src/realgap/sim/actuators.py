@@ -34,6 +34,14 @@ def asymmetric(command: Array, asymmetry: Array) -> Array:
     return command + asymmetry * abs(command)
 
 
+def speed_asymmetric(torque: Array, speed: Array, slope: Array) -> Array:
+    """τ (1 + s ω), within half of τ: a brushless motor whose commutation angle is off.
+
+    Its torque follows the cosine of that error, to which the drive's latency adds with speed.
+    """
+    return torque * (1 + _library(torque).clip(slope * speed, -0.5, 0.5))
+
+
 def thrust_curve(throttle: Array, curve: Array) -> Array:
     """(1 - c) u + c u²: the share of a rotor's full thrust at the throttle u, from 0 to 1."""
     return throttle + curve * (throttle * throttle - throttle)
@@ -59,6 +67,14 @@ def load_dependent_friction(
     The load's torque is the one that the motor must give to hold it.
     """
     return abs(motor_share * motor_torque + load_share * load_torque)
+
+
+def bearing_friction(force: Array, arm: Array) -> Array:
+    """μ r F: a bearing's dry friction, which grows with the size of the force that it carries.
+
+    A swinging link pulls on it with several times its weight.
+    """
+    return arm * force
 
 
 def stribeck_friction(speed: Array, stiction: Array, stribeck_speed: Array) -> Array:

@@ -14,9 +14,15 @@ from realgap.sim.delay import Delay
 from realgap.sim.rig import GAP_INERTIA, Rig
 from realgap.sim.tyres import Tyres
 
-FRICTION = ("joint/motor_friction", "joint/load_friction", "joint/stiction")
+FRICTION = (
+    *(f"joint/{part}_friction" for part in ("motor", "load", "gear", "bearing")),
+    "joint/stiction",
+)
 COGGING = ("joint/cogging_sin", "joint/cogging_cos")
-FEEDBACK = ("motor/dead_band", "motor/winding_lag", "motor/droop", "motor/heat_loss")
+FEEDBACK = tuple(
+    f"motor/{name}"
+    for name in ("dead_band", "winding_lag", "droop", "heat_loss", "speed_asymmetry")
+)
 TENDON = {
     "tendon/friction": "frictionloss",
     "tendon/damping": "damping",
@@ -60,6 +66,8 @@ class Drive:
         self.affine = np.flatnonzero(affine_natives(rig))
         if values.has(*FRICTION):
             batch.bind("qfrc_bias")
+        if rig.bearings:
+            batch.bind("cfrc_int")
         self.tyres, self.reactive = tyres, self.reactive or bool(tyres)
         if tyres:
             self.load = np.tile(tyres.resting, (batch.nsim, 1))  # N on each wheel
@@ -157,10 +165,10 @@ class Drive:
             target = self.tyres.throttle(target, self.batch.qvel, values)
             force += self.tyres.force(self.batch.qpos, self.batch.qvel, self.load, values)
         control = self.control(target)
-        sensed = position
+        sensed, carried = position, np.zeros_like(position)
         if rig.loose:
             sensed = position + self.twist()
-            force[:, rig.gap_dofs] = self._gap_force()
+            force[:, rig.gap_dofs], carried[:, rig.gap_joints] = self._gap_force()
         if values.has("motor/winding_lag"):
             lag = values["motor/winding_lag"][:, joints]
             sensed = self.sensed = actuators.first_order_lag(self.sensed, sensed, lag, self.dt)
@@ -169,6 +177,9 @@ class Drive:
         if values.has("motor/dead_band"):
             band = (values["motor/dead_band"] * self.slope)[:, joints]
             demand = actuators.dead_band(demand, band)
+        if values.has("motor/speed_asymmetry"):
+            slope = (values["motor/speed_asymmetry"] * ~self.servo)[:, joints]
+            demand = actuators.speed_asymmetric(demand, speed, slope)
         control[:, joints] = demand + stiffness * position
         limits = self.batch.expand("actuator_forcerange")[:, joints]
         if values.has("motor/droop"):
@@ -180,7 +191,8 @@ class Drive:
         self.effort[:] = control
         self.effort[:, joints] = effort
         if values.has(*FRICTION):
-            self.batch.expand("dof_frictionloss")[:, rig.dofs] = self._friction(effort, speed)
+            friction = self._friction(effort, speed, carried)
+            self.batch.expand("dof_frictionloss")[:, rig.dofs] = friction
         if values.has(*COGGING):
             ripple = (values[kind] for kind in (*COGGING, "joint/cogging_cycles"))
             force[:, rig.dofs] += actuators.cogging_torque(position, *ripple)
@@ -219,17 +231,24 @@ class Drive:
         terms = [gain * (constant + spring * zero), gain * spring, damping * damper]
         self.batch.expand("actuator_biasprm")[*each, :3] = np.stack(terms, axis=-1)
 
-    def _friction(self, effort: np.ndarray, speed: np.ndarray) -> np.ndarray:
+    def _friction(self, effort: np.ndarray, speed: np.ndarray, carried: np.ndarray) -> np.ndarray:
         values, gravity = self.values, self.batch.qfrc_bias[:, self.rig.dofs]
         shares = values["joint/motor_friction"], values["joint/load_friction"]
         friction = values["joint/friction"]
         friction = friction + actuators.load_dependent_friction(effort, gravity, *shares)
+        if values.has("joint/gear_friction"):
+            friction += values["joint/gear_friction"] * np.abs(carried)
+        if self.rig.bearings:
+            bodies = self.rig.model.jnt_bodyid[self.rig.joint_ids]
+            load = np.linalg.norm(self.batch.bind("cfrc_int")[:, bodies][..., 3:], axis=-1)
+            friction += actuators.bearing_friction(load, values["joint/bearing_friction"])
         if values.has("joint/stiction"):
             stribeck = values["joint/stiction"], values["joint/stribeck_speed"]
             friction += actuators.stribeck_friction(speed, *stribeck)
         return friction
 
-    def _gap_force(self) -> np.ndarray:
+    def _gap_force(self) -> tuple[np.ndarray, np.ndarray]:
+        """The force to apply, and the spring's part of it."""
         values, rig, field = self.values, self.rig, self.batch.expand
         play, compliance, damping = (
             values[f"joint/{quantity}"][:, rig.gap_joints]
@@ -244,12 +263,12 @@ class Drive:
         damping = damping + steadying
         if not self.collides:
             field("dof_damping")[:, rig.gap_dofs] = damping
-            return spring
+            return spring, spring
         # MuJoCo solves contacts before it damps, so an impact would meet the spring undamped and
         # blow up. This is the same implicit step, written as an inertia that contacts do see.
         inertia = GAP_INERTIA * field("dof_M0")[:, rig.dofs[rig.gap_joints]]
         field("dof_armature")[:, rig.gap_dofs] = inertia + damping * self.dt
-        return spring - damping * speed
+        return spring - damping * speed, spring
 
     def _heat_and_sag(self) -> None:
         values = self.values

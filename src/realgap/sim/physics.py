@@ -76,7 +76,7 @@ class Physics:
         self.force = np.zeros(self.qvel.shape)  # from outside, on each degree of freedom
         self.wind = np.zeros((count, 3))  # m/s
         self.drive.configure(self.everyone)
-        if rig.object >= 0 or model.nsensor:  # Only what is bound is kept up to date.
+        if rig.object >= 0 or model.nsensor > rig.bearings:  # Only what is bound is up to date.
             for name in ("sensordata", "site_xmat", "xpos", "xmat"):
                 self.batch.bind(name)
         if rig.markers:

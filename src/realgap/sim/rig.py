@@ -31,12 +31,14 @@ POSE = (*(f"position_{axis}" for axis in "xyz"), *(f"quat_{part}" for part in "w
 LONGEST_STEP = 0.005  # s, by default
 GAP_INERTIA = 0.01  # as a share of the joint's; it keeps two hinges on one axis distinct
 GAP_KINDS = ("/backlash", "/compliance")
+BEARING = "/bearing_friction"
 
 
 class Rig:
     """The compiled model. A joint in `loose` gets a second hinge, for backlash and twist.
 
     Without a scene, contacts are `contacts.usual`: the file's own, unless the robot is alone.
+    With `bearings`, each step works out the forces between the links, `cfrc_int`.
     """
 
     def __init__(
@@ -46,7 +48,9 @@ class Rig:
         scene: Scene | None = None,
         loose: Sequence[str] = (),
         camera: Camera | None = None,
+        bearings: bool = False,
     ) -> None:
+        self.bearings = bearings
         self.robot, self.scene, self.loose, self.camera = robot, scene, tuple(loose), camera
         self.spec = mujoco.MjSpec.from_string(robot.mjcf, assets=dict(robot.assets))
         # Both the stability of a soft body and its numerical damping depend on the time step.
@@ -96,9 +100,10 @@ class Rig:
         """A rig that can simulate these parameters."""
         stems = {name.rpartition("/")[0] for name in names if name.endswith(GAP_KINDS)}
         loose = tuple(j.name for j in self.robot.joints if f"joint/{j.name}" in stems)
-        if loose == self.loose:
+        bearings = any(name.endswith(BEARING) for name in names)
+        if (loose, bearings) == (self.loose, self.bearings):
             return self
-        return Rig(self.robot, self.timestep, self.scene, loose, self.camera)
+        return Rig(self.robot, self.timestep, self.scene, loose, self.camera, bearings)
 
     @property
     def handles(self) -> bool:
@@ -254,6 +259,10 @@ class Rig:
                     flex.vert[3 * vertex + 2] -= self.robot.ground
         if self.camera:
             self.camera.add_to(spec)
+        if self.bearings:  # MuJoCo works them out only for a sensor of acceleration.
+            sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_FRAMELINACC)
+            sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_XBODY, "world"
+            spec.option.disableflags &= ~int(Off.mjDSBL_SENSOR)
         spec.compiler.fusestatic = True
 
     def _lump(self) -> tuple[np.ndarray, np.ndarray]:
