@@ -80,7 +80,8 @@ def identify(
     surface = contact.prior(rig, windows)
     logged = excitation.ranges(rig, windows)
     toppling = excitation.unstable(rig, windows.at_most(100)).mean() if robot.actuators else 0
-    most, balancing = settings.windows or max(80, 180 // rig.model.nv**2), toppling > UNSTABLE_SHARE
+    most = settings.windows or max(80, 320 // rig.model.nv)
+    balancing = toppling > UNSTABLE_SHARE
     parts = Parts.of(rig, windows, most, balancing)
     priors = Priors(rig, parts.whole)
     stated = _stated(priors, surface, known, start)
@@ -217,7 +218,7 @@ def identify(
         base_parameters=base_parameters(rig, priors.moving),
         torque_residuals=torques,
     )
-    return with_bands(fit, rig, windows.at_most(most), held_out)
+    return with_bands(fit, rig, windows.at_most(most), held_out, errors)
 
 
 def _rig_and_windows(
