@@ -4,10 +4,12 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
+from identify.hidden import hand, handled
 from identify.plain import hidden_after, plain_log
-from robots import from_text
+from robots import example_world, from_text
 
 import realgap
 from realgap.core.log import BASE_POSITION
@@ -16,7 +18,9 @@ from realgap.identify import contact
 from realgap.identify.fit import Fit
 from realgap.identify.identify import identify
 from realgap.identify.predict import predict
+from realgap.identify.settings import IdentifySettings
 from realgap.logs import write_log
+from realgap.sim import surfaces
 from realgap.sim.physics import Physics
 from realgap.sim.population import Population
 from realgap.sim.rig import Rig
@@ -98,6 +102,43 @@ def test_a_brick_slides_and_rests_as_its_parameters_say(more):
         physics.advance([np.zeros((1, 0))])
     travel = 1 / (2 * 0.2 * 9.81)
     np.testing.assert_allclose(physics.qpos[0, :3], [0.6 * travel, 0.8 * travel, 0.145], atol=0.005)
+
+
+def test_the_friction_of_fingers_is_recovered_from_a_grip_that_slips(monkeypatch):
+    monkeypatch.setattr(contact, "GENERATIONS", 2)
+    settings = IdentifySettings(effects=[], known={"motor/*/gain": 1.0, "body/object/mass": 0.1})
+    robot, logs = from_text(hand("pinch")), [handled("pinch", seed, 0.4) for seed in range(2)]
+    assert identify(robot, logs, settings).parameters["finger/friction"] == pytest.approx(0.4, 0.1)
+
+
+def test_a_tasks_own_object_meets_the_fitted_fingers_and_keeps_its_friction_on_the_table():
+    rig = example_world("lift").task.rig
+    physics = Physics(rig, ["finger/friction", "object/friction"], 1)
+    physics.set_parameters(np.array([[0.3, 0.9]]))
+    model, box = physics.batch.get_model(0), surfaces.objects(rig)[0]
+    data, finger = mujoco.MjData(model), surfaces.fingers(rig)[-1]
+    data.qpos = rig.home
+    mujoco.mj_kinematics(model, data)
+    for other, place, friction in (
+        (finger, data.geom_xpos[finger].copy(), 0.3),
+        (rig.floors[0], 0, 0.9),
+    ):
+        data.qpos[rig.object_qpos[:3]] = place
+        mujoco.mj_forward(model, data)
+        (first, *_) = np.flatnonzero(np.isin(data.contact.geom, [box, other]).all(axis=1))
+        assert (data.contact.friction[first, 0], data.contact.dim[first]) == (friction, 4)
+
+
+@pytest.mark.parametrize("more", ["", '<contact><pair geom1="paddle" geom2="object"/></contact>'])
+def test_a_block_slides_on_a_palm_by_the_friction_of_fingers_and_not_its_own(more):
+    block = hand("paddle").replace('size="0.02"', 'type="box" size=".05 .05 .01" priority="7"')
+    rig = Rig(from_text(block.replace("<actuator>", more + "<actuator>")), 0.001)
+    physics = Physics(rig, ["finger/friction", "floor/elliptic"], 1)
+    physics.set_parameters(np.array([[0.2, 1]]))
+    start = np.array([[0, 0, 0, 0.02, 1, 0, 0, 0]]), np.array([[0, 0.6, 0, 0, 0, 0, 0]])
+    physics.place(physics.everyone, *start, np.zeros((1, 1)))
+    physics.advance([np.zeros((1, 1))] * 500)
+    assert physics.qpos[0, 1] == pytest.approx(0.6**2 / (2 * 0.2 * 9.81), rel=0.05)
 
 
 PUSHER = """<mujoco><option timestep="0.001" integrator="implicitfast"/><worldbody>

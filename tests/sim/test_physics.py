@@ -166,7 +166,6 @@ ALONG = {
     "joint/stribeck_speed": {"joint/stiction": 0.1},
     "joint/cogging_cycles": {"joint/cogging_sin": 0.1},
     "joint/twist_damping": {"joint/backlash": 0.02},
-    "joint/gear_friction": {"joint/backlash": 0.02},
     "joint/resonant": {"joint/backlash": 0.02},
     "joint/output_encoder": {"joint/backlash": 0.02},
     "motor/heat_time": {"motor/heat_loss": 1.0},
@@ -184,6 +183,7 @@ TASKS = {"floor": "walk", "base/push": "walk", "lidar": "navigate", "odometry": 
 TASKS |= dict.fromkeys(["base", "imu", "world/wind", "motor/curve", "motor/yaw_scale"], "fly")
 TASKS |= {"motor/asymmetry": "swing-up", "motor/speed_asymmetry": "swing-up"}
 TASKS |= {"base/payload": "reach", "world/object_size": "navigate"}
+TASKS |= {"finger": "rotate"}
 TASKS |= {"body/size": "walk", "body/friction": "rotate", "object": "lift", "hole": "insert"}
 
 # No example robot has these. tests/identify holds them to plain MuJoCo.

@@ -15,7 +15,7 @@ from realgap.sim.drive import affine_natives
 from realgap.sim.materials import Chain, Continuum
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig, inertial_fields, stays_apart
-from realgap.sim.surfaces import IMPEDANCE, SPRING, ground
+from realgap.sim.surfaces import FINGER, IMPEDANCE, SPRING, ground
 
 FORMAT_VERSION = 1
 
@@ -122,18 +122,19 @@ def _for_mujoco_3(mjcf: str) -> str:
 
 def _write_surfaces(spec: mujoco.MjSpec, rig: Rig, left: dict[str, float]) -> None:
     """Takes gravity and the parameters of contact from `left`, as the simulator applies them."""
-    kinds = ["world/gravity", "body/size"]
-    kinds += ["floor/friction", "floor/elliptic", *SPRING, *IMPEDANCE] * bool(len(ground(rig)))
+    kinds = ["world/gravity", "body/size", "floor/elliptic", "finger/impratio", *FINGER]
+    kinds += ["floor/friction", *SPRING, *IMPEDANCE] * bool(len(ground(rig)))
     if not (names := [name for name in left if rig.catalog.place(name)[0] in kinds]):
         return
     physics = Physics(rig, names, 1)
     physics.set_parameters(np.array([[left.pop(name) for name in names]]))
     model = physics.batch.get_model(0)
     spec.option.cone, spec.option.gravity = model.opt.cone, model.opt.gravity
+    spec.option.impratio = model.opt.impratio
     for geom in spec.geoms:
         fitted, stated = model.geom(geom.name), rig.model.geom(geom.name)
         geom.friction, geom.priority = fitted.friction, fitted.priority[0]
-        geom.solref, geom.solimp = fitted.solref, fitted.solimp
+        geom.solref, geom.solimp, geom.condim = fitted.solref, fitted.solimp, fitted.condim[0]
         if fitted.size[0] != stated.size[0]:
             scale, ends = fitted.size[0] / stated.size[0], geom.fromto.reshape(2, 3)
             geom.size = geom.size * scale

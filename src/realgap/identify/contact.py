@@ -1,6 +1,7 @@
-"""Contact in a fit: what may collide, and the ground's surface from the poses of what meets it."""
+"""Contact in a fit: what may collide, and surfaces from the poses of what meets them."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import mujoco
@@ -17,8 +18,10 @@ from realgap.sim.rig import Rig
 
 Pair = tuple[str, str]  # of geoms
 NEAR = 0.03  # m: a body that comes this close to the model's ground is taken to meet it
+TOUCH = 0.002  # m: likewise for an object and the robot
 FRICTIONS = np.geomspace(0.04, 1.5, 10)
 BOUNCES = (0.02, 0.3, 0.6, 0.85)
+SPRING = (0.01, 0.005), (0.02, 0.15)  # the mean and deviation of a softness, and of a restitution
 CANDIDATES, GENERATIONS = 16, 20
 
 
@@ -69,18 +72,42 @@ def touches(rig: Rig, windows: Windows) -> bool:
 
 
 def prior(rig: Rig, windows: Windows) -> Parameters:
+    """Of the surfaces that tracked bodies meet: the ground, and the robot's fingers."""
+    found, fingers = _ground(rig, windows), surfaces.fingers(rig)
+    held = np.intersect1d(surfaces.objects(rig), _logged(rig, windows))
+    if not (rig.robot.actuators and len(fingers) and len(held)):
+        return found
+    if np.mean(_gaps(rig, windows, held, fingers, slice(None)) < TOUCH) < 0.1:
+        return found
+    friction = rig.model.geom_friction[[*fingers, *held], 0].max()
+    beliefs = dict(zip(surfaces.FINGER, [(friction, 0.5), *SPRING], strict=True))
+    # No real grip creeps. With MuJoCo's default cone and `impratio`, it would.
+    beliefs |= {"finger/impratio": (max(rig.model.opt.impratio, 10), 0), "floor/elliptic": (1, 0)}
+    return found.only([n for n in found.names if n not in beliefs]) + _believed(rig, beliefs)
+
+
+def _believed(rig: Rig, beliefs: Mapping[str, tuple[float, float]]) -> Parameters:
+    """From a mean and a standard deviation for each name."""
+    (mean, std), stated = np.array([*beliefs.values()], float).T, rig.catalog.parameters([*beliefs])
+    # MuJoCo holds a contact's time constant to at least two steps.
+    low = np.where([name.endswith("/softness") for name in beliefs], 2 * rig.timestep, stated.low)
+    return replace(
+        stated, mean=np.clip(mean, low, stated.high), covariance=np.diag(std**2), low=low
+    )
+
+
+def _ground(rig: Rig, windows: Windows) -> Parameters:
     """Of the ground and the size of what meets it; nothing if no tracked body moves on it."""
     model, ground, tracked = rig.model, surfaces.ground(rig), _tracked(rig, windows)
     moved = np.abs(windows.layout.difference(windows.future, windows.lead_in[:, -1:])) > 0.01
     if not (len(ground) and len(tracked) and moved[..., : 6 * len(windows.layout.bodies)].any()):
         return NOTHING
-    gap = _resting_gap(rig, windows, tracked, ground)
+    gap = float(np.median(_gaps(rig, windows, tracked, ground, slice(-3, None))))
     if abs(gap) > NEAR and rig.robot.actuators:
         return NOTHING
     beliefs = {  # each a mean and a standard deviation
         "floor/friction": (model.geom_friction[[*ground, *tracked], 0].max(), 0.5),
-        "floor/softness": (0.01, 0.005),
-        "floor/restitution": (0.02, 0.15),
+        **dict(zip(surfaces.SPRING, SPRING, strict=True)),
         "floor/impedance": (0.9, 0.1),
         "floor/skin": (0.001, 0.001),
         "floor/elliptic": (model.opt.cone, 0.0),
@@ -99,12 +126,11 @@ def prior(rig: Rig, windows: Windows) -> Parameters:
         if surfaces.scalable(model)[own := tracked[model.geom_bodyid[tracked] == body]].all():
             reach[f"body/{model.body(body).name}/size"] = model.geom_aabb[own, 3:].min()
     beliefs |= dict.fromkeys(reach, (1.0, 0.03))
-    mean, std = np.array(list(beliefs.values()), float).T
-    stated, ways = rig.catalog.parameters(list(beliefs)), np.diag(std)
+    stated = _believed(rig, beliefs)
+    ways = np.diag(stated.std)
     for name, half in list(reach.items())[:1]:
         ways[stated.index(name), stated.index("floor/height")] = -half * beliefs[name][1]
-    stated.low[stated.index("floor/softness")] = 2 * rig.timestep  # as MuJoCo holds it
-    return replace(stated, mean=np.clip(mean, stated.low, stated.high), covariance=ways.T @ ways)
+    return replace(stated, covariance=ways.T @ ways)
 
 
 def search(
@@ -134,18 +160,21 @@ def search(
         scores = costs(np.concatenate(trials), windows.at_most(30)).reshape(trials.shape[:2])
         return trials[np.arange(len(rows)), scores.argmin(axis=1)]
 
-    friction, cones = belief.index("floor/friction"), np.tile(belief.mean, (2, 1))
-    if "floor/elliptic" not in known.names:  # Each cone has a best friction of its own.
+    groups = [group for group in ("floor", "finger") if f"{group}/friction" in belief.names]
+    frictions, cones = [belief.index(f"{g}/friction") for g in groups], belief.mean[None]
+    if "floor/elliptic" not in known.names and "finger" not in groups:
+        cones = cones.repeat(2, axis=0)  # Each cone has a best friction of its own.
         cones[:, belief.index("floor/elliptic")] = 0, 1
-    cones = scan(scan(cones, "floor/friction", FRICTIONS), "floor/restitution", BOUNCES)
-    for reach in (1.3, 1.06):
-        cones = scan(cones, "floor/friction", cones[:, [friction]] * reach ** np.linspace(-1, 1, 5))
+    for group in groups * len(groups):  # One surface's error hides another's, so two go twice.
+        cones = scan(scan(cones, f"{group}/friction", FRICTIONS), f"{group}/restitution", BOUNCES)
+    for reach, k in itertools.product((1.3, 1.06), frictions):
+        cones = scan(cones, belief.names[k], cones[:, [k]] * reach ** np.linspace(-1, 1, 5))
     best = cones[np.argmin(costs(cones, windows))]
 
     free = np.flatnonzero([is_contact(name) for name in belief.names] & (belief.std > 0))
     ways = np.zeros((len(free), len(belief)))
     ways[:, free] = np.linalg.cholesky(belief.covariance[np.ix_(free, free)]).T
-    ways[:, friction] *= 0.1 * best[friction] / max(belief.std[friction], 1e-9)
+    ways[:, frictions] *= 0.1 * best[frictions] / np.maximum(belief.std[frictions], 1e-9)
     for columns in belief.bodies:
         body = belief.names[columns[0]].removesuffix("mass")
         if f"{body}size" in belief.names and belief.std[columns[4:]].all():
@@ -168,30 +197,39 @@ def search(
 
 
 def is_contact(name: str) -> bool:
-    return name.startswith("floor/") or name.endswith("/size") or name == "world/gravity"
+    return (
+        name.startswith(("floor/", "finger/")) or name.endswith("/size") or name == "world/gravity"
+    )
 
 
-def _tracked(rig: Rig, windows: Windows) -> np.ndarray:
-    """The solid geoms of the bodies whose pose is logged, and of what hangs from them."""
+def _logged(rig: Rig, windows: Windows) -> np.ndarray:
+    """The geoms of the bodies whose pose is logged, and of what hangs from them."""
     model, layout = rig.model, windows.layout
     dofs = layout.addresses(rig)[1][: 6 * len(layout.bodies)]
     dofs = dofs[6:] if rig.mode("rotor").any() else dofs  # A flight is fitted clear of the ground.
-    own = np.isin(model.body_treeid[model.geom_bodyid], model.dof_treeid[dofs])
-    return np.flatnonzero(own & contacts.colliding(model)[:, surfaces.ground(rig)].any(axis=1))
+    return np.flatnonzero(np.isin(model.body_treeid[model.geom_bodyid], model.dof_treeid[dofs]))
 
 
-def _resting_gap(rig: Rig, windows: Windows, tracked: np.ndarray, ground: np.ndarray) -> float:
-    """How far above the model's ground the tracked bodies are, as a rule, late in a window."""
+def _tracked(rig: Rig, windows: Windows) -> np.ndarray:
+    """Those of them that can touch the ground."""
+    logged = _logged(rig, windows)
+    return logged[contacts.colliding(rig.model)[logged][:, surfaces.ground(rig)].any(axis=1)]
+
+
+def _gaps(
+    rig: Rig, windows: Windows, geoms: np.ndarray, others: np.ndarray, moments: slice
+) -> np.ndarray:
+    """For some windows, the least distance between the two sets of geoms at those moments."""
     model, data, gaps = rig.model, mujoco.MjData(rig.model), []
+    pairs = list(itertools.product(geoms.tolist(), others.tolist()))
     for qpos in configurations(rig, windows.at_most(40)):
-        late = []
-        for configuration in qpos[np.isfinite(qpos).all(axis=1)][-3:]:
+        each = []
+        for configuration in qpos[np.isfinite(qpos).all(axis=1)][moments]:
             data.qpos = configuration
             mujoco.mj_kinematics(model, data)
-            pairs = [(a, b) for a in tracked.tolist() for b in ground.tolist()]
-            late.append(min(mujoco.mj_geomDistance(model, data, *pair, 10, None) for pair in pairs))
-        gaps.append(min(late, default=np.inf))
-    return float(np.median(gaps))
+            each.append(min(mujoco.mj_geomDistance(model, data, *pair, 10, None) for pair in pairs))
+        gaps.append(min(each, default=np.inf))
+    return np.array(gaps)
 
 
 def _apparent_gravity(rig: Rig, windows: Windows) -> float:

@@ -39,9 +39,8 @@ class Jacobian:
     ) -> None:
         self.replay, self.prior, self.perturbations = replay, prior, perturbations
         rings = any(name.endswith("/resonant") for name in prior.names)
-        self.step = (
-            CONTACT_STEP if "floor/friction" in prior.names else GEAR_STEP if rings else STEP
-        )
+        touches = "floor/friction" in prior.names or "finger/friction" in prior.names
+        self.step = CONTACT_STEP if touches else GEAR_STEP if rings else STEP
         self.table = np.zeros((0, len(perturbations)))  # (errors, perturbations)
         self.coordinates = np.zeros((len(perturbations), len(prior)))
         for k, perturbation in enumerate(perturbations):

@@ -165,10 +165,10 @@ class Drive:
             target = self.tyres.throttle(target, self.batch.qvel, values)
             force += self.tyres.force(self.batch.qpos, self.batch.qvel, self.load, values)
         control = self.control(target)
-        sensed, carried = position, np.zeros_like(position)
+        sensed = position
         if rig.loose:
             sensed = position + self.twist()
-            force[:, rig.gap_dofs], carried[:, rig.gap_joints] = self._gap_force()
+            force[:, rig.gap_dofs], spring = self._gap_force()
         if values.has("motor/winding_lag"):
             lag = values["motor/winding_lag"][:, joints]
             sensed = self.sensed = actuators.first_order_lag(self.sensed, sensed, lag, self.dt)
@@ -191,6 +191,9 @@ class Drive:
         self.effort[:] = control
         self.effort[:, joints] = effort
         if values.has(*FRICTION):
+            carried = effort.copy()  # A rigid gearbox passes on about what its motor gives.
+            if rig.loose:
+                carried[:, rig.gap_joints] = spring
             friction = self._friction(effort, speed, carried)
             self.batch.expand("dof_frictionloss")[:, rig.dofs] = friction
         if values.has(*COGGING):

@@ -43,6 +43,7 @@ ERRORS = {
     "imu/tilt": Error(0.02, check="read the IMU with the base level"),
     "floor/friction": Error(0.2, check="drag the robot over its floor with a spring scale"),
     "floor/softness": Error(0.01),
+    "finger/friction": Error(0.2, check="tilt a finger until your object slides off it"),
     "odometry/scale": Error(0.02, True, "drive a measured distance"),
     "sensor/object.position_*/zero": Error(0.005, check="track the object at measured places"),
     "object/mass": Error(0.02, check="weigh your objects"),
