@@ -27,7 +27,7 @@ from realgap.learn.settings import TrainSettings
 from realgap.project.world import world
 
 AIM = 0.25  # m/s
-FIRST_TEST = 80_000  # steps. No trainer is near the aim by then.
+FIRST_TEST = 40_000  # steps. No trainer is near the aim by then.
 USUAL_SCALE = 0.25  # rad of joint target for a unit action, as legged set-ups give their learners
 PATIENCE = {"SB3, defaults": 10.5, "rsl_rl, ours": 5.5, "SB3, ours": 5.5}
 Actor = Callable[[np.ndarray], np.ndarray]

@@ -81,7 +81,12 @@ def begin(env: Environment, settings: TrainSettings, omniscient_actions: int = 0
         "log_std": np.full(actions, np.log(settings.exploration), np.float32),
     }
     moments = inputs.mean(axis=0), inputs.var(axis=0) + np.float32(0.1)
-    return Learner(*ADAM.begin(weights), np.float32(1e-3), np.float32(1), *moments)
+    return Learner(*ADAM.begin(weights), _rate(settings), np.float32(1), *moments)
+
+
+def _rate(settings: TrainSettings) -> np.float32:
+    """The critic's learning rate, and the actor's first. Fewer passes take longer strides."""
+    return np.float32(3e-3 / min(settings.epochs, 3))
 
 
 def adopt(learner: Learner, ops: Sequence[Op]) -> Learner:
@@ -283,7 +288,7 @@ def update(
     samples, moments, measures = _compiled(_assess)(learner, batch, *ahead)
     parts = [ADAM.part(learner[:2], names) for names in (["actor", "log_std"], ["critic"])]
     with ThreadPoolExecutor(1) as thread:  # JAX runs one thread's programs in turn.
-        critic = thread.submit(compiled(_improve_critic), parts[1], samples, order)
+        critic = thread.submit(compiled(_improve_critic), parts[1], samples, order, _rate(settings))
         actor, own = compiled(_improve_actor)(parts[0], acting(learner), samples, order, *aims)
     weights, optimiser = ADAM.whole(actor, critic.result())
     return Learner(weights, optimiser, own["learning_rate"], *moments), measures | own
@@ -324,12 +329,12 @@ def _assess(
     return Samples(raw, inputs, action, gain, target, spread), moments, measures
 
 
-def _improve_critic(state: State, samples: Samples, order: jax.Array) -> State:
+def _improve_critic(state: State, samples: Samples, order: jax.Array, rate: jax.Array) -> State:
     def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, tuple]:
         error = forward(weights["critic"], samples.inputs[rows])[:, 0] - samples.target[rows]
         return jnp.mean(error**2) / (4 * samples.spread), ()
 
-    return ADAM.descend(loss, 1e-3, state, order)[0]
+    return ADAM.descend(loss, rate, state, order)[0]
 
 
 def _improve_actor(

@@ -46,6 +46,7 @@ LEARNING: dict[str, Any] = {
     "entropy": 0.002,
     "stop_at": 2,
 }
+TROT = {"epochs": 2, "exploration": 0.16}  # An upright quadruped learns sooner with these.
 
 
 def pose(robot: Robot) -> dict[str, float]:
@@ -168,7 +169,7 @@ def walk(scene: Scene, settings: TaskSettings, style: Any = None) -> Task:
         assumed=ASSUMED | IMU | JOINTS,
         varied=GROUND | ({"floor/roughness": between(0, 0.15 * legs.height)} if rough else {}),
         symmetry=symmetry.left_right(settings.twins) if settings.twins else None,
-        learning=LEARNING,
+        learning=LEARNING if biped or sprawled else LEARNING | TROT,
         feet=tuple(legs.geoms),
         formerly=lambda: walk(scene, settings, hints.PLAIN).interface,
         harder={
