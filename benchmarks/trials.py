@@ -1,7 +1,7 @@
 """Real controllers' success on the real double pendulum, against what realgap predicts.
 
-The table is that of score_trials.py, for each seed of the fit: about 3 CPU minutes a seed.
-It also compares the simulated swing-ups with the real ones, which needs no count of successes.
+The table is that of score_trials.py, for each seed of the fit: about 5 CPU minutes a seed.
+It also compares the simulated motion with the real one, which needs no count of successes.
 `--verdict` gives one of the controllers to `validate` in place of that.
 """
 
@@ -10,6 +10,7 @@ import csv
 import runpy
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,18 @@ from common import DATA, WORK, kept, show
 from scipy.signal import butter, sosfiltfilt
 
 import realgap
+from realgap.diagnose import clean
+from realgap.identify.effects import Priors
+from realgap.identify.jacobian import Jacobian
+from realgap.identify.replay import Replay
+from realgap.identify.selection import mean_error
+from realgap.identify.solver import Solver
+from realgap.identify.windows import tile
+from realgap.logs import read_logs
+from realgap.project.fit import stored_fit
 from realgap.runtime import Controller
+from realgap.sim import contacts
+from realgap.sim.rig import Rig
 
 TRIALS, FOLDER = DATA / "trials" / "double-pendulum", WORK / "trials"
 SCORER = runpy.run_path(str(DATA / "tools" / "score_trials.py"))
@@ -45,7 +57,7 @@ def control_law(name: str, count: int) -> Callable[[float, np.ndarray], np.ndarr
 
 
 def predicted(name: str, seed: int) -> list[float]:
-    """The success in %, and then what `compared` gives."""
+    """The success in %, and then what `unseen_error` and `compared` give."""
     rate, top_speed = float(ROWS[name]["rate"]), float(ROWS[name]["top_speed"])
     plant = fitted(name, seed).plant(count=100, seed=0, rate=rate)
     law, record = control_law(name, 100), []
@@ -55,7 +67,25 @@ def predicted(name: str, seed: int) -> list[float]:
         return torque
 
     success = 100 * SCORER["successes"](plant, recorded, rate, top_speed).mean()
-    return [float(success), *compared(name, np.array(record))]
+    return [float(success), unseen_error(name, seed), *compared(name, np.array(record))]
+
+
+def unseen_error(name: str, seed: int) -> float:
+    """In mrad, up to 0.2 s ahead, where the controller's runs move. Only their zeros are fitted."""
+    project = fitted(name, seed)
+    fit, robot = stored_fit(project), project.robot
+    logs = [clean(robot, log) for log in read_logs([TRIALS / "runs" / name], robot)]
+    rig = Rig(robot, fit.timestep, contacts.free_space)
+    windows = tile(rig, logs, 800, 0.2).with_lead_in(rig, 0.12)
+    windows = windows[np.ptp(windows.future, axis=1).max(axis=1) > 0.06]
+    zeros = np.array([key.endswith("/zero") for key in fit.parameters.names])
+    prior = replace(fit.parameters, covariance=np.diag(1e-8 * zeros))  # A run's slope is theirs.
+    prior += Priors(rig, windows).zero_per_run(prior)
+    replay = Replay(rig, prior.names, fit.residual)
+    jacobian = Jacobian.plain(replay, prior)
+    jacobian.step = 1.0
+    values = Solver(jacobian, windows, prior).improve(prior.mean, rounds=3)
+    return 1000 * mean_error(replay, values, windows)
 
 
 def compared(name: str, simulated: np.ndarray) -> list[float]:
@@ -138,8 +168,8 @@ def main() -> None:
     table = np.column_stack([real, found[..., 0], found[..., 1:].mean(axis=1)]).tolist()
     rows = [[name, *each] for name, each in zip(ROWS, table, strict=True)]
     rows.append(["mean error", "", *np.abs(found[..., 0].T - real).mean(axis=1).tolist()])
-    runs = ["score, mrad", "spread ÷ real", "real chatter", "simulated"]
-    show(["controller", "real", *(f"seed {seed}" for seed in seeds), *runs], rows)
+    motion = ["error, mrad", "score, mrad", "spread ÷ real", "real chatter", "simulated"]
+    show(["controller", "real", *(f"seed {seed}" for seed in seeds), *motion], rows)
 
 
 if __name__ == "__main__":

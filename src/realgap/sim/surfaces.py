@@ -36,7 +36,7 @@ def fingers(rig: Rig) -> np.ndarray:
     names = [model.geom(geom).name for geom in range(model.ngeom)]
     own = [name not in rig.robot.surroundings and not name.startswith("realgap/") for name in names]
     touching = contacts.colliding(model)[:, loose].any(axis=1) & ~rig.soft[model.geom_bodyid]
-    return np.setdiff1d(np.flatnonzero(touching & own), [*loose, *rig.floors])
+    return np.setdiff1d(np.flatnonzero(touching & np.array(own, bool)), [*loose, *rig.floors])
 
 
 def scalable(model: mujoco.MjModel) -> np.ndarray:
