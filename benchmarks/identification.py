@@ -139,7 +139,7 @@ def speed() -> list[list[Any]]:
     name, rows = "double-pendulum", []
     robot, logs = load(name)
     for effects in ([], ["zero_per_run"]):
-        fit, seconds, _ = timed_fit(name, effects=effects)
+        fit, seconds, _ = timed_fit(name, effects=effects, windows=80)
         score = float(test_errors(name, robot, fit)[0].mean())
         rows.append([f"realgap, effects = {effects}", seconds, score])
 
