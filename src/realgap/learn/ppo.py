@@ -282,13 +282,13 @@ def update(
 ) -> tuple[Learner, dict[str, jax.Array]]:
     """The measures are ready with the actor. The critic may learn on, during the next steps."""
     aims = target_kl, mirror, anchor, settings.entropy, settings.exploration
-    ahead = settings.discount, settings.trace
-    learner, batch, order, aims, ahead = jax.device_put((learner, batch, order, aims, ahead))
+    given = learner, batch, order, aims, (settings.discount, settings.trace), _rate(settings)
+    learner, batch, order, aims, ahead, rate = jax.device_put(given)
     compiled = partial(_compiled, optimised=settings.steps >= WORTH_OPTIMISING)
     samples, moments, measures = _compiled(_assess)(learner, batch, *ahead)
     parts = [ADAM.part(learner[:2], names) for names in (["actor", "log_std"], ["critic"])]
     with ThreadPoolExecutor(1) as thread:  # JAX runs one thread's programs in turn.
-        critic = thread.submit(compiled(_improve_critic), parts[1], samples, order, _rate(settings))
+        critic = thread.submit(compiled(_improve_critic), parts[1], samples, order, rate)
         actor, own = compiled(_improve_actor)(parts[0], acting(learner), samples, order, *aims)
     weights, optimiser = ADAM.whole(actor, critic.result())
     return Learner(weights, optimiser, own["learning_rate"], *moments), measures | own
