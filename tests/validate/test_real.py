@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from compiling import varied
 from robots import example_world
 from toys import pole_log, pole_world, servo
 
 from realgap import InputError, Policy
 from realgap.core.log import BASE_POSITION, Log
 from realgap.core.program import op
+from realgap.env.replay import replay
 from realgap.env.rollout import run_trials
 from realgap.validate.real import score
 
@@ -21,6 +23,16 @@ def test_logs_are_scored_by_the_task():
     assert real.measures["success"].value == 0.75 and not real.notes
     distance = np.mean([np.abs(log.channels["pivot.position"]).mean() for log in logs])
     assert real.measures["distance"].value == pytest.approx(distance, rel=0.02)
+
+
+def test_logs_score_the_same_on_a_robot_with_a_fitted_gearbox():
+    plain = example_world("swing-up")
+    steps = round(plain.task.seconds / plain.task.interface.period)
+    qpos = np.tile([[np.pi, 0], [np.pi, 2], [0, 0]], (steps + 1, 1, 1))  # up, bent and hanging
+    actions = np.zeros((steps, 3, len(plain.task.interface.commands)), np.float32)
+    for world in (plain, varied(plain, {"joint/*/backlash": 0.01})):
+        tally = replay(world, qpos, 0 * qpos, np.zeros((steps, 3, 0)), actions)
+        assert tally.success.tolist() == [True, False, False]
 
 
 def test_only_the_policys_own_phase_counts():

@@ -27,6 +27,7 @@ def replay(
     An episode that has fewer than all those steps, by `lengths`, fails.
     """
     env = Environment(world, qpos.shape[1], 0)
+    qpos, qvel = _untwisted(qpos, env.sim.rig.gap_qpos), _untwisted(qvel, env.sim.rig.gap_dofs)
     env.restart(env.sim.everyone, np.tile(world.population.stated.mean, (env.count, 1)))
     env.sim.start(env.sim.everyone, qpos[0].copy(), qvel[0].copy())
     env.sim.obstacles[..., :2] = 1e3  # No log says where the real ones stood.
@@ -35,6 +36,11 @@ def replay(
         tally.running &= step <= lengths
         tally.add(env.replay(*row))
     return tally
+
+
+def _untwisted(states: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """With a zero for each gearbox's second hinge, which the task's own model and logs lack."""
+    return np.insert(states, np.sort(gaps) - np.arange(len(gaps)), 0, axis=-1)
 
 
 def lacking_channels(rig: Rig, channels: Sequence[str]) -> list[str]:
