@@ -26,6 +26,7 @@ class Parts:
     fitted: Windows
     judged: Windows  # set aside, to choose effects
     held_out: Windows  # set aside, to report the error over the whole horizon
+    balancing: bool  # whether a controller kept the robot from toppling
 
     @staticmethod
     def of(rig: Rig, windows: Windows, most: int, balancing: bool) -> "Parts":
@@ -39,7 +40,7 @@ class Parts:
             )
         else:
             fitted, judged = rest.at_most(most), aside.at_most(3 * most)
-        return Parts(whole, _in_flight(rig, fitted), judged, aside.at_most(most))
+        return Parts(whole, _in_flight(rig, fitted), judged, aside.at_most(most), balancing)
 
     def everything(self, rig: Rig, logs: Sequence[Log], shares: np.ndarray, most: int) -> Windows:
         """For the last fit. `shares` says how much of each log counts.
@@ -47,7 +48,7 @@ class Parts:
         A run that fails is over in a second, and has the highest torques and speeds of all. Few
         long windows fit into it, so short ones are cut afresh.
         """
-        if not self.fitted.short:
+        if not self.balancing:
             return _in_flight(rig, self.whole.at_most(most * 3 // 2))
         count = min(24 * most, round(2 * sum(log.duration for log in logs) / UNSTABLE_HORIZON))
         short = tile(rig, logs, count, UNSTABLE_HORIZON).with_lead_in(rig, UNSTABLE_LEAD_IN)
