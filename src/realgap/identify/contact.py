@@ -73,9 +73,9 @@ def touches(rig: Rig, windows: Windows) -> bool:
 
 def prior(rig: Rig, windows: Windows) -> Parameters:
     """Of the surfaces that tracked bodies meet: the ground, and the robot's fingers."""
-    found, fingers = _ground(rig, windows), surfaces.fingers(rig)
+    found = _ground(rig, windows)
     held = np.intersect1d(surfaces.objects(rig), _logged(rig, windows))
-    if not (rig.robot.actuators and len(fingers) and len(held)):
+    if not (rig.robot.actuators and len(held) and len(fingers := surfaces.fingers(rig))):
         return found
     if np.mean(_gaps(rig, windows, held, fingers, slice(None)) < TOUCH) < 0.1:
         return found

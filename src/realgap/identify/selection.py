@@ -5,13 +5,13 @@ import numpy as np
 from realgap.core.parameters import NOTHING, Parameters
 from realgap.core.program import Op
 from realgap.identify import runs, start
-from realgap.identify.effects import tied
 from realgap.identify.fit import Trial
 from realgap.identify.jacobian import GEAR_STEP, STEP, Jacobian
 from realgap.identify.known import including, without
 from realgap.identify.replay import Replay
 from realgap.identify.settings import IdentifySettings
 from realgap.identify.solver import Estimate, Solver, recentred
+from realgap.identify.tying import tied
 from realgap.identify.uncertainty import posterior
 from realgap.identify.windows import Windows
 from realgap.sim.rig import Rig

@@ -49,8 +49,8 @@ def configure_surfaces(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) 
         _scale_friction(rig, batch, values["body/friction"][ids], ids)
     if values.has("floor/friction", *SPRING, *IMPEDANCE):
         _configure_ground(rig, batch, values, ids)
-    if values.has(*FINGER) and len(fingers(rig)):
-        _configure_fingers(rig, batch, values, ids)
+    if values.has(*FINGER) and len(geoms := fingers(rig)):
+        _configure_fingers(rig, geoms, batch, values, ids)
     if values.has("finger/impratio"):
         field("opt.impratio")[ids] = values["finger/impratio"][ids, 0]
     if values.has("floor/elliptic"):
@@ -90,8 +90,10 @@ def _configure_ground(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) -
     _write_surface("floor", geoms, pairs, contacts.FLOOR_PRIORITY, batch, values, ids)
 
 
-def _configure_fingers(rig: Rig, batch: Batch, values: Values, ids: np.ndarray) -> None:
-    model, geoms, loose, each = rig.model, fingers(rig), objects(rig), ids[:, None]
+def _configure_fingers(
+    rig: Rig, geoms: np.ndarray, batch: Batch, values: Values, ids: np.ndarray
+) -> None:
+    model, loose, each = rig.model, objects(rig), ids[:, None]
     ends = [model.pair_geom1, model.pair_geom2]
     pairs = np.flatnonzero(np.isin(ends, geoms).any(axis=0) & np.isin(ends, loose).any(axis=0))
     over = model.geom_priority[loose].max() + 1

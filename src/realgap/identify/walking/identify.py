@@ -12,13 +12,14 @@ from realgap.core.progress import Progress, silent
 from realgap.core.robot import Robot
 from realgap.identify import excitation, uncertainty
 from realgap.identify.black_box import black_box_error
-from realgap.identify.effects import Priors, tied
+from realgap.identify.effects import Priors
 from realgap.identify.examples import examples
 from realgap.identify.fit import Fit
 from realgap.identify.known import given, including, known_values
 from realgap.identify.replay import Replay
 from realgap.identify.sensing import at_servo_gains, sensor_values, servo_gains
 from realgap.identify.settings import IdentifySettings
+from realgap.identify.tying import tied
 from realgap.identify.walking import friction, weighing
 from realgap.identify.walking.estimate import set_aside
 from realgap.identify.walking.gait import Gait
