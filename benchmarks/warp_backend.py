@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import mujoco
 import numpy as np
 import warp as wp
 from common import kept, show
@@ -23,15 +22,6 @@ from realgap.sim.simulator import Simulator
 
 SECONDS = 0.5
 TASKS = ["swing-up", "walk", "reach", "fly", "navigate", "walk, rough ground"]
-
-
-class Converged(Simulator):
-    """The CPU's, with the solver that Warp uses in place of training's quicker one."""
-
-    @staticmethod
-    def engine(model: mujoco.MjModel, count: int, threads: int) -> Any:
-        model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
-        return Simulator.engine(model, count, threads)
 
 
 def follow(task: str, simulator: type[Simulator], robots: int) -> tuple[np.ndarray, float]:
@@ -51,9 +41,13 @@ def follow(task: str, simulator: type[Simulator], robots: int) -> tuple[np.ndarr
 
 def compare(task: str, robots: int) -> list[Any]:
     (warp, rate), (cpu, cpu_rate) = (follow(task, s, robots) for s in (WarpSimulator, Simulator))
-    apart = [np.abs(warp - x).max(axis=(0, 2)) for x in (follow(task, Converged, robots)[0], cpu)]
-    errors = [f"{np.median(each):.1e}, {each.max():.1e}" for each in apart]
-    return [task, *errors, round(rate, -2), round(cpu_rate, -2)]
+    apart = np.abs(warp - cpu).max(axis=(0, 2))
+    return [
+        task,
+        f"{np.median(apart):.1e}, {apart.max():.1e}",
+        round(rate, -2),
+        round(cpu_rate, -2),
+    ]
 
 
 def learn(task: str, backend: str, steps: int, seed: int) -> list[float]:
@@ -79,7 +73,7 @@ def main() -> None:
     rows = [
         kept(f"{stem}_{t}_{given.robots}", partial(compare, t, given.robots)) for t in given.tasks
     ]
-    show(["task", "same solver", "training's solver", "Warp steps/s", "CPU steps/s"], rows)
+    show(["task", "error", "Warp steps/s", "CPU steps/s"], rows)
     rows = []
     for seed in given.seeds:
         rows.append([seed])

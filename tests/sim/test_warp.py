@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cache
 
 import jax
-import mujoco
 import numpy as np
 import pytest
 from compiling import TOLERANCE, apart, in_jax, in_numpy, walker, with_effects
@@ -22,7 +21,6 @@ from realgap.learn import train as training
 from realgap.learn.compiled import CompiledRollouts
 from realgap.learn.settings import TrainSettings
 from realgap.project.stages import train as stage
-from realgap.sim.simulator import Simulator
 
 pytest.importorskip("mujoco_warp")
 
@@ -34,17 +32,8 @@ from realgap.sim.backends.warp import WarpSimulator
 wp.config.optimization_level = 0  # Compiling is nearly all of these tests' time.
 
 
-class Converged(Simulator):
-    """The CPU's, with the solver that Warp uses in place of training's quicker one."""
-
-    @staticmethod
-    def engine(model, count, threads):
-        model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
-        return Simulator.engine(model, count, threads)
-
-
 def test_it_has_every_effect_of_the_cpus():
-    cpu = in_numpy(with_effects(), Converged)
+    cpu = in_numpy(with_effects())
     assert apart(in_jax(with_effects(), WarpSimulator), cpu) < 5 * TOLERANCE
 
 
@@ -56,7 +45,7 @@ def test_a_walker_follows_the_cpu_and_gets_room_for_its_contacts(monkeypatch):
         return make_data(model, count, nconmax=nconmax // 8, njmax=sizes[0][1])
 
     monkeypatch.setattr(mjw, "make_data", cramped)
-    assert apart(in_numpy(walker(), WarpSimulator), in_numpy(walker(), Converged)) < 5 * TOLERANCE
+    assert apart(in_numpy(walker(), WarpSimulator), in_numpy(walker())) < 5 * TOLERANCE
     assert [contacts for contacts, _ in sizes][:2] == [1, 2]
 
 

@@ -1,6 +1,7 @@
 """In words, where a rig departs from what plain MuJoCo does with the model."""
 
 from itertools import compress
+from operator import attrgetter
 
 import mujoco
 import numpy as np
@@ -103,10 +104,11 @@ def of_task(whole: Rig, task: str, rig: Rig, quick: Rig | None) -> list[str]:
             said.append(
                 f"For speed, training collides only the robot's: {listing(sorted(simple))}."
             )
-        if quick.model.opt.solver != own.opt.solver or quick.timestep != rig.timestep:
+        options = attrgetter("solver", "cone", "impratio", "timestep")
+        if options(quick.model.opt) != options(own.opt):
             said.append(
-                "Training uses a rougher solver or time step, which moved the robot as the full "
-                "model does in a short trial. Validation uses the full one."
+                "Training uses a quicker solver, friction cone or time step, which moved the robot "
+                "as the full model does in a short trial. Validation uses the full one."
             )
     return said
 
