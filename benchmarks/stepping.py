@@ -2,10 +2,11 @@
 
 The bare batch replays states and controls that the policy met, on the same compiled model, so both
 solve like contacts. It takes a turn after each update, so that noise hits both alike. It is timed
-as it comes, and again with MuJoCo's profiler stopped, as realgap runs it.
+with 12 iterations of PGS, and again as realgap runs it: with Newton's solver and no profiler.
 """
 
 import argparse
+import copy
 import resource
 import time
 from contextlib import suppress
@@ -23,10 +24,10 @@ from realgap.env.environment import Environment, World
 from realgap.env.rollout import rollout
 from realgap.identify.residual import HIDDEN
 from realgap.learn import ppo
+from realgap.learn import train as training
 from realgap.learn.compiled import CompiledRollouts
 from realgap.learn.networks import orthogonal_layers
 from realgap.learn.settings import TrainSettings
-from realgap.learn.train import train
 from realgap.project.world import world
 from realgap.sim.physics import THREADS, stop_profiler
 from realgap.sim.population import Population
@@ -56,12 +57,15 @@ class Bare:
         for _ in rollout(env, act, 24, restart=True):
             state = (env.sim.batch.bind(name).copy() for name in ("qpos", "qvel", "qacc_warmstart"))
             self.states.append([*state, env.command])
-        self.batch = Batch(env.sim.rig.model, env.count, THREADS)
+        usual = copy.copy(env.sim.rig.model)
+        usual.opt.solver, usual.opt.iterations = mujoco.mjtSolver.mjSOL_PGS, 12
+        usual.opt.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
+        self.usual, self.own = (Batch(x, env.count, THREADS) for x in (usual, env.sim.rig.model))
 
-    def seconds(self, profiled: bool = True) -> float:
+    def seconds(self, own: bool = False) -> float:
         """For one control step of one robot, once the robots have landed."""
-        batch, spent = self.batch, []
-        if profiled:
+        batch, spent = self.own if own else self.usual, []
+        if not own:
             mujoco.set_mjcb_time(None)  # the bindings' own clock
         for before, after in zip(self.states[-9:], self.states[-8:], strict=False):
             batch.qpos, batch.qvel, batch.qacc_warmstart, batch.ctrl = *before[:3], after[3]
@@ -76,6 +80,7 @@ def measure(case: str) -> list[Any]:
     plain, (times, updates) = world(project("go1")), CASES[case]
     arena, own = with_effects(plain) if case == "effects" else plain, plain.task.learning
     settings = TrainSettings(**own | {name: times * own[name] for name in ("robots", "steps")})
+    training.OPENING = 0  # The steps that are timed are the compiled ones.
     size, settling = settings.robots * settings.horizon, max(SETTLING // times, 2)
     collect, collecting, rows, bare = CompiledRollouts.collect, [], [], []
 
@@ -93,21 +98,21 @@ def measure(case: str) -> list[Any]:
             bare.extend(Bare(each, learner, settings) for each in dict.fromkeys([arena, plain]))
         elif bare:
             spent = np.array([collecting[-1], *clocks() - began]) / size
-            rows.append([*spent, bare[0].seconds(False), *(each.seconds() for each in bare)])
+            rows.append([*spent, bare[0].seconds(True), *(each.seconds() for each in bare)])
         if len(rows) == updates:
             raise StopIteration
         began = clocks()
 
     began, CompiledRollouts.collect = clocks(), timed  # type: ignore[method-assign]
     with suppress(StopIteration):
-        train(arena, settings, watch=watch)
+        training.train(arena, settings, watch=watch)
     CompiledRollouts.collect = collect  # type: ignore[method-assign]
-    stepping, whole, cpu, unprofiled, *physics = 1e6 * np.mean(rows, axis=0)
+    stepping, whole, cpu, tuned, *physics = 1e6 * np.mean(rows, axis=0)
     # With n cores, all idle but one in the serial part, n × wall - CPU = (n - 1) × serial.
     serial = (THREADS * whole - cpu) / (THREADS - 1) if THREADS > 1 else np.nan
     eight = physics[0] * THREADS / 8 / (serial + (cpu - serial) / 8)  # if all the rest scales
     shares = physics[0] / stepping, physics[0] / whole, physics[-1] / whole, eight
-    return [case, physics[0], unprofiled, stepping, whole, serial, *(f"{x:.0%}" for x in shares)]
+    return [case, physics[0], tuned, stepping, whole, serial, *(f"{x:.0%}" for x in shares)]
 
 
 def main() -> None:
@@ -116,7 +121,7 @@ def main() -> None:
     rows = [measure(case) for case in parser.parse_args().only]
     print(f"On {THREADS} cores. Times are µs for one control step of one robot.\n")
     shares = ["environment's share", "training's share", "of the plain model's", "on eight cores"]
-    show(["case", "bare", "unprofiled", "environment", "training", "serial", *shares], rows)
+    show(["case", "bare", "tuned", "environment", "training", "serial", *shares], rows)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 

@@ -10,7 +10,8 @@ from compiling import COUNT, EFFECTS, TOLERANCE, apart, in_jax, in_numpy, walker
 from robots import example_world
 
 from realgap.env import Change, change
-from realgap.env.compiled import Compiled, Uncompilable
+from realgap.env.compilable import Uncompilable
+from realgap.env.compiled import Compiled
 from realgap.env.environment import Environment
 from realgap.learn import ppo
 from realgap.learn import train as training
@@ -66,9 +67,10 @@ def test_robots_restart_on_new_parameters_and_faults_come_out(monkeypatch):
 
 
 def test_a_resumed_run_repeats_an_unbroken_one(tmp_path, monkeypatch):
-    for name, value in {"ROUND": 512, "WORTH_COMPILING": 0, "TEST_ROBOTS": 2}.items():
+    for name, value in {"ROUND": 512, "OPENING": 8, "WORTH_COMPILING": 0, "TEST_ROBOTS": 2}.items():
         monkeypatch.setattr(training, name, value)
-    monkeypatch.setattr(ppo, "collect", None)
+    opening, collect = [], ppo.collect
+    monkeypatch.setattr(ppo, "collect", lambda *given: opening.append(1) or collect(*given))
     settings = SMALL.model_copy(update={"steps": 1024, "curriculum": 0.9, "automatic": True})
     world = replace(WORLD, task=replace(WORLD.task, seconds=0.1))
 
@@ -82,6 +84,9 @@ def test_a_resumed_run_repeats_an_unbroken_one(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         weights(folder=tmp_path, progress=interrupt)
     np.testing.assert_array_equal(weights(folder=tmp_path), weights())
+    assert (
+        len(opening) == 2 * 8 // settings.horizon
+    )  # Two runs began, and all the rest was compiled.
 
 
 def counting(make):

@@ -17,8 +17,8 @@ from realgap.env.rollout import record_vectors
 from realgap.learn import train as training
 from realgap.learn.distill.smaller import distill
 from realgap.learn.networks import student
-from realgap.learn.optimiser import Supervised, action_error
 from realgap.learn.settings import TrainSettings
+from realgap.learn.supervised import Supervised, action_error
 from realgap.project.world import world
 
 WORLD = pole_world()

@@ -15,6 +15,7 @@ from realgap.learn import train as training
 from realgap.learn.environment import TrainingEnvironment
 from realgap.learn.rollouts import Rollouts
 from realgap.learn.settings import TrainSettings
+from realgap.learn.update import Aims, advantages, update
 from realgap.sim.population import Population
 from realgap.sim.variation import between
 from realgap.tasks.catalog import make_task
@@ -37,7 +38,7 @@ def test_advantages_match_their_definition(seed):
             expected[start] += (0.9 * 0.8) ** (t - start) * surprise
             if ended[t]:
                 break
-    np.testing.assert_allclose(ppo.advantages(reward, value, ended, 0.9, 0.8), expected, atol=1e-5)
+    np.testing.assert_allclose(advantages(reward, value, ended, 0.9, 0.8), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -51,7 +52,7 @@ def test_a_time_limit_is_no_ending_but_a_failure_is(fails):
     weight, bias = learner.weights["critic"][-1]
     weight[:], bias[:] = 0, 1
     batch = ppo.collect(env, learner, settings, defaultdict(list))
-    error = training._update(learner, batch, settings, env.state.rng, 0)[1]["value_error"]
+    error = update(learner, batch, settings, env.state.rng, Aims(0, 0, 1))[1]["value_error"]
     assert batch.ended.mean() == 0.25
     expected = np.mean((0.95 * (0.95 * 0.9) ** np.arange(4)) ** 2) if fails else 0
     assert error == pytest.approx(expected, abs=1e-5)

@@ -15,9 +15,9 @@ from realgap.env.settings import TaskSettings
 from realgap.learn.distill import camera as seeing
 from realgap.learn.distill import history as students
 from realgap.learn.distill.dagger import ROUNDS, dagger
-from realgap.learn.networks import encoder, evaluate, packed, small_layers
-from realgap.learn.optimiser import Supervised, action_error, decaying
+from realgap.learn.networks import encoder, packed, small_layers
 from realgap.learn.settings import TrainSettings
+from realgap.learn.supervised import Supervised, action_error, decaying, evaluate
 from realgap.sim.camera import Camera
 from realgap.sim.population import Population
 from realgap.sim.variation import between

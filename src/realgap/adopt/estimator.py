@@ -22,7 +22,7 @@ from realgap.env.mdp import observations
 from realgap.env.signals import ControlStep, Signal, concat
 from realgap.learn.distill.dagger import ROUNDS, dagger, labelled
 from realgap.learn.networks import student
-from realgap.learn.optimiser import Data, Supervised
+from realgap.learn.supervised import Data, Supervised
 
 SEEN, ESTIMATE = "estimator/observation", "estimator/action"
 RECENT = 2  # past steps that it sees as they were

@@ -23,7 +23,7 @@ class Kind:
     `array` is given NumPy or `jax.numpy`, and float32 arrays of shape (batch, size). `onnx` is
     given a graph whose methods add the node of their name. `c` is an expression for one number,
     with {0} for an input's and {name} for a constant's, or is given an `export.c_ops.Statements`.
-    An `array` that calls NumPy itself needs a line in `learn.networks.NATIVE` to run in JAX.
+    An `array` that calls NumPy itself needs a line in `learn.supervised.NATIVE` to run in JAX.
     """
 
     array: Callable[..., Any]

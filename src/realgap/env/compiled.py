@@ -20,9 +20,9 @@ from realgap.core.interface import Interface
 from realgap.core.program import run
 from realgap.env import change, mistakes
 from realgap.env.change import Event, Interval
+from realgap.env.compilable import Uncompilable, require_composed
 from realgap.env.environment import Environment
 from realgap.env.state import State
-from realgap.env.task import Task
 from realgap.sim.backends.traced import Generator, Traced, plain
 from realgap.sim.catalog import Values
 from realgap.sim.delay import Delay
@@ -32,10 +32,6 @@ from realgap.sim.simulator import Simulator
 
 STATEFUL = (Environment, State, Simulator, Batch, Drive, Sensors, Delay, Values)
 Episodes = dict[str, Array]  # every array of an environment that a step needs, by its path
-
-
-class Uncompilable(Exception):
-    """Its message says why."""
 
 
 class Step(NamedTuple):
@@ -156,15 +152,6 @@ class Compiled:
             after |= {path: jnp.asarray(plain(arrays[path]), now[path].dtype) for path in unseen}
         self._needed, self.draws = set(after), rng.used
         return after, step
-
-
-def require_composed(task: Task) -> None:
-    """What can be told without running the task."""
-    made = getattr(task.start, "func", None), getattr(task.update, "func", None)
-    if made != (change.reset, change.update):
-        raise Uncompilable("the task has a `start` or an `update` that `compose` did not make")
-    if task.interface.image:
-        raise Uncompilable("the policy sees through a camera")
 
 
 class _Traceable(Environment):

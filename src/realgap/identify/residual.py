@@ -14,6 +14,7 @@ from realgap.identify.excitation import RARE
 from realgap.identify.jacobian import column_trees
 from realgap.identify.replay import Replay
 from realgap.identify.windows import Windows, stride
+from realgap.learn.optimiser import Adam, State
 
 PUSH_SPACING = 0.05  # s
 STRETCH = 60  # steps of training between the networks that are compared
@@ -116,9 +117,9 @@ def _trained(
     count, moments, joints, _ = inputs.shape
     inputs = np.moveaxis(inputs, 2, 0).reshape(joints, -1, 3)
     per_push = (response.per_push * np.float32(size)).reshape(*response.errors.shape, -1)
-    first, bias, last = weights = [array.astype(np.float32) for array in start]
-    means, squares = ([0 * array for array in weights] for _ in range(2))
+    state = State.of([array.astype(np.float32) for array in start])
     for step in range(1, 4 * STRETCH + 1):
+        first, bias, last = state.weights
         hidden = np.tanh(inputs @ first + bias[:, None])
         force = (hidden @ last[..., None]).reshape(joints, count, moments)
         pushes = np.moveaxis(force @ response.share.T, 0, 2).reshape(count, -1, 1)
@@ -131,12 +132,9 @@ def _trained(
         inner, scaled = 1 - hidden**2, inputs.swapaxes(1, 2) * back
         slopes = [scaled @ inner * last[:, None], (back @ inner)[:, 0] * last]
         slopes.append((back @ hidden)[:, 0] + 0.6 * last / joints)
-        for weight, slope, mean, square in zip(weights, slopes, means, squares, strict=True):
-            mean += 0.1 * (slope - mean)
-            square += 0.001 * (slope**2 - square)
-            weight -= 0.003 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        state = Adam(clip=None).step(state, slopes, 0.003)
         if step % STRETCH == 0:
-            yield [array.astype(float) for array in weights]
+            yield [array.astype(float) for array in state.weights]
 
 
 def _fading(features: np.ndarray, mixing: np.ndarray) -> tuple[Op, ...]:

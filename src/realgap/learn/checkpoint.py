@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
+import optree
 
 from realgap.core.errors import InputError, brief
 from realgap.core.files import intact, write_atomic
@@ -61,12 +61,12 @@ def _header(path: Path, named: dict[str, np.ndarray]) -> tuple[Record, Interface
 
 def write_tree(path: Path, tree: Any, **named: Any) -> None:
     """Nested weights and moments, and other arrays by name, as one .npz file."""
-    np.savez(content := io.BytesIO(), *jax.tree.leaves(tree), **named)
+    np.savez(content := io.BytesIO(), *optree.tree_leaves(tree), **named)
     write_atomic(path, content.getvalue())
 
 
 def read_tree(path: Path, like: Any) -> tuple[Any, dict[str, np.ndarray]]:
-    leaves, structure = jax.tree.flatten(like)
+    leaves, structure = optree.tree_flatten(like)
     try:
         with np.load(path, allow_pickle=False) as stored:
             named = dict(stored)
@@ -76,4 +76,4 @@ def read_tree(path: Path, like: Any) -> tuple[Any, dict[str, np.ndarray]]:
     except Exception as error:  # A damaged zip archive raises nearly anything.
         cause = brief(str(error))
         raise InputError(f"{path} is damaged ({cause}). Delete it to train afresh.") from None
-    return jax.tree.unflatten(structure, arrays), named
+    return optree.tree_unflatten(structure, arrays), named

@@ -17,6 +17,7 @@ import numpy as np
 from realgap.env.compiled import Compiled, Episodes, Step
 from realgap.env.environment import World
 from realgap.learn import ppo
+from realgap.learn.cache import keep_compiled
 from realgap.learn.curves import Record
 from realgap.learn.environment import TrainingEnvironment
 from realgap.learn.limits import require_finite
@@ -78,7 +79,10 @@ class Group:
 class CompiledRollouts(Rollouts):
     """Raises `Uncompilable`. `pool` needs one more thread, which draws episodes."""
 
+    compiled = True
+
     def __init__(self, world: World, settings: TrainSettings, pool: Executor) -> None:
+        keep_compiled()
         self.on_device = world.simulator.traceable
         # On the CPU one group's physics runs while JAX computes for another.
         groups = 1 if self.on_device else max(settings.groups, 2 - settings.robots % 2)

@@ -1,16 +1,12 @@
-"""Networks, as lists of operations: what learns in JAX is what is stored, run and exported."""
+"""Networks, as lists of operations: what learns is what is stored, run and exported."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from realgap.core import vision
-from realgap.core.operations import KINDS
+from realgap.core.arrays import Array, library
 from realgap.core.program import Op, network, op
 from realgap.core.vision import Shape, convolved
 from realgap.learn.limits import require_finite
@@ -103,32 +99,20 @@ def packed(images: np.ndarray) -> np.ndarray:
     return (rows * 255 + 0.5).astype(np.uint8) if images.shape[3] == 3 else rows.astype(np.float16)
 
 
-def evaluate(ops: Sequence[Op], values: dict[str, Any]) -> dict[str, Any]:
-    """`program.run`, in JAX."""
-    for step in ops:
-        compute = NATIVE.get(step.kind) or partial(KINDS[step.kind].array, jnp)
-        values[step.output] = compute(*(values[name] for name in step.inputs), **step.constants)
-    return values
+def forward(layers: Layers, x: Array) -> list[Array]:
+    """What each layer of a perceptron is given, and last its output."""
+    activations = [x]
+    for weight, bias in layers:
+        total = activations[-1] @ weight + bias
+        activations.append(total if len(activations) == len(layers) else library(x).tanh(total))
+    return activations
 
 
-def forward(layers: Layers, x: Any) -> jax.Array:
-    return evaluate(network(layers, "x", "y"), {"x": x})["y"]
-
-
-def _convolve(x: jax.Array, weight: Any, bias: Any, shape: Any, stride: Any) -> jax.Array:
-    padding = [((side - 1) // 2,) * 2 for side in weight.shape[:2]]
-    layout = "NHWC", "HWIO", "NHWC"
-    sums = jax.lax.conv_general_dilated(
-        x.reshape(len(x), *shape), weight, (int(stride),) * 2, padding, dimension_numbers=layout
-    )
-    return (sums + bias).reshape(len(x), -1)
-
-
-def _keypoints(x: jax.Array, shape: Any) -> jax.Array:
-    maps = x.reshape(len(x), -1, shape[2]).transpose(0, 2, 1)
-    place = jax.nn.softmax(maps) @ vision.centres(*shape[:2])
-    return jnp.hstack([place[..., 0], place[..., 1], maps.max(axis=2)])
-
-
-# JAX's own forms, where a kind's is NumPy's alone or is slower to differentiate.
-NATIVE: dict[str, Any] = {"relu": jax.nn.relu, "convolve": _convolve, "keypoints": _keypoints}
+def backward(layers: Layers, activations: Sequence[Array], slope: Array) -> Layers:
+    """Backpropagation: a loss's gradient by each layer, from its `slope` by the output."""
+    gradient = []
+    for k in reversed(range(len(layers))):
+        gradient.append((activations[k].T @ slope, slope.sum(axis=0)))
+        if k:
+            slope = slope @ layers[k][0].T * (1 - activations[k] ** 2)
+    return gradient[::-1]

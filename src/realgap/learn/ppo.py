@@ -1,42 +1,30 @@
-"""Proximal policy optimisation with a critic that sees the truth.
+"""Proximal policy optimisation with a critic that sees the truth: the learner, and its batches."""
 
-Beside a task that runs in NumPy, so does the actor, since a call there costs microseconds.
-The actor and the critic each learn from a batch in one compiled JAX function, at the same time.
-"""
-
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from optree import tree_map
 
-from realgap.core.arrays import traced
+from realgap.core.arrays import Array, library, traced
 from realgap.core.errors import InputError
 from realgap.core.program import Op, network, run
 from realgap.env.environment import Environment, World
 from realgap.env.rollout import rollout
 from realgap.learn.limits import require_finite, require_memory, require_sound
-from realgap.learn.networks import LARGEST_INPUT, Layers, forward, normaliser, orthogonal_layers
-from realgap.learn.optimiser import Adam, State
-from realgap.learn.quick import quick_jit
+from realgap.learn.networks import LARGEST_INPUT, forward, normaliser, orthogonal_layers
+from realgap.learn.optimiser import State
 from realgap.learn.settings import TrainSettings
 from realgap.sim.simulator import Simulator
-
-CLIP = 0.2
-WORTH_OPTIMISING = 400_000  # steps. In fewer, a slower update loses less than compiling takes.
-ADAM = Adam(eps=1e-6)
 
 
 class Learner(NamedTuple):
     """All that a checkpoint needs."""
 
     weights: dict[str, Any]  # "actor" and "critic" layers, and the actions' "log_std"
-    optimiser: Any
+    optimiser: tuple  # the rest of its `State`
     rate: Any
     # Running moments of the critic's input, which starts with the actor's observation.
     seen: Any
@@ -58,17 +46,6 @@ class Batch(NamedTuple):
     cut_at: np.ndarray
 
 
-class Samples(NamedTuple):
-    """A batch to learn from, with one row a step."""
-
-    raw: Any  # the critic's inputs
-    inputs: Any  # the same, normalised
-    action: Any
-    advantage: Any  # in units of `spread`
-    target: Any  # for the critic
-    spread: Any  # one number
-
-
 def begin(env: Environment, settings: TrainSettings, omniscient_actions: int = 0) -> Learner:
     """A new learner of the task, or of `omniscient_actions` from all that the critic sees."""
     rng, inputs = np.random.default_rng(settings.seed), critic_inputs(env)
@@ -81,10 +58,10 @@ def begin(env: Environment, settings: TrainSettings, omniscient_actions: int = 0
         "log_std": np.full(actions, np.log(settings.exploration), np.float32),
     }
     moments = inputs.mean(axis=0), inputs.var(axis=0) + np.float32(0.1)
-    return Learner(*ADAM.begin(weights), _rate(settings), np.float32(1), *moments)
+    return Learner(weights, State.of(weights)[1:], first_rate(settings), np.float32(1), *moments)
 
 
-def _rate(settings: TrainSettings) -> np.float32:
+def first_rate(settings: TrainSettings) -> np.float32:
     """The critic's learning rate, and the actor's first. Fewer passes take longer strides."""
     return np.float32(3e-3 / min(settings.epochs, 3))
 
@@ -106,7 +83,7 @@ def adopt(learner: Learner, ops: Sequence[Op]) -> Learner:
     mean[:size], variance[:size] = -offset / scale, np.maximum(scale**-2 - 1e-6, 0)
     # The normaliser is part of the actor, so it must barely move.
     settled = np.float32(1e-4), np.float32(1e7)
-    return Learner(*ADAM.begin(weights), *settled, mean, variance)
+    return Learner(weights, State.of(weights)[1:], *settled, mean, variance)
 
 
 def with_actor(learner: Learner, other: Learner) -> Learner:
@@ -155,7 +132,7 @@ def require_room(world: World, settings: TrainSettings) -> None:
 
 def actor(learner: Learner) -> tuple[Op, ...]:
     """The deterministic policy, with its normaliser, from "observation" to "action"."""
-    layers = jax.tree.map(np.asarray, learner.weights["actor"])
+    layers = tree_map(np.asarray, learner.weights["actor"])
     size = len(layers[0][0])
     mean, variance = np.asarray(learner.mean)[:size], np.asarray(learner.variance)[:size]
     return (*normaliser(mean, variance + 1e-6), *network(layers, "normalised", "action"))
@@ -163,22 +140,27 @@ def actor(learner: Learner) -> tuple[Op, ...]:
 
 def mean_action(learner: Learner, observation: np.ndarray) -> np.ndarray:
     """The same, as the learner itself computes it."""
-    with jax.default_matmul_precision("highest"):  # A GPU would keep only three digits.
-        return np.asarray(_compiled(explore)(acting(learner), observation, np.float32(0)))
+    return explore(tree_map(np.asarray, acting(learner)), observation, np.float32(0))
 
 
 def acting(learner: Learner) -> Learner:
     """Without the critic, which may still be learning."""
     weights = {name: learner.weights[name] for name in ("actor", "log_std")}
-    return Learner(weights, None, learner.rate, None, learner.mean, learner.variance)
+    return Learner(weights, (), learner.rate, None, learner.mean, learner.variance)
 
 
-def explore(learner: Learner, inputs: jax.Array, noise: jax.Array) -> jax.Array:
+def explore(learner: Learner, inputs: Array, noise: Array) -> Array:
     """An action from the critic's inputs, and standard normal noise."""
-    size = len(learner.weights["actor"][0][0])
-    normalised = _normalise(inputs[:, :size], learner.mean[:size], learner.variance[:size])
-    mean = forward(learner.weights["actor"], normalised)
-    return mean + jnp.exp(learner.weights["log_std"]) * noise
+    layers = learner.weights["actor"]
+    mean = forward(layers, normalise(learner, inputs[:, : len(layers[0][0])]))[-1]
+    return mean + library(inputs).exp(learner.weights["log_std"]) * noise
+
+
+def normalise(learner: Learner, inputs: Array) -> Array:
+    """Rows of the critic's inputs, or of their first columns."""
+    xp, size = library(inputs), inputs.shape[1]
+    scaled = (inputs - learner.mean[:size]) / xp.sqrt(learner.variance[:size] + 1e-6)
+    return xp.clip(scaled, -LARGEST_INPUT, LARGEST_INPUT)
 
 
 def collect(
@@ -244,20 +226,6 @@ def joined(batches: Sequence[Batch]) -> Batch:
     return Batch(inputs, action, reward, ended, perturbed, cut_inputs, np.concatenate(places))
 
 
-def advantages(
-    reward: jax.Array, value: jax.Array, ended: ArrayLike, discount: float, trace: float
-) -> jax.Array:
-    """Generalised advantage estimation. `value` has one more step than the rest."""
-    going = discount * (1 - ended)
-    td_error = reward + going * value[1:] - value[:-1]
-
-    def back(later: jax.Array, now: tuple) -> tuple[jax.Array, jax.Array]:
-        advantage = now[0] + trace * now[1] * later
-        return advantage, advantage
-
-    return jax.lax.scan(back, jnp.zeros_like(reward[0]), (td_error, going), reverse=True)[1]
-
-
 def blank(learner: Learner, settings: TrainSettings, length: int) -> Batch:
     """Of the shapes that training has, if its episodes have this many steps."""
     steps, robots = settings.horizon, settings.robots // settings.groups * settings.groups
@@ -269,122 +237,3 @@ def blank(learner: Learner, settings: TrainSettings, length: int) -> Batch:
     )
     given = zeros((steps + 1, robots, inputs)), action, zeros(never.shape), never, never
     return Batch(*given, zeros((cuts, inputs)), np.full(cuts, -1))
-
-
-def update(
-    learner: Learner,
-    batch: Batch,
-    settings: TrainSettings,
-    order: np.ndarray,  # (updates, samples): the rows of each minibatch
-    target_kl: float,
-    mirror: tuple[np.ndarray, np.ndarray] | None = None,
-    anchor: tuple[Layers, float] | None = None,  # an actor to stay near, and how firmly
-) -> tuple[Learner, dict[str, jax.Array]]:
-    """The measures are ready with the actor. The critic may learn on, during the next steps."""
-    aims = target_kl, mirror, anchor, settings.entropy, settings.exploration
-    given = learner, batch, order, aims, (settings.discount, settings.trace), _rate(settings)
-    learner, batch, order, aims, ahead, rate = jax.device_put(given)
-    compiled = partial(_compiled, optimised=settings.steps >= WORTH_OPTIMISING)
-    samples, moments, measures = _compiled(_assess)(learner, batch, *ahead)
-    parts = [ADAM.part(learner[:2], names) for names in (["actor", "log_std"], ["critic"])]
-    with ThreadPoolExecutor(1) as thread:  # JAX runs one thread's programs in turn.
-        critic = thread.submit(compiled(_improve_critic), parts[1], samples, order, rate)
-        actor, own = compiled(_improve_actor)(parts[0], acting(learner), samples, order, *aims)
-    weights, optimiser = ADAM.whole(actor, critic.result())
-    return Learner(weights, optimiser, own["learning_rate"], *moments), measures | own
-
-
-@cache
-def _compiled(function: Callable, optimised: bool = False) -> Callable:
-    return jax.jit(function) if optimised else quick_jit(function)
-
-
-def _assess(
-    learner: Learner, batch: Batch, discount: float, trace: float
-) -> tuple[Samples, tuple, dict[str, jax.Array]]:
-    """Also gives the normaliser's next moments, and measures."""
-    normalise = partial(_normalise, mean=learner.mean, variance=learner.variance)
-    inputs = normalise(batch.inputs)
-    value = forward(learner.weights["critic"], inputs)[..., 0]
-    # A time limit is no ending: what would have followed is added to the last reward. Rewards
-    # are scaled so that a value is an average reward, whatever the discount.
-    beyond = forward(learner.weights["critic"], normalise(batch.cut_inputs))[:, 0]
-    reward = ((1 - discount) * batch.reward).ravel()
-    reward = reward.at[batch.cut_at].add(discount * beyond * (batch.cut_at >= 0))
-    reward = reward.reshape(batch.reward.shape)
-    error = advantages(reward, value, batch.ended, discount, trace)
-    # What a jolt brings is luck, and would be most of the noise. The actor's account stops there.
-    fair = jnp.where(batch.perturbed, value[:-1], reward)
-    advantage = advantages(fair, value, batch.ended | batch.perturbed, discount, trace)
-    spread = advantage.std() + 1e-8
-    columns: tuple = batch.inputs[:-1], inputs[:-1], batch.action
-    raw, inputs, action = (each.reshape(reward.size, -1) for each in columns)
-    gain, target = (advantage - advantage.mean()).ravel() / spread, (error + value[:-1]).ravel()
-
-    seen = learner.seen + len(raw)
-    share, shift = len(raw) / seen, raw.mean(axis=0) - learner.mean
-    variance = (1 - share) * (learner.variance + share * shift**2) + share * raw.var(axis=0)
-    moments = seen, learner.mean + share * shift, variance
-    measures = {"value_error": jnp.mean(error**2), "advantage": spread}
-    return Samples(raw, inputs, action, gain, target, spread), moments, measures
-
-
-def _improve_critic(state: State, samples: Samples, order: jax.Array, rate: jax.Array) -> State:
-    def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, tuple]:
-        error = forward(weights["critic"], samples.inputs[rows])[:, 0] - samples.target[rows]
-        return jnp.mean(error**2) / (4 * samples.spread), ()
-
-    return ADAM.descend(loss, rate, state, order)[0]
-
-
-def _improve_actor(
-    state: State,
-    old: Learner,
-    samples: Samples,
-    order: jax.Array,
-    target_kl: float,
-    mirror: tuple[jax.Array, jax.Array] | None,
-    anchor: tuple[Layers, float] | None,
-    entropy: float,
-    exploration: float,
-) -> tuple[State, dict[str, jax.Array]]:
-    size, action = len(old.weights["actor"][0][0]), samples.action
-    inputs = samples.inputs[:, :size]
-
-    def log_density(weights: dict, mean: jax.Array, action: ArrayLike) -> jax.Array:
-        distance = (action - mean) * jnp.exp(-weights["log_std"])
-        return -jnp.sum(distance**2 / 2 + weights["log_std"], axis=-1)
-
-    before = log_density(old.weights, forward(old.weights["actor"], inputs), action)
-
-    def loss(weights: dict, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-        count, seen = len(rows), inputs[rows]
-        if mirror is not None:  # A quarter of them also go through as their mirror images.
-            images = samples.raw[rows[: count // 4], :size] @ mirror[0]
-            seen = jnp.vstack([seen, _normalise(images, old.mean[:size], old.variance[:size])])
-        mean, mirrored = jnp.split(forward(weights["actor"], seen), [count])
-        change = log_density(weights, mean, action[rows]) - before[rows]
-        ratio, gain = jnp.exp(change), samples.advantage[rows]
-        total = -jnp.minimum(ratio * gain, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * gain).mean()
-        # Past the limit an action has no gradient, so it is nudged back inside.
-        total += 0.01 * jnp.mean(jnp.maximum(jnp.abs(mean) - 1.1, 0) ** 2)
-        total -= entropy * weights["log_std"].sum()
-        if anchor is not None:
-            away = (mean - forward(anchor[0], seen[:count])) / exploration
-            total += anchor[1] * jnp.mean(jnp.sum(away**2, -1)) / 2
-        if mirror is not None:
-            apart = (mirrored - mean[: count // 4] @ mirror[1]) * jnp.exp(-old.weights["log_std"])
-            total += 0.1 * jnp.mean(jnp.sum(apart**2, -1))
-        return total, jnp.mean(ratio - 1 - change)
-
-    rates = {"actor": old.rate, "log_std": 2 * old.rate}
-    (weights, optimiser), kl = ADAM.descend(loss, rates, state, order)
-    weights["log_std"] = jnp.minimum(weights["log_std"], jnp.log(exploration))
-    kl = kl[-max(len(kl) // 4, 1) :].mean()
-    rate = old.rate * jnp.clip((target_kl / (kl + 1e-8)) ** 0.5, 0.7, 1.3)
-    measures = {"kl": kl, "learning_rate": jnp.clip(rate, 2e-5, 5e-3)}
-    return (weights, optimiser), measures | {"exploration": jnp.exp(weights["log_std"]).mean()}
-
-
-def _normalise(inputs: Any, mean: Any, variance: Any) -> jax.Array:
-    return jnp.clip((inputs - mean) / jnp.sqrt(variance + 1e-6), -LARGEST_INPUT, LARGEST_INPUT)

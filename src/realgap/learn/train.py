@@ -1,42 +1,45 @@
 """The training loop: rounds of learning, tests and early stopping."""
 
+import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
+from optree import tree_leaves
 from threadpoolctl import threadpool_limits
 
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
 from realgap.core.progress import Progress, silent
-from realgap.env.compiled import Uncompilable, require_composed
+from realgap.env.compilable import Uncompilable, require_composed
 from realgap.env.environment import World
 from realgap.env.rollout import record_vectors, run_trials
 from realgap.learn import checkpoint, ppo, ranges, stalling
-from realgap.learn.cache import keep_compiled
 from realgap.learn.checkpoint import Checkpoint
-from realgap.learn.compiled import CompiledRollouts
 from realgap.learn.curves import Record, tensorboard
 from realgap.learn.environment import ADVERSARY, TrainingEnvironment, difficulty, hardest
 from realgap.learn.limits import IN_UPDATE, memory_explained, require_finite
 from realgap.learn.rollouts import TESTING, TRAINING, Rollouts, Tally
 from realgap.learn.settings import TrainSettings
+from realgap.learn.update import Aims, update
 from realgap.sim.simulator import Simulator
 
 ROUND = 300_000  # steps between checkpoints
 DEVICE_ROUND = 1000  # the same for each robot, on a device, which has many more of them
 TEST_ROBOTS = 128
 TEST_VECTOR_STEPS = 100
-WORTH_COMPILING = 2000  # steps of each robot. In fewer, NumPy loses less than compiling takes.
+# Steps of each robot. Training opens in NumPy, so that a first policy does not wait for a compiler.
+OPENING = 500
+WORTH_COMPILING = 2000  # In fewer after that, NumPy loses less than compiling takes.
 WARM_UP = 50_000  # steps in which only the critic learns, when the actor is not new
 CLONE_WARM_UP = 16_000  # An actor that has only imitated has less to lose.
 # A young critic leads a clone astray, so it is pulled toward where it began.
 ANCHOR, HALF_LIFE = 0.05, 100_000  # the first weight of that, and the steps in which it halves
+Say = Callable[[str], object]
 
 
 @memory_explained()
@@ -50,7 +53,7 @@ def train(
     start: Policy | Path | None = None,
     hard: np.ndarray | None = None,
     watch: Callable[[int, ppo.Learner], object] | None = None,
-    say: Callable[[str], object] = lambda line: None,
+    say: Say = lambda line: None,
 ) -> tuple[Policy, Record]:
     """The policy that tested best. With a `folder`, a checkpoint there is resumed.
 
@@ -58,7 +61,6 @@ def train(
     is a policy or a checkpoint to go on from, and `hard` holds robots on which a policy failed.
     `watch` is given the steps and the learner after each update, and `say` why training is slow.
     """
-    keep_compiled()
     ppo.require_room(world, settings)
     if (file := folder and folder / "checkpoint.npz") and file.exists():
         former = world.task.formerly or (lambda: world.task.interface)
@@ -81,17 +83,22 @@ def train(
         if write:
             write(name, float(value), record.steps)
 
+    if world.simulator.traceable:
+        settings = settings.model_copy(update={"groups": 1})
     with ThreadPoolExecutor(settings.groups + 3) as pool, events as write:
-        rollouts = _rollouts(world, settings, pool, say)
-        settings = rollouts.settings
+        rollouts, opening = Rollouts(world, settings, pool), _opening(world, settings, say)
         size = settings.robots // settings.groups * settings.groups * settings.horizon
-        rounds = max(max(ROUND, DEVICE_ROUND * settings.robots * rollouts.on_device) // size, 1)
         last = max(settings.steps // size, 1) * size
         while record.steps < last and not record.converged:
+            if record.steps >= opening:
+                rollouts, opening = _compiled(rollouts, say), math.inf
+            period = max(ROUND, DEVICE_ROUND * settings.robots * rollouts.on_device, size)
+            period -= period % size
+            due = min((record.steps // period + 1) * period, last)
             rollouts.begin(record, hard)
             envs = rollouts.envs
             ended, edges = [], []
-            for _ in range(min(rounds, (last - record.steps) // size)):
+            while record.steps < min(due, opening):
                 before = learner
                 learner, adversary, tally = _improve(
                     learner, adversary, rollouts, record.steps, last, clone
@@ -108,12 +115,12 @@ def train(
                 status = f"{record.steps / 1e6:.2f}M steps, reward {np.mean(tally['reward']):.2f}"
                 status += f", {tests[-1][1]:.0%} succeed" if tests else ""
                 progress("train", record.steps / last, status)
-                due = stalling.is_due(record.steps, size, last)
-                if due and (why := stalling.stalled(record, world.task.terms)):
+                judged = stalling.is_due(record.steps, size, last)
+                if judged and (why := stalling.stalled(record, world.task.terms)):
                     say(why)
                 if watch:
                     watch(record.steps, learner)
-            leaves = jax.tree.leaves((learner, adversary))
+            leaves = tree_leaves((learner, adversary))
             weights = np.concatenate([np.ravel(leaf) for leaf in leaves])
             require_finite({"an update of the networks": weights}, IN_UPDATE)
             record.diverged += sum(env.diverged for env in envs)
@@ -125,7 +132,8 @@ def train(
                     note(f"range/{pattern.replace('*', 'all')}", width)
             # A test costs a fifth of a round, so it waits until its result could matter.
             hopeful = settings.stop_at <= 1 or record.steps > 0.85 * last
-            if record.steps == last or (hopeful and np.sum(ended) >= 0.25 * len(ended)):
+            hopeful &= record.steps >= due and np.sum(ended) >= 0.25 * len(ended)
+            if record.steps >= last or hopeful:
                 score = _test(world, learner, [settings.seed, TESTING, record.steps], note)
                 if score > record.best_score:
                     best, record.best_score, record.best_steps = learner, score, record.steps
@@ -140,20 +148,35 @@ def train(
     return Policy(world.task.interface, ppo.actor(best), _test_vectors(world, best)), record
 
 
-def _rollouts(
-    world: World, settings: TrainSettings, pool: Executor, say: Callable[[str], object]
-) -> Rollouts:
-    warp, long = world.simulator.traceable, settings.steps >= WORTH_COMPILING * settings.robots
+def _opening(world: World, settings: TrainSettings, say: Say) -> float:
+    """The steps that are taken in NumPy, before any are compiled."""
     try:
         require_composed(world.task)
-        if warp or (long and world.simulator is Simulator):
-            return CompiledRollouts(world, settings, pool)
     except Uncompilable as error:
-        if warp and settings.backend == "auto":  # Whoever chose Warp may rather have the CPU.
-            raise
-        how = "Only the physics runs in Warp" if warp else "The task's own code runs in NumPy"
-        say(f"{how}, which is slower: JAX cannot compile the task, because {error}.")
-    return Rollouts(world, settings, pool)
+        _go_without(error, world, settings, say)
+        return math.inf
+    if world.simulator.traceable:
+        return 0
+    long = settings.steps >= (OPENING + WORTH_COMPILING) * settings.robots
+    return OPENING * settings.robots if long and world.simulator is Simulator else math.inf
+
+
+def _compiled(plain: Rollouts, say: Say) -> Rollouts:
+    from realgap.learn.compiled import CompiledRollouts  # JAX is slow to import.
+
+    try:
+        return CompiledRollouts(plain.world, plain.settings, plain.pool)
+    except Uncompilable as error:
+        _go_without(error, plain.world, plain.settings, say)
+        return plain
+
+
+def _go_without(error: Uncompilable, world: World, settings: TrainSettings, say: Say) -> None:
+    warp = world.simulator.traceable
+    if warp and settings.backend == "auto":  # Whoever chose Warp may rather have the CPU.
+        raise error
+    how = "Only the physics runs in Warp" if warp else "The task's own code runs in NumPy"
+    say(f"{how}, which is slower: JAX cannot compile the task, because {error}.")
 
 
 def _begin(
@@ -193,41 +216,32 @@ def _improve(
     settings, rng = rollouts.settings, rollouts.rng
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - steps / last))  # smaller, to settle
     anchor = clone and (clone.weights["actor"], ANCHOR * 0.5 ** (steps / HALF_LIFE))
-    mirror, compiling = rollouts.world.task.mirror, None
+    aims = Aims(
+        target_kl, settings.entropy, settings.exploration, rollouts.world.task.mirror, anchor
+    )
+    compiling = None
     if rollouts.cold:  # The update compiles while the step does.
         blank = ppo.blank(learner, settings, rollouts.envs[0].length)
-        given = learner, blank, settings, np.random.default_rng(0), target_kl, mirror, anchor
-        compiling = rollouts.pool.submit(_update, *given)
+        given = learner, blank, settings, np.random.default_rng(0), aims, True
+        compiling = rollouts.pool.submit(update, *given)
     batch, moves, tally = rollouts.collect(learner, adversary, difficulty(settings, steps))
     if compiling:
         compiling.result()
     if not steps:
         learner = ppo.with_first_values(learner, batch)
-    learner, measures = _update(learner, batch, settings, rng, target_kl, mirror, anchor)
+    learner, measures = update(learner, batch, settings, rng, aims, rollouts.compiled)
     if adversary:  # It gains what the policy loses.
         batch = batch._replace(action=moves, reward=-batch.reward)  # type: ignore[arg-type]
         own = settings.model_copy(update=ADVERSARY)
-        adversary, _ = _update(adversary, batch, own, rng, target_kl)
+        adversary, _ = update(
+            adversary,
+            batch,
+            own,
+            rng,
+            Aims(target_kl, own.entropy, own.exploration),
+            rollouts.compiled,
+        )
     return ppo.with_normaliser(learner, clone) if clone else learner, adversary, tally | measures
-
-
-def _update(
-    learner: ppo.Learner,
-    batch: ppo.Batch,
-    settings: TrainSettings,
-    rng: np.random.Generator,
-    target_kl: float,
-    mirror: Any = None,
-    anchor: Any = None,
-) -> tuple[ppo.Learner, dict[str, Any]]:
-    size = batch.reward.size
-    rows = size - size % settings.minibatches
-    order = np.array([rng.permutation(size)[:rows] for _ in range(settings.epochs)])
-    order = np.int32(order).reshape(settings.epochs * settings.minibatches, -1)
-    learner, measures = ppo.update(learner, batch, settings, order, target_kl, mirror, anchor)
-    measures = jax.device_get(measures)
-    require_finite({"an update of the networks": list(measures.values())}, IN_UPDATE)
-    return learner, measures
 
 
 def _test(

@@ -24,8 +24,8 @@ from realgap.learn.distill.dagger import STREAM, dagger, labelled
 from realgap.learn.distill.history import StudentView, episodes, samples
 from realgap.learn.distill.pretrained import OUTPUT, Backbone, OnBackbone
 from realgap.learn.networks import FEATURES, encoder, keypoint_layers, packed, small_layers
-from realgap.learn.optimiser import Data, Supervised
 from realgap.learn.settings import TrainSettings
+from realgap.learn.supervised import Data, Supervised
 from realgap.sim.camera import Camera
 from realgap.sim.camera.stage import Stage
 from realgap.sim.catalog import VISUAL

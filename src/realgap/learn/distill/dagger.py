@@ -18,7 +18,7 @@ from realgap.env.rollout import rollout
 from realgap.learn.checkpoint import read_tree, write_tree
 from realgap.learn.limits import require_sound
 from realgap.learn.networks import student
-from realgap.learn.optimiser import Data, Supervised, action_error, decaying
+from realgap.learn.supervised import Data, Supervised, action_error, decaying
 
 FORMAT_VERSION = 1
 ROUNDS = 8

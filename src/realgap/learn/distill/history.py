@@ -15,8 +15,8 @@ from realgap.env.environment import Environment, World
 from realgap.env.rollout import record_vectors
 from realgap.learn.distill.dagger import ROUNDS, STREAM, dagger, labelled, of_actions
 from realgap.learn.limits import require_memory
-from realgap.learn.optimiser import Data
 from realgap.learn.settings import TrainSettings
+from realgap.learn.supervised import Data
 from realgap.learn.train import TEST_VECTOR_STEPS
 from realgap.sim.catalog import VISUAL
 

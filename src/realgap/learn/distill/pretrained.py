@@ -12,8 +12,7 @@ import numpy as np
 from realgap.core.errors import InputError, brief
 from realgap.core.program import Op, op
 from realgap.core.vision import Shape, convolved
-from realgap.learn.networks import evaluate
-from realgap.learn.optimiser import Data, Loss, Supervised
+from realgap.learn.supervised import Data, Loss, Supervised, evaluate
 
 WEIGHTS, OUTPUT = "model.safetensors", "resnet/output"
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])  # ImageNet's

@@ -9,7 +9,7 @@ from realgap.core.program import Op, run
 from realgap.core.progress import Progress, silent
 from realgap.env.environment import Environment, World
 from realgap.learn.distill.dagger import ROUNDS, STREAM, dagger, labelled, of_actions
-from realgap.learn.optimiser import Data
+from realgap.learn.supervised import Data
 
 STEPS = 300_000
 ROBOTS = 128

@@ -15,8 +15,8 @@ from realgap.core.robot import Robot
 from realgap.env.rollout import RECORDED_IMAGES
 from realgap.learn.imitate.actions import Examples, replay
 from realgap.learn.imitate.demonstrations import Demonstration
-from realgap.learn.networks import evaluate, student
-from realgap.learn.optimiser import Supervised, action_error, decaying
+from realgap.learn.networks import student
+from realgap.learn.supervised import Supervised, action_error, decaying, evaluate
 from realgap.learn.train import TEST_VECTOR_STEPS
 from realgap.sim.rig import Rig
 

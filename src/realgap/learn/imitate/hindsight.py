@@ -27,7 +27,7 @@ from realgap.learn.distill.history import recorded
 from realgap.learn.distill.pretrained import Backbone
 from realgap.learn.imitate.cloning import PICTURES, RATE, STREAM, clone
 from realgap.learn.imitate.demonstrations import Demonstration
-from realgap.learn.optimiser import Data, decaying
+from realgap.learn.supervised import Data, decaying
 from realgap.sim.camera import Camera
 from realgap.sim.camera.mount import NAME
 from realgap.sim.rig import TRACKED

@@ -12,6 +12,7 @@ from realgap.core.errors import InputError, command
 from realgap.core.files import intact, read_json
 from realgap.core.interface import Interface
 from realgap.core.policy import Policy
+from realgap.env.compilable import Uncompilable
 from realgap.learn.settings import TrainSettings
 from realgap.project.fit import stored_fit
 from realgap.project.folder import RANGES, ROBOT, Folder
@@ -51,8 +52,6 @@ def train(project: Folder, seed: int | None = None, steps: int | None = None) ->
     if begun and _resumes(begun, choices, steps):  # It goes on as it began, whatever the defaults.
         settings = checked({"train": begun}, "train.partial/plan.json").train
     elif len(choices) > 1 and (card := gpu()):
-        from realgap.env.compiled import Uncompilable
-
         project.say(f"Training on the {card}, with {choices[1].robots:,} robots.")
         try:  # With "auto", training stops at once unless all of it can run there.
             return _produce(project, choices[1], backend="auto")
