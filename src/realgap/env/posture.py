@@ -6,7 +6,6 @@ from itertools import product
 
 import mujoco
 import numpy as np
-from scipy.optimize import least_squares, linprog
 
 from realgap.core import rotation
 from realgap.core.robot import Actuator, Robot
@@ -42,6 +41,8 @@ class Sole:
 
 def find_sole(model: mujoco.MjModel, data: mujoco.MjData, link: int) -> Sole:
     """The face on which a load over the middle of the foot would settle it."""
+    from scipy.optimize import linprog
+
     points = np.vstack([_corners(model, data, g) for g in anatomy.solid_geoms(model, link)])
     size = data.xpos[1, 2] - points[:, 2].min()
     points = points[points[:, 2] < points[:, 2].min() + 0.1 * size]
@@ -272,6 +273,7 @@ class _Leg:
 
     def solve(self, first: np.ndarray) -> float:
         """Puts the foot at `goal`, level if it has an ankle, and returns how far it misses."""
+        from scipy.optimize import least_squares
 
         def misses(position: np.ndarray) -> np.ndarray:
             self.data.qpos[self.columns] = position

@@ -15,7 +15,6 @@ from xml.sax.saxutils import escape, quoteattr
 import mujoco
 
 from realgap.core.errors import InputError
-from realgap.importers.composite import expand_composites
 from realgap.importers.document import MAX_DEPTH, MAX_ELEMENTS, Node, read_xml
 from realgap.importers.notes import Notes
 
@@ -62,7 +61,10 @@ class Source:
     def _flatten(self, root: Node, chain: tuple[Path, ...], notes: Notes) -> str:
         main = chain[-1].parent
         self._inline(root, main, chain, depth=0, copies=1)
-        expand_composites(root, notes)
+        if root.all(".//composite") or root.all("extension"):
+            from realgap.importers.composite import expand_composites  # SciPy is slow to import.
+
+            expand_composites(root, notes)
         settings = {
             key: compiler.attrib.pop(key)
             for compiler in root.all("compiler")

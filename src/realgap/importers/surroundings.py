@@ -4,7 +4,6 @@ import math
 
 import mujoco
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from realgap.importers.notes import Notes
 from realgap.sim import contacts
@@ -52,8 +51,7 @@ def find_base(model: mujoco.MjModel) -> int:
 
 def robot_bodies(model: mujoco.MjModel) -> np.ndarray:
     """Which bodies are the robot's: the driven trees, and those that are tied to them."""
-    root, tied = model.body_rootid, np.zeros((model.nbody, model.nbody), bool)
-    soft = is_soft(model)
+    parts, soft = model.body_rootid.copy(), is_soft(model)
     owners = {Obj.mjOBJ_SITE: model.site_bodyid, Obj.mjOBJ_BODY: np.arange(model.nbody)}
     groups = [tendon_bodies(model, tendon) for tendon in range(model.ntendon)]
     for k in np.flatnonzero(model.eq_active0):
@@ -63,9 +61,8 @@ def robot_bodies(model: mujoco.MjModel) -> np.ndarray:
         elif Obj(model.eq_objtype[k]) in owners:
             groups.append(owners[Obj(model.eq_objtype[k])][ends])
     for group in groups:
-        roots = [body for body in root[group][~soft[group]] if body]
-        tied[np.ix_(roots, roots)] = True
-    parts = connected_components(tied)[1][root]
+        tied = [part for part in parts[group][~soft[group]] if part]
+        parts[np.isin(parts, tied)] = min(tied, default=0)
     return np.isin(parts, parts[[find_base(model), *driven_bodies(model)]]) & ~soft
 
 

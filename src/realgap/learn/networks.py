@@ -103,7 +103,8 @@ def forward(layers: Layers, x: Array) -> list[Array]:
     """What each layer of a perceptron is given, and last its output."""
     activations = [x]
     for weight, bias in layers:
-        total = activations[-1] @ weight + bias
+        total = activations[-1] @ weight
+        total += bias
         activations.append(total if len(activations) == len(layers) else library(x).tanh(total))
     return activations
 
@@ -114,5 +115,7 @@ def backward(layers: Layers, activations: Sequence[Array], slope: Array) -> Laye
     for k in reversed(range(len(layers))):
         gradient.append((activations[k].T @ slope, slope.sum(axis=0)))
         if k:
-            slope = slope @ layers[k][0].T * (1 - activations[k] ** 2)
+            slope, squares = slope @ layers[k][0].T, activations[k] * activations[k]
+            squares *= slope
+            slope -= squares
     return gradient[::-1]

@@ -43,12 +43,12 @@ def _task(project: Folder, fit: "Fit | None", timestep: float | None, changes: d
 
 def backbone_of(project: Folder, task: "Task") -> "Backbone | None":
     """The pretrained layers that `encoder` under [train] names."""
-    from realgap.learn.distill.pretrained import read_backbone
-
     if not (name := project.settings.train.encoder):
         return None
     if not task.rig.camera:
         raise InputError("`encoder` under [train] needs a task with a `camera`. Remove it.")
+    from realgap.learn.distill.pretrained import read_backbone
+
     return read_backbone(name, project.path, task.rig.camera.shape)
 
 

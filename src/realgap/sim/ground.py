@@ -2,7 +2,6 @@
 
 import mujoco
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from realgap.sim.catalog import KINDS
 from realgap.sim.contacts import FLOOR_PRIORITY, Surroundings, replace_floor
@@ -29,6 +28,8 @@ def lay_floor(spec: mujoco.MjSpec, affinity: int, rough: bool = False) -> None:
     """Rough ground is one landscape for all, sunk until `floor/roughness` of it shows."""
     geoms = [spec.worldbody.add_geom(name=FLOOR, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])]
     if rough:
+        from scipy.ndimage import gaussian_filter
+
         side = round(2 * EXTENT / CELL) + 1
         heights = gaussian_filter(np.random.default_rng(0).random((side, side)), 0.6)
         field = spec.add_hfield(name=BUMPS, nrow=side, ncol=side, size=[EXTENT, EXTENT, TALLEST, 1])

@@ -6,7 +6,6 @@ from functools import lru_cache
 
 import mujoco
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
@@ -116,6 +115,8 @@ def fallen_pose(scene: Scene, rng: np.random.Generator) -> np.ndarray:
 
     If it lands on its feet, it is dropped again.
     """
+    from scipy.spatial.transform import Rotation
+
     rig = scene.rig
     model, data = rig.model, mujoco.MjData(rig.model)
     own = np.flatnonzero(contacts.solid(model) & (model.body_rootid[model.geom_bodyid] == 1))

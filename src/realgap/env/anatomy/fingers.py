@@ -5,7 +5,6 @@ from glob import escape
 
 import mujoco
 import numpy as np
-from scipy.optimize import least_squares
 
 from realgap.core import rotation
 from realgap.core.errors import InputError, unknown
@@ -128,6 +127,8 @@ class Hand:
         `radius`, and `height` over its centre, are in widths of it. Each tip is on its own
         finger's side, and `turn` rad further on.
         """
+        from scipy.optimize import least_squares
+
         model, data, columns = self._model, self._data, self._model.jnt_qposadr[self._joints]
         x, y, _ = (self._masses - self.centre).T
         angles, home = np.arctan2(y, x) + turn, self._home[columns]

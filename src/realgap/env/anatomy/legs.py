@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import mujoco
 import numpy as np
-from scipy.optimize import least_squares
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
@@ -109,6 +108,8 @@ class Legs:
 
     def crouch(self, depth: float) -> np.ndarray:
         """Joint positions that raise each foot straight up by `depth` m, as far as they can."""
+        from scipy.optimize import least_squares
+
         rig, home = self.scene.rig, self.scene.home
         data, sites = mujoco.MjData(rig.model), [site_id(rig, foot) for foot in self.feet]
 

@@ -4,7 +4,6 @@ import re
 
 import mujoco
 import numpy as np
-from scipy.optimize import minimize
 
 from realgap.core.errors import InputError, unknown
 from realgap.core.robot import Robot
@@ -100,6 +99,8 @@ def reachable(scene: Scene, site: str, span: float) -> tuple[list[int], np.ndarr
 
 def swing_extremes(scene: Scene, site: str) -> tuple[float, float, np.ndarray, np.ndarray]:
     """The pivot's height, a site's full height over it, and the positions upright and hanging."""
+    from scipy.optimize import minimize
+
     rig = scene.rig
     model, data, tip = rig.model, mujoco.MjData(rig.model), site_id(rig, site)
 

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import mujoco
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from realgap.core import rotation
 from realgap.core.errors import InputError
@@ -127,6 +126,8 @@ class Workspace:
     def poses(self, share: float, heights: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
         """Joint positions with the hand over the patch, and the place and quaternion of each
         one's tool. Its x axis is the way the fingers open, and its z axis points up the hand."""
+        from scipy.spatial.transform import Rotation
+
         rng = np.random.default_rng(0)
         spots, start = self.spots(rng, POSES, share), np.tile(self.ready[self.joints], (POSES, 1))
         found, _ = self._reach(spots, rng.uniform(*heights, POSES), start, 15)

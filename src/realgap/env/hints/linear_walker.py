@@ -9,7 +9,6 @@ import math
 
 import mujoco
 import numpy as np
-from scipy.linalg import expm
 
 from realgap.env import posture
 from realgap.env.anatomy import Legs
@@ -82,6 +81,8 @@ class LinearWalker:
 
     def step(self, down: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A and B with these feet on the floor, and how a force on each coordinate moves x."""
+        from scipy.linalg import expm
+
         model, dofs, period = self.model, self.dofs, self.rig.robot.period
         count, held = len(dofs), [k for k in self.joints if not self._passive(k)]
         kp, kd = -model.actuator_biasprm[held, 1:3].T

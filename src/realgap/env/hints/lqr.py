@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
-from scipy.linalg import solve_discrete_are
 
 from realgap.env.change import Change, Event, reset
 from realgap.env.environment import Environment, World
@@ -67,6 +66,8 @@ def starts_in_funnel(scene: Scene, pose: np.ndarray, fastest: float) -> Event:
 @wired_once
 def _regulator(step: ControlStep, pose: tuple) -> tuple[np.ndarray, np.ndarray | None]:
     """The encoders' offset, and the gain from the value "balance" to the action, if one exists."""
+    from scipy.linalg import solve_discrete_are
+
     if not step.world:
         return np.zeros(len(pose)), None
     motion, drive, drift = _linear_model(step.world, np.array(pose))

@@ -77,7 +77,6 @@ def reinforce(
     project: Folder, settings: TrainSettings, folder: Path, start: Policy | None = None
 ) -> Policy:
     """Fill `folder` with a policy and its curves. With a `start`, there is no teacher."""
-    from realgap.learn.distill import camera, history
     from realgap.learn.train import train as learn
 
     fit, privileged = stored_fit(project), settings.teacher and not start
@@ -96,6 +95,8 @@ def reinforce(
         simulation = replace(simulation, found=found).adapted()
     teaching = simulation
     if privileged:
+        from realgap.learn.distill import history
+
         brief = replace(_training_world(project, settings, history=0), found=simulation.found)
         teaching = history.with_privileged(brief.adapted() if search else brief)
     student = "camera" if simulation.task.sight else "history" if privileged else None
@@ -111,6 +112,8 @@ def reinforce(
     lost = f" {record.diverged} simulations diverged and were restarted." if record.diverged else ""
     project.say(f"{subject} {ending} after {record.steps:,} steps.{lost}")
     if student:
+        from realgap.learn.distill import camera, history
+
         Policy(policy.interface, policy.network, {}, provenance).save(folder / "teacher.json")
         course = settings, folder / "rounds", project.progress
         if privileged:
