@@ -35,7 +35,7 @@ from realgap.sim.variation import between
 
 SETTLING = 4  # updates before the clock starts
 EFFECTS = {"joint/*/load_friction": between(0, 0.1), "joint/*/backlash": between(0, 0.01)}
-CASES = {"plain": (1, 16), "effects": (1, 8), "ten times": (10, 2)}  # robots, and updates timed
+CASES = {"plain": (1, 48), "effects": (1, 48), "ten times": (10, 2)}  # robots, and updates timed
 
 
 def with_effects(arena: World) -> World:
