@@ -5,6 +5,7 @@ kept in benchmarks/work, so delete that folder to measure afresh.
 """
 
 import argparse
+import itertools
 import resource
 import runpy
 import time
@@ -138,23 +139,29 @@ def speed() -> list[list[Any]]:
 
     name, rows = "double-pendulum", []
     robot, logs = load(name)
-    for effects in ([], ["zero_per_run"]):
-        fit, seconds, _ = timed_fit(name, effects=effects, windows=80)
+    for effects, windows in (([], 80), (["zero_per_run"], 80), (["zero_per_run"], 40)):
+        fit, seconds, _ = timed_fit(name, effects=effects, windows=windows)
         score = float(test_errors(name, robot, fit)[0].mean())
-        rows.append([f"realgap, effects = {effects}", seconds, score])
+        rows.append([f"realgap, effects = {effects}, windows = {windows}", seconds, score])
 
     def scored(values: dict[str, float]) -> float:
         found = Rig(robot).catalog.parameters(list(values)).around(np.array([*values.values()]))
         return float(test_errors(name, robot, replace(fit, parameters=found))[0].mean())
 
-    for loss in ("squared", "soft-L1"):
-        steps = tuned_peer.fit(robot, logs, soft=loss == "soft-L1")
+    for loss, gains in itertools.product(("squared", "soft-L1"), ("fitted", "held")):
+        steps = tuned_peer.fit(robot, logs, loss == "soft-L1", gains == "fitted")
         scores = np.array([scored(values) for _, values in steps])
         for label, k in (
             ("within 2%", np.argmax(scores < 1.02 * scores.min())),
             ("best", scores.argmin()),
         ):
-            rows.append([f"mujoco.sysid, tuned, {loss}, {label}", steps[k][0], float(scores[k])])
+            rows.append(
+                [
+                    f"mujoco.sysid, tuned, {loss}, gains {gains}, {label}",
+                    steps[k][0],
+                    float(scores[k]),
+                ]
+            )
     return rows
 
 

@@ -31,8 +31,13 @@ START = {
 }
 
 
-def fit(robot: Robot, logs: Sequence[Log], soft: bool) -> list[tuple[float, dict[str, float]]]:
-    """The CPU seconds spent, and the values under realgap's names, after each iteration."""
+def fit(
+    robot: Robot, logs: Sequence[Log], soft: bool, gains: bool = True
+) -> list[tuple[float, dict[str, float]]]:
+    """The CPU seconds spent, and the values under realgap's names, after each iteration.
+
+    Without `gains`, each motor's is held at 1.
+    """
     started, model = time.process_time(), mujoco.MjModel.from_xml_string(robot.mjcf)
     model.opt.timestep, model.opt.integrator = STEP, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
@@ -91,7 +96,8 @@ def fit(robot: Robot, logs: Sequence[Log], soft: bool) -> list[tuple[float, dict
             found |= zip(names, [*inertia.pack(*link), *rest], strict=True)
         return found
 
-    start, scale, low, high = np.array(list(START.values()), float).repeat(2, axis=0).T
+    ranges = START if gains else START | {"gain": (1, 0.1, 0.9999, 1.0001)}
+    start, scale, low, high = np.array(list(ranges.values()), float).repeat(2, axis=0).T
     steps: list[tuple[float, np.ndarray]] = []
     minimize.least_squares(
         start,
