@@ -32,6 +32,7 @@ from realgap.identify.effects import Priors
 from realgap.identify.examples import examples
 from realgap.identify.fit import Fit
 from realgap.identify.inverse_dynamics import fit_torques
+from realgap.identify.jacobian import large
 from realgap.identify.known import given, including, known_values, without
 from realgap.identify.parts import Parts, split
 from realgap.identify.regressor import base_parameters
@@ -45,6 +46,7 @@ from realgap.sim import contacts
 from realgap.sim.rig import Rig
 
 MOST_WINDOWS = 1000  # cut from the logs, however long they are
+FEW_WINDOWS = 32  # on which a large robot's effects are chosen. Its last fit has as many as any.
 UNSTABLE_SHARE = 0.15  # of the windows, from which on a controller is taken to have balanced
 PHYSICAL_GAIN = 0.1  # An effect that is kept by chance takes its share of the friction.
 FINE_STEP = 0.002  # s: for impacts, and since a step adds an inertia of damping × step / 2
@@ -82,7 +84,8 @@ def identify(
     toppling = excitation.unstable(rig, windows.at_most(100)).mean() if robot.actuators else 0
     most = settings.windows or max(80, 320 // rig.model.nv)
     balancing = toppling > UNSTABLE_SHARE
-    parts = Parts.of(rig, windows, most, balancing)
+    some = settings.windows or (FEW_WINDOWS if large(rig) else most)
+    parts = Parts.of(rig, windows, some, balancing)
     priors = Priors(rig, parts.whole)
     stated = _stated(priors, surface, known, start)
     belief, torques = fit_torques(rig, windows.layout, logs, stated)
@@ -99,11 +102,12 @@ def identify(
     if start:
         selection.residual, selection.trials = start.residual, list(start.trials)
     progress("identify", 0.1, "rigid bodies")
-    if robot.actuators:  # Few tosses would undo what the search found on all of them.
+    # Few tosses would undo what the search found on all of them. A large robot's windows are few.
+    if robot.actuators and not large(rig):
         selection.refine(parts.fitted.most_excited(30), rounds=10, enough=0.01)
     if (priors.servo | priors.native_servo).any() and scale_free and not start:
         _keep_scale(selection)
-    selection.refine(parts.fitted, rounds=6)
+    selection.refine(parts.fitted, rounds=10 if large(rig) else 6)
     wanted = get_args(Effect) if settings.effects is None else settings.effects
     wanted = () if start or not robot.actuators else wanted
     # Without fast commands to show a resonance, a fine gearbox would only soak up other errors.
@@ -112,7 +116,7 @@ def identify(
     choose_effects(selection, priors, coarse, balancing, progress)
     shares = selection.pool(session := runs.sessions(logs))
     if selection.pooled:
-        parts = Parts.of(rig, windows[runs.thinned(windows.run, shares)], most, balancing)
+        parts = Parts.of(rig, windows[runs.thinned(windows.run, shares)], some, balancing)
         selection.fitted, selection.held_out = parts.fitted, parts.judged
         selection.refine(parts.fitted, rounds=2)
         keep_hidden_effects(selection, priors, wanted)
@@ -120,7 +124,7 @@ def identify(
         progress("identify", 0.65, "gearbox")
         fine = rig if timestep else Rig(robot, _step(rig, gearbox.STEP), rig.scene)
         windows = tile(fine, logs, MOST_WINDOWS)
-        finer = Parts.of(fine, windows[runs.thinned(windows.run, shares)], most, balancing)
+        finer = Parts.of(fine, windows[runs.thinned(windows.run, shares)], some, balancing)
         selection = gearbox.attempt(selection, priors, fine, finer.fitted, finer.judged)
         rig, parts = (fine, finer) if selection.rig is fine else (rig, parts)
     windows, held_out = parts.whole, parts.held_out
@@ -128,7 +132,8 @@ def identify(
     black_box = black_box_error(rest, aside.at_most(MOST_WINDOWS))
 
     progress("identify", 0.8, "observer")
-    whole = (rest.at_most(most), held_out) if balancing else (parts.fitted, parts.judged)
+    whole = (parts.fitted, parts.judged)
+    whole = (rest.at_most(some), held_out) if balancing or large(rig) else whole
     observer = choose_observer(selection, priors, "slow_force" in wanted, *whole)
     best = runs.shared(selection.typical)
     replay = Replay(rig, (*best.names, *observer), selection.residual)

@@ -134,8 +134,12 @@ def _torques(rig: Rig, layout: Layout, log: Log, seconds: float) -> Torques:
         if np.isfinite(log.table([channel := f"{layout.joints[k]}.command"])).sum() > 1:
             jumps[k] = rig.robot.actuators[k].kp * np.diff(log.samples(channel)[0]).mean()
             slopes[:, k] = np.gradient(resampled(channel)[0], 1 / rate)
-    columns = [regressor(rig, qpos, qvel, qacc), *friction, (jumps * slopes)[..., None] * own]
-    table = np.concatenate(columns, axis=-1)
+    inertial = np.empty((*speed.shape, len(parameter_names(rig))))
+    for some in np.array_split(
+        np.arange(len(time)), min(len(time), 12)
+    ):  # The regressor takes thrice its room.
+        inertial[some] = regressor(rig, qpos[some], qvel[some], qacc[some])
+    columns = [inertial, *friction, (jumps * slopes)[..., None] * own]
     names = [f"joint/{joint}/{q}" for q in ("damping", "friction") for joint in layout.joints]
     effort, usable = np.transpose([resampled(f"{j}.effort") for j in layout.joints], (1, 2, 0))
     measured = smooth(effort + _spring_forces(rig, qpos), CUTOFF)
@@ -146,12 +150,13 @@ def _torques(rig: Rig, layout: Layout, log: Log, seconds: float) -> Torques:
     usable = (usable > 0) & sound[:, None] & (smooth(1.0 * clear, CUTOFF) > 0.7) & ~mechanism.linked
     every = max(int(rate / CUTOFF / 4), 1)
     measured = np.where(usable, measured, np.nan)[::every]
-    return Torques(
-        [*parameter_names(rig), *names, *_aliasing(layout).names],
-        smooth(table, CUTOFF)[::every],
-        measured,
-        jumps,
-    )
+    names = [*parameter_names(rig), *names, *_aliasing(layout).names]
+    table = np.zeros((*measured.shape, len(names)))
+    for k in range(len(own)):  # A joint feels only the links beyond it.
+        row = np.hstack([part[:, k] for part in columns])
+        felt = row.any(axis=0)
+        table[:, k, felt] = smooth(row[:, felt], CUTOFF)[::every]
+    return Torques(names, table, measured, jumps)
 
 
 def _spring_forces(rig: Rig, qpos: np.ndarray) -> np.ndarray:
@@ -183,7 +188,8 @@ def _posterior(rig: Rig, torques: Torques, prior: Parameters, chosen: np.ndarray
     precision = np.linalg.inv(prior.covariance[np.ix_(free, free)] / std / std[:, None])
     same = np.array(torques.names)[:, None] == np.array(prior.names)[free]
     table = np.where(chosen[..., None], torques.table, np.nan)
-    table = np.nan_to_num(table - _mean(table))[chosen] @ same * std
+    table = np.nan_to_num(table - _mean(table)).swapaxes(0, 1)  # (joints, samples, columns)
+    squares, scaled = np.array([rows.T @ rows for rows in table]), same * std
 
     def residuals(parameters: Parameters) -> np.ndarray:
         errors = np.where(chosen, _predicted(rig, torques, parameters) - torques.measured, np.nan)
@@ -192,8 +198,8 @@ def _posterior(rig: Rig, torques: Torques, prior: Parameters, chosen: np.ndarray
     for _ in range(4):
         noise = _rms(residuals(fitted)) + 0.005 * _rms(torques.measured) + 1e-9
         weight = INDEPENDENT / np.maximum(chosen.sum(axis=0), INDEPENDENT) / noise**2
-        weighted = table.T * np.broadcast_to(weight, chosen.shape)[chosen]
-        hessian, gradient = weighted @ table + precision, weighted @ residuals(prior)[chosen]
+        hessian = scaled.T @ np.tensordot(weight, squares, 1) @ scaled + precision
+        gradient = np.einsum("sj,jsc->c", weight * np.nan_to_num(residuals(prior)), table) @ scaled
         fitted = prior.around(constrained_step(prior, prior.mean, hessian, gradient))
     covariance = np.zeros_like(prior.covariance)
     covariance[np.ix_(free, free)] = np.linalg.inv(hessian) * std * std[:, None]

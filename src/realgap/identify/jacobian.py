@@ -20,6 +20,8 @@ from realgap.sim.rig import Rig
 STEP = 1e-5
 GEAR_STEP = 0.02  # Teeth that rattle leave the errors a little rough.
 CONTACT_STEP = 0.05  # Impacts make the errors rough, so their trend shows only over a long step.
+MANY_JOINTS = 16  # With more, slopes are so costly that they are kept while they serve.
+STALE = 3  # They are measured again once the error has fallen by this factor.
 EVERY = -1  # a perturbation reaches every tree
 
 
@@ -42,6 +44,7 @@ class Jacobian:
         touches = "floor/friction" in prior.names or "finger/friction" in prior.names
         self.step = CONTACT_STEP if touches else GEAR_STEP if rings else STEP
         self.table = np.zeros((0, len(perturbations)))  # (errors, perturbations)
+        self._measured: tuple[Windows | None, float, int] = None, 0, 0  # where, error, parameters
         self.coordinates = np.zeros((len(perturbations), len(prior)))
         for k, perturbation in enumerate(perturbations):
             self.coordinates[k, perturbation.columns] = perturbation.reader
@@ -94,12 +97,17 @@ class Jacobian:
         added = _one_each(replay.rig, prior, np.arange(len(self.prior), len(prior)))
         jacobian = Jacobian(replay, prior, self.perturbations + added)
         jacobian.table = np.pad(self.table, [(0, 0), (0, len(added))])
+        jacobian._measured = self._measured
         return jacobian
 
     def measure(
         self, values: np.ndarray, errors: np.ndarray, windows: Windows, fresh_from: int = 0
     ) -> None:
         """Fill `table` by finite differences, for the parameters from `fresh_from` on."""
+        (where, then, done), now = self._measured, float(np.nanmean(np.abs(errors)))
+        if large(self.replay.rig) and self.step == STEP and where is windows and then < STALE * now:
+            fresh_from, now = done, then  # the chord method
+        self._measured = windows, now, len(self.prior)
         if len(self.table) != errors.size or not fresh_from:
             self.table, fresh_from = np.zeros((errors.size, len(self.perturbations))), 0
         rows: list[np.ndarray] = []
@@ -166,6 +174,10 @@ def _one_each(rig: Rig, prior: Parameters, columns: np.ndarray) -> list[Perturba
         Perturbation(np.array([k]), std[[k]], 1 / std[[k]], _tree(rig, prior.names[k]))
         for k in columns[std[columns] > 0]
     ]
+
+
+def large(rig: Rig) -> bool:
+    return len(rig.dofs) > MANY_JOINTS
 
 
 def separable(rig: Rig) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from realgap.core.log import Log
 from realgap.identify import excitation, runs
+from realgap.identify.jacobian import large
 from realgap.identify.windows import Windows, tile
 from realgap.sim.rig import Rig
 
@@ -17,7 +18,7 @@ FLIGHT_HORIZON = 0.12
 # A fit would escape that with friction that the robot does not have.
 UNSTABLE_HORIZON = 0.2
 UNSTABLE_BLOCK = 0.6  # s. A swing-up may be over in two, and each run must be on both sides.
-UNSTABLE_LEAD_IN = 0.12  # s. Nothing balances with a delay that a longer one would be needed for.
+SHORT_LEAD_IN = 0.12  # s. A robot that balances, or a humanoid, has no delay that needs more.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,11 @@ class Parts:
         rest, aside = split(whole, UNSTABLE_BLOCK if balancing else 0)
         if balancing:
             fitted, judged = (
-                part.shortened(UNSTABLE_HORIZON).with_lead_in(rig, UNSTABLE_LEAD_IN)
+                part.shortened(UNSTABLE_HORIZON).with_lead_in(rig, SHORT_LEAD_IN)
                 for part in (rest.at_most(3 * most), aside.at_most(6 * most))
             )
         else:
-            fitted, judged = rest.at_most(most), aside.at_most(3 * most)
+            fitted, judged = _brief(rig, rest.at_most(most)), aside.at_most(3 * most)
         return Parts(whole, _in_flight(rig, fitted), judged, aside.at_most(most), balancing)
 
     def everything(self, rig: Rig, logs: Sequence[Log], shares: np.ndarray, most: int) -> Windows:
@@ -49,10 +50,14 @@ class Parts:
         long windows fit into it, so short ones are cut afresh.
         """
         if not self.balancing:
-            return _in_flight(rig, self.whole.at_most(most * 3 // 2))
+            return _in_flight(rig, _brief(rig, self.whole.at_most(most * 3 // 2)))
         count = min(24 * most, round(2 * sum(log.duration for log in logs) / UNSTABLE_HORIZON))
-        short = tile(rig, logs, count, UNSTABLE_HORIZON).with_lead_in(rig, UNSTABLE_LEAD_IN)
+        short = tile(rig, logs, count, UNSTABLE_HORIZON).with_lead_in(rig, SHORT_LEAD_IN)
         return short[excitation.moving(short) & runs.thinned(short.run, shares)]
+
+
+def _brief(rig: Rig, windows: Windows) -> Windows:
+    return windows.with_lead_in(rig, SHORT_LEAD_IN) if large(rig) else windows
 
 
 def _in_flight(rig: Rig, windows: Windows) -> Windows:

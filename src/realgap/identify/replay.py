@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import mujoco
 import numpy as np
-from mujoco.batch import SimulationError
+from mujoco.batch import Batch, SimulationError
 
 from realgap.core import rotation
 from realgap.core.log import FEEDFORWARD
@@ -170,6 +170,9 @@ class _Run:
         unexplained = np.zeros((physics.count, len(self.dofs)))
         begin = windows.begin[self.which]
         sent = np.array([getattr(windows, name)[self.which, 0] for name in FEEDFORWARD])
+        steady = not (self.switches or self.forward or learns) and pushes is None
+        steady &= isinstance(physics.batch, Batch) and not self.rig.robot.floating
+        due: list[np.ndarray] = []
         for step in range(begin.min(), windows.command.shape[1]):
             for name, arriving in self.switches.items():
                 setattr(physics.drive, name, arriving(step))
@@ -183,7 +186,11 @@ class _Run:
                 physics.force[:, self.dofs] = unexplained
             if pushes is not None:
                 physics.force[:, self.rig.dofs] += pushes[row, step]
-            physics.advance([windows.command[self.which, step]])
+            due.append(windows.command[self.which, step])
+            if steady and step >= lead and (step + 1 - lead) % every:
+                continue  # One call of MuJoCo takes all the steps up to the next sample.
+            physics.advance(due)
+            due.clear()
             if step >= lead:
                 unexplained *= forgetting if learns else 1
                 if (step + 1 - lead) % every == 0:

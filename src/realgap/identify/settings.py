@@ -60,6 +60,7 @@ class IdentifySettings(Table):
         ge=4,
         le=2000,
         description="The most half-second windows to fit; time grows with it. "
-        "Without it, 320 over the number of joints, and at least 80.",
+        "Without it, 320 over the number of joints, and at least 80. "
+        "With over 16 joints, effects are chosen on 32.",
     )
     seed: int = Field(default=0, ge=0, description="Of the global start and the draws.")

@@ -1,6 +1,7 @@
 """Robust Gauss-Newton over windows, with bounds and physically valid inertias."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
@@ -8,7 +9,7 @@ from scipy.optimize import nnls
 
 from realgap.core import inertia
 from realgap.core.parameters import Parameters
-from realgap.identify.jacobian import GEAR_STEP, Jacobian
+from realgap.identify.jacobian import GEAR_STEP, Jacobian, column_trees
 from realgap.identify.windows import HORIZON, Windows
 
 # Errors inside a window run together, so half a second of one joint tells about as much as this
@@ -107,15 +108,28 @@ class Solver:
         size += RESOLUTION
         return size, SAMPLES_PER_HORIZON * count / errors.shape[2] / self.overlap
 
+    def _blocks(self) -> list[tuple[Any, Any, np.ndarray]]:
+        """The rows, columns and entries of the table for each kinematic tree. The rest is zero."""
+        table, trees = self.jacobian.table, column_trees(self.jacobian.replay.rig, self.windows)
+        if len(set(trees)) == 1:
+            return [(slice(None), slice(None), table)]
+        trees, blocks = np.resize(trees, len(table)), []
+        for tree in np.unique(trees):
+            columns = (block := table[own := trees == tree]).any(axis=0)
+            blocks.append((own, columns, block[:, columns]))
+        return blocks
+
     def _steps(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         flat, weight, small = self.linear(errors)
         table, coordinates = self.factors()
         pull = self.precision @ ((values - self.prior.mean)[self.free] / self.std)
-        step = np.zeros(len(self.free))
+        step, blocks = np.zeros(len(self.free)), self._blocks()
         for _ in range(3):  # Reweighting on the linear model is cheap beside simulating.
             weights = weight / np.hypot(flat + table @ (coordinates @ step), small)
-            weighted = table * np.sqrt(weights)[:, None]
-            hessian = coordinates.T @ (weighted.T @ weighted) @ coordinates + self.precision
+            hessian = self.precision.copy()
+            for own, columns, block in blocks:
+                weighted = block * np.sqrt(weights[own])[:, None]
+                hessian += coordinates[columns].T @ (weighted.T @ weighted) @ coordinates[columns]
             gradient = coordinates.T @ ((flat * weights) @ table) + pull
             step = -cho_solve(cho_factor(hessian + 1e-3 * np.diag(np.diag(hessian))), gradient)
         stiffness = np.diag(np.diag(hessian - self.precision) + 1)

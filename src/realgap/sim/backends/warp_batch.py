@@ -231,10 +231,8 @@ def _put(batch: WarpBatch) -> tuple[mujoco.MjModel, Any, list[str]]:
     own, fields = copy.copy(batch.model), []
     if own.opt.solver == mujoco.mjtSolver.mjSOL_PGS:  # Warp lacks it. Both solve one problem.
         own.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
-    own.opt.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # It has none to disable.
-    own.opt.disableflags &= ~int(
-        mujoco.mjtDisableBit.mjDSBL_WARMSTART
-    )  # It is off for a CPU's sake.
+    off = mujoco.mjtDisableBit  # Warp has no midphase, and a cold start was chosen for the CPU.
+    own.opt.disableflags &= ~(int(off.mjDSBL_MIDPHASE) | int(off.mjDSBL_WARMSTART))
     given = {name: rows for name, rows in batch.model_fields.items() if rows.size}
     for name, rows in list(given.items()):
         if rows.dtype.kind != "f" and (rows == rows[0]).all():
