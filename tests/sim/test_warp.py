@@ -11,16 +11,20 @@ import numpy as np
 import pytest
 from compiling import TOLERANCE, apart, in_jax, in_numpy, walker, with_effects
 from mujoco.batch import Batch
-from robots import example_world
+from robots import example, example_world
 
 import realgap
 from realgap import InputError
 from realgap.demo import EXAMPLES, ROBOTS
-from realgap.env.environment import Environment
+from realgap.env import TaskSettings
+from realgap.env.environment import Environment, World
 from realgap.learn import train as training
 from realgap.learn.compiled import CompiledRollouts
 from realgap.learn.settings import TrainSettings
 from realgap.project.stages import train as stage
+from realgap.render.camera.rays import RayCaster
+from realgap.render.camera.warp import SeeingWarpSimulator
+from realgap.tasks.catalog import make_task
 
 pytest.importorskip("mujoco_warp")
 
@@ -206,3 +210,20 @@ def test_running_out_of_memory_names_the_settings(monkeypatch, error):
     monkeypatch.setattr(training, "_improve", fail)
     with pytest.raises(InputError, match=r"out of memory.*lower `num_envs`"):
         training.train(example_world("swing-up"), short(robots=8))
+
+
+def test_its_pictures_are_those_of_the_cpus_rays():
+    """The two share how a scene is painted, but not how it is met, lit or shaded."""
+    task = make_task(example("lift"), TaskSettings(name="lift", camera="both"))
+    sim = Environment(World.assumed(task), 8, 0, simulator=SeeingWarpSimulator).sim
+    sim.values["look/mottling"][:] = 0  # Its pattern is laid on in another way.
+    ids, pictures = np.array([5, 0, 1, 2, 3, 4, 6, 7, 5]), []
+    for image in (sim.image, RayCaster(sim.stage).image):
+        sim.stage.rng, sim.stage.unseen[:] = np.random.default_rng(0), np.inf
+        pictures.append(image(ids))
+    apart = np.abs(pictures[0] - pictures[1])[:8]
+    assert (apart[..., 3] < 0.003).mean() > 0.97 and (apart[..., :3] < 0.03).mean() > 0.93
+    assert np.abs(pictures[0][8] - pictures[0][0]).mean() < 0.1 * pictures[0].std(axis=0).mean()
+    sim.values["light/azimuth"][:] += 1  # That would have shown.
+    sim.stage.rng, sim.stage.unseen[:] = np.random.default_rng(0), np.inf
+    assert (np.abs(sim.image(ids) - pictures[1])[:8, ..., :3] < 0.03).mean() < 0.85

@@ -139,12 +139,13 @@ def train_settings(
 
 
 def _for_gpu(project: Folder, settings: TrainSettings, steps: int | None) -> list[TrainSettings]:
-    """What `backend = "auto"` would train with on a GPU. A student learns on the CPU."""
+    """What `backend = "auto"` would train with on a GPU."""
     stated = project.settings.train
-    if stated.backend != "auto" or settings.teacher or project.settings.task.camera:
+    if stated.backend != "auto":
         return []
     changes: dict[str, Any] = {"backend": "warp"}
-    if not steps and not {"robots", "steps"} & stated.model_fields_set:
+    student = settings.teacher or project.settings.task.camera  # Its samples grow with the steps.
+    if not (steps or student) and not {"robots", "steps"} & stated.model_fields_set:
         times = max(GPU_ROBOTS // settings.robots, 1)  # as many updates, each from more robots
         changes |= {"robots": times * settings.robots, "steps": times * settings.steps}
     return [settings.model_copy(update=changes)]
@@ -161,9 +162,9 @@ def _training_world(project: Folder, settings: TrainSettings, **changes: Any) ->
     """The world as training meets it."""
     simulation = world(project, **changes)
     if settings.backend != "cpu":
-        from realgap.sim.backends.warp import WarpSimulator
+        from realgap.render.camera.warp import SeeingWarpSimulator
 
-        simulation = replace(simulation, simulator=WarpSimulator)
+        simulation = replace(simulation, simulator=SeeingWarpSimulator)
     if settings.residual != "simulate":
         simulation = replace(simulation, residual=())
     return simulation.adapted()

@@ -1,6 +1,6 @@
 """The renderer for training. This half lists each robot's scene, and `shading` draws it."""
 
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -22,19 +22,30 @@ AS_STATED += ["look/mottling", "look/highlights", "look/table_size"]
 
 class RayCaster:
     def __init__(self, stage: Stage) -> None:
-        self.stage, self.sensor, self.outline = stage, Sensor(stage), Outline(stage)
+        self.stage, self.sensor = stage, Sensor(stage)
         self._room = 32  # for shapes in a list. It only grows, since each length compiles anew.
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.stage)
 
     def image(self, ids: np.ndarray) -> np.ndarray:
         stage, view = self.stage, self.stage.view(ids)
-        azimuth, height = stage.get(ids, "light/azimuth", "light/elevation").T
-        level = np.cos(height)
-        lamp = np.column_stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(height)])
+        scenes, lamp = self.surroundings(ids, view)
         parts = [self.outline.shapes(view, props.geom_colours(stage, ids))]
         if stage.values.has("look/distractors"):
             parts.append(props.distractors(stage, ids))
         if stage.values.has("look/occluders"):
             parts.append(props.occluders(stage, ids, view))
+        scenes |= self._listed(ids, view, joined(*parts), lamp)
+        return self.sensor.pictures(ids, draw, scenes, texels())
+
+    def surroundings(self, ids: np.ndarray, view: View) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """All of each scene but its things, and the way to its lamp in the world's frame."""
+        stage = self.stage
+        azimuth, height = stage.get(ids, "light/azimuth", "light/elevation").T
+        level = np.cos(height)
+        lamp = np.column_stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(height)])
         lens = view.lens - stage.middle[ids]
         scenes = {
             "axes": view.axes,
@@ -42,10 +53,9 @@ class RayCaster:
             "lamp": np.einsum("nij,ni->nj", view.axes, lamp),
             "glow": _glow(stage.get(ids, "light/temperature")),
             **{name: stage.values[name][ids, 0] for name in AS_STATED},
-            **self._listed(ids, view, joined(*parts), lamp),
             **self._dressing(ids),
         }
-        return self.sensor.pictures(ids, draw, scenes, _texels())
+        return scenes, lamp
 
     def _listed(self, ids: np.ndarray, view: View, shapes: Shapes, lamp: np.ndarray) -> dict:
         """The shapes in the camera's frame: those in view, then those whose shadows may be.
@@ -122,5 +132,5 @@ def _glow(temperature: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _texels() -> Any:
+def texels() -> Any:
     return jax.device_put(patterns().ravel(), jax.devices("cpu")[0])

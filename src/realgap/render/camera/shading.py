@@ -16,19 +16,34 @@ Triple = list[Any]  # three arrays, or numbers. XLA is far quicker on these than
 
 def draw(frame: Frame, right: Any, up: Any, texels: Any) -> tuple[Triple, Any]:
     """The light and the depth of each ray. Vectors are in the camera's frame."""
-    ray, axes, lens = [right, up, -1.0], frame["axes"], frame["lens"]
-    outward = _times(axes, ray)  # in the world's frame, about the middle of the first view
+    ray = [right, up, -1.0]
+    spot, floor = table(frame, ray)
+    depth, slope, mark = _nearest(frame, ray, floor)
+    normal = [
+        jnp.where(mark >= 0, s, level) for s, level in zip(slope, frame["axes"][2], strict=True)
+    ]
+    lights, paints = _lighting(frame, ray, depth, normal), frame["shapes"][:, 14:17]
+    return painted(frame, ray, spot, depth, mark, lights, paints, texels), depth
+
+
+def table(frame: Frame, ray: Triple) -> tuple[list[Any], Any]:
+    """Where each ray meets the table's plane, and at what depth. Off the table it is infinite."""
+    lens = frame["lens"]
+    outward = _times(frame["axes"], ray)  # in the world's frame, about the middle of the first view
     drop = -lens[2] / outward[2]
     spot = [lens[k] + drop * outward[k] for k in (0, 1)]
     cos, sin = frame["heading"]
     edge = jnp.maximum(abs(cos * spot[0] + sin * spot[1]), abs(cos * spot[1] - sin * spot[0]))
-    table = (lens[2] > 0) & (drop > 0) & (edge < frame["look/table_size"])
-    depth, slope, mark = _nearest(frame, ray, jnp.where(table, drop, jnp.inf))
-    thing, void = mark >= 0, depth == jnp.inf
-    normal = [jnp.where(thing, s, level) for s, level in zip(slope, axes[2], strict=True)]
-    diffuse, gleam = stored(frame, *_lighting(frame, ray, depth, normal))
+    met = (lens[2] > 0) & (drop > 0) & (edge < frame["look/table_size"])
+    return spot, jnp.where(met, drop, jnp.inf)
 
-    sky, layers = _times(axes, _unit(ray)), frame["layers"]
+
+def painted(
+    frame: Frame, ray: Triple, spot: Any, depth: Any, mark: Any, lights: Any, own: Any, texels: Any
+) -> Triple:
+    """The light of each ray. `own` is each thing's colour, and `mark` is -1 where there is none."""
+    thing, void, (diffuse, gleam) = mark >= 0, depth == jnp.inf, stored(frame, *lights)
+    sky, layers = _times(frame["axes"], _unit(ray)), frame["layers"]
     sky = [sky[0] + 0.7 * sky[2], sky[1] - 0.7 * sky[2]]
     covers = []
     for k in (0, 1):
@@ -45,10 +60,31 @@ def draw(frame: Frame, right: Any, up: Any, texels: Any) -> tuple[Triple, Any]:
         for k in (0, 1):
             cover = covers[k] * jnp.where(void, frame["covers"][2 + k], frame["covers"][k])
             colour += cover * (jnp.where(void, paints[4 + k], paints[1 + k]) - colour)
-        own = _look_up(frame, frame["shapes"][:, 14 + channel], shape)
-        colour = jnp.where(thing, own * (1 - frame["look/mottling"] * covers[0]), colour)
+        plain = _look_up(frame, own[:, channel], shape)
+        colour = jnp.where(thing, plain * (1 - frame["look/mottling"] * covers[0]), colour)
         light.append(frame["glow"][channel] * (_linear(colour) * diffuse + gleam))
-    return light, depth
+    return light
+
+
+def marked(frame: Frame, thing: Any, x: Any, y: Any) -> Any:
+    """A thing's number, and the texel at this place of its surface, as one number."""
+    return thing.astype("int32") * TEXELS + (_texel(frame["layers"][4], x, y) & TEXELS - 1)
+
+
+def lamplight(frame: Frame, point: Triple) -> Any:
+    """The lamp's strength at each point, if nothing shades it."""
+    across = (frame["lens"][k] + _dot(frame["axes"][k], point) for k in (0, 1))
+    waves = _placed(frame["layers"][5], *across)
+    even = 1 - frame["light/unevenness"] * _wave(waves[0]) * (0.4 + 0.6 * _wave(waves[1]))
+    return even * frame["light/strength"]
+
+
+def mixed(frame: Frame, depth: Any, direct: Any, around: Any, gleam: Any) -> tuple[Any, Any]:
+    """The light that a white surface scatters, and the lamp's reflection in it."""
+    void = depth == jnp.inf
+    around = frame["light/ambient"] * jnp.where(void, 1, around)
+    diffuse = around + jnp.where(void, frame["light/strength"] / 2, direct)
+    return diffuse, jnp.where(void, 0, frame["look/highlights"] * gleam)
 
 
 def _linear(colour: Any) -> Any:
@@ -69,7 +105,7 @@ def _nearest(frame: Frame, ray: Triple, floor: Any) -> tuple[Any, Triple, Any]:
         normal = _times(inward.T * shape[17:], _slope(point, shape[12], shape[13]))
         packed = sum((500 * n + 512.5).astype("int32") << 10 * i for i, n in enumerate(normal))
         face = point[0] + 0.6 * point[2], point[1] + 0.8 * point[2]
-        mark = k.astype("int32") * TEXELS + (_texel(frame["layers"][4], *face) & TEXELS - 1)
+        mark = marked(frame, k, *face)
         hit = depth < found[0]
         return depth, jnp.where(hit, packed, found[1]), jnp.where(hit, mark, found[2])
 
@@ -79,7 +115,6 @@ def _nearest(frame: Frame, ray: Triple, floor: Any) -> tuple[Any, Triple, Any]:
 
 
 def _lighting(frame: Frame, ray: Triple, depth: Any, normal: Triple) -> tuple[Any, Any]:
-    """The light that a white surface scatters, and the lamp's reflection in it."""
     void, axes, lamp = depth == jnp.inf, frame["axes"], list(frame["lamp"])
     point = [jnp.where(void, 0, depth) * r + LIFT * n for r, n in zip(ray, normal, strict=True)]
 
@@ -89,15 +124,12 @@ def _lighting(frame: Frame, ray: Triple, depth: Any, normal: Triple) -> tuple[An
         start = [p + s for p, s in zip(_times(inward, point), shape[9:12], strict=True)]
         return jnp.where(_entry(start, _times(inward, lamp), shape[12], shape[13]) < 1e9, 0, lit)
 
-    waves = _placed(frame["layers"][5], *(frame["lens"][k] + _dot(axes[k], point) for k in (0, 1)))
-    lit = 1 - frame["light/unevenness"] * _wave(waves[0]) * (0.4 + 0.6 * _wave(waves[1]))
-    count, strength = frame["counts"][1].astype("int32"), frame["light/strength"]
-    lit, facing = jax.lax.fori_loop(0, count, shade, lit * strength), _dot(normal, lamp)
-    around = frame["light/ambient"] * (0.7 + 0.3 * _dot(normal, axes[2]))  # most from above
+    count, facing = frame["counts"][1].astype("int32"), _dot(normal, lamp)
+    lit = jnp.where(facing < 0, 0, jax.lax.fori_loop(0, count, shade, lamplight(frame, point)))
+    around = 0.7 + 0.3 * _dot(normal, axes[2])  # most from above
     halfway = _unit([a - b for a, b in zip(lamp, _unit(ray), strict=True)])
-    gleam = frame["look/highlights"] * lit * jnp.exp(frame["shine"] * (_dot(normal, halfway) - 1))
-    diffuse = around + jnp.where(void, strength / 2, lit * jnp.maximum(facing, 0))
-    return diffuse, jnp.where(void | (facing < 0), 0, gleam)
+    gleam = lit * jnp.exp(frame["shine"] * (_dot(normal, halfway) - 1))
+    return mixed(frame, depth, lit * facing, around, gleam)
 
 
 def _entry(start: Triple, way: Triple, round_xy: Any, round_z: Any) -> Any:

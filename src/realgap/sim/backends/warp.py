@@ -17,10 +17,9 @@ class WarpSimulator(Simulator):
     traceable = True
 
     def __init__(self, rig: Rig, *given: Any, **options: Any) -> None:
-        if rig.camera:
-            raise Refusal("a camera")
         if rig.model.nflex:
             raise Refusal("a flex, such as a cloth, with realgap's parameters")
         if rig.object >= 0:  # All of Warp's simulations share one shape for each geom.
-            rig = Rig(rig.robot, rig.timestep, partial(add_shapes, rig.scene), rig.loose)
+            scene = partial(add_shapes, rig.scene)
+            rig = Rig(rig.robot, rig.timestep, scene, rig.loose, rig.camera, rig.bearings)
         super().__init__(rig, *given, **options)
