@@ -1,22 +1,24 @@
 """How long each task takes to learn with its hint, and without. All robots are simulated."""
 
 import argparse
+import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from common import DATA, kept, show
 
+import realgap
+from realgap.core.progress import silent
 from realgap.demo import EXAMPLES
-from realgap.env import TaskSettings
-from realgap.env.environment import World
 from realgap.env.rollout import run_trials
-from realgap.importers import open_model
 from realgap.learn import ppo
 from realgap.learn.settings import TrainSettings
 from realgap.learn.train import train
-from realgap.tasks.catalog import make_task, robot_defaults
+from realgap.project.world import world as project_world
 
 ENOUGH, TRIALS = 0.8, 64  # the share of so many test episodes that must succeed
 GROWTH = 1.4  # of the steps, from one test to the next
@@ -32,6 +34,8 @@ CASES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "get-up": ("homing_pattern", EXAMPLES / "quadruped.xml", {}),
     "pick-place": ("carry_path approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
     "insert": ("approach_funnel", EXAMPLES / "gripper_arm.xml", {}),
+    "drive": ("pure_pursuit", EXAMPLES / "car.xml", {}),
+    "rotate": ("finger_gait", EXAMPLES / "hand.xml", {}),
 }
 
 
@@ -41,11 +45,14 @@ class Learned(Exception):
 
 def measure(name: str, hinted: bool, seed: int, limit: int | None = None) -> list[Any]:
     hints, file, options = CASES[name]
-    robot = open_model(file, **robot_defaults(name) | options)
-    chosen = TaskSettings(name=name, **dict.fromkeys(hints.split(), hinted))
-    world = World.assumed(make_task(robot, chosen)).adapted()
+    with tempfile.TemporaryDirectory() as folder:
+        project = realgap.init(file, Path(folder, name), task=name, say=lambda _: None, **options)
+        world = project_world(project, **dict.fromkeys(hints.split(), hinted)).adapted()
     settings = TrainSettings(**{**world.task.learning, "seed": seed, "stop_at": 2})
     due, started, row = 0.05 * settings.steps, time.process_time(), []
+
+    if search := world.task.search:
+        world = replace(world, found=search(world, seed, settings.steps, silent)).adapted()
 
     def watch(steps: int, learner: ppo.Learner) -> None:
         nonlocal due, started, row

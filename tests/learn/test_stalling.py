@@ -61,7 +61,7 @@ def test_training_on_a_reward_that_nothing_moves_warns():
     task = replace(world.task, terms={"flat": (1.0, lambda state: np.ones(state.count))}, hold=0)
     task = replace(task, seconds=0.1, good=lambda state: state.step < 0)
     settings = TrainSettings(steps=16 * 25, robots=8, horizon=2, epochs=1, minibatches=1)
-    unchanged = {"_update": lambda learner, *rest: (learner, {}), "_test_vectors": mock.Mock()}
+    unchanged = {"update": lambda learner, *rest: (learner, {}), "_test_vectors": mock.Mock()}
     with mock.patch.multiple("realgap.learn.train", TEST_ROBOTS=2, **unchanged):
         train(replace(world, task=task), settings, say=said.append)
     assert sum("nothing that pays" in line for line in said) == 1

@@ -22,6 +22,7 @@ OPTIONAL = (
     "realgap.gym",
     "realgap.play.browser",
     "realgap.sim.backends.warp",
+    "realgap.render.camera.warp",
     "realgap.validate.engines.",
 )
 

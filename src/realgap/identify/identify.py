@@ -44,6 +44,7 @@ from realgap.identify.solver import RESOLUTION
 from realgap.identify.windows import Windows, tile
 from realgap.sim import contacts
 from realgap.sim.rig import Rig
+from realgap.sim.scene import Scene
 
 MOST_WINDOWS = 1000  # cut from the logs, however long they are
 FEW_WINDOWS = 32  # on which a large robot's effects are chosen. Its last fit has as many as any.
@@ -74,7 +75,7 @@ def identify(
     gains = (start.servo_gains if start else {}) or servo_gains(robot, logs)
     logs = [at_servo_gains(robot, log, gains) for log in logs]
     timestep = start.timestep if start and start.resonant else timestep
-    rig = Rig(robot, timestep)
+    rig = Scene(robot, timestep).rig
     known = known_values(rig.catalog, settings.known)
     rig, windows, excluded = _rig_and_windows(rig, logs, known, own_step=bool(timestep))
     if scale.is_known(known) and "least_gain" not in settings.model_fields_set:
@@ -122,7 +123,7 @@ def identify(
         keep_hidden_effects(selection, priors, wanted)
     if rings:
         progress("identify", 0.65, "gearbox")
-        fine = rig if timestep else Rig(robot, _step(rig, gearbox.STEP), rig.scene)
+        fine = rig if timestep else rig.changed(timestep=_step(rig, gearbox.STEP))
         windows = tile(fine, logs, MOST_WINDOWS)
         finer = Parts.of(fine, windows[runs.thinned(windows.run, shares)], some, balancing)
         selection = gearbox.attempt(selection, priors, fine, finer.fitted, finer.judged)
@@ -238,9 +239,9 @@ def _rig_and_windows(
     exact = scale.is_known(known) and len(rig.dofs) <= 2  # where a short step costs little
     if (grounded or exact) and not own_step:
         step = _step(rig, FINE_STEP)
-    chosen = Rig(rig.robot, step, contacts.excluding(excluded))
+    chosen = Scene(rig.robot, step, ground=contacts.excluding(excluded)).rig
     if not (grounded or contact.touches(chosen, windows.at_most(200))):  # Fitting is then quicker.
-        chosen = Rig(rig.robot, step, contacts.free_space)
+        chosen = Scene(rig.robot, step, ground=contacts.free_space).rig
     return chosen, windows if step == rig.timestep else tile(chosen, logs, MOST_WINDOWS), excluded
 
 

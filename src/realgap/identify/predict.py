@@ -26,6 +26,7 @@ from realgap.sim import contacts
 from realgap.sim.ground import add_plain_floor
 from realgap.sim.physics import Physics
 from realgap.sim.rig import Rig
+from realgap.sim.scene import Scene
 
 Curves = dict[str, np.ndarray]  # by channel, one value a time step from the last measurement on
 
@@ -43,7 +44,7 @@ def predict(
     With `bands`, each predicted position gains the channels `_low` and `_high`: a 90% band.
     With `walking` the robot is on a floor, and leg odometry gives any pose that the logs lack.
     """
-    rig = Rig(robot, fit.timestep if fit else timestep)
+    rig = Scene(robot, fit.timestep if fit else timestep).rig
     names: tuple[str, ...] = ()
     best = np.zeros((1, 0))
     if fit:
@@ -70,9 +71,10 @@ def predict(
         horizon = horizons[group].max() + SPACING
         parts = [cut_at(rig, layout, replayed[k], cuts[k : k + 1], horizon) for k in group]
         windows = Windows.join(parts)
-        scene, notes = (add_plain_floor, []) if walking else _scene(rig, windows, fit)
+        ground, notes = (add_plain_floor, []) if walking else _scene(rig, windows, fit)
         windows = settling(windows) if walking else windows
-        replay = Replay(Rig(robot, rig.timestep, scene), names, fit.residual if fit else ())
+        scene = Scene(robot, rig.timestep, ground=ground)
+        replay = Replay(scene.rig, names, fit.residual if fit else ())
         records = replay.poses(best, windows, every=1, more=_state)[0]
         poses, states = np.split(records, [len(layout.channels)], axis=-1)
         reaches = _reach(fit, replay, windows, poses) if fit and bands else [{}] * len(group)

@@ -14,6 +14,7 @@ from realgap.identify.excitation import RARE
 from realgap.identify.jacobian import column_trees
 from realgap.identify.replay import Replay
 from realgap.identify.windows import Windows, stride
+from realgap.learn.networks import backward, forward
 from realgap.learn.optimiser import Adam, State
 
 PUSH_SPACING = 0.05  # s
@@ -120,18 +121,17 @@ def _trained(
     state = State.of([array.astype(np.float32) for array in start])
     for step in range(1, 4 * STRETCH + 1):
         first, bias, last = state.weights
-        hidden = np.tanh(inputs @ first + bias[:, None])
-        force = (hidden @ last[..., None]).reshape(joints, count, moments)
+        layers = [(first, bias), (last[..., None], np.zeros(1, np.float32))]
+        activations = forward(layers, inputs)
+        force = activations[-1].reshape(joints, count, moments)
         pushes = np.moveaxis(force @ response.share.T, 0, 2).reshape(count, -1, 1)
         left = response.errors + (per_push @ pushes)[..., 0]
         # The loss is mean √(left² + 0.04) + 0.3 Σ last² / joints. The map holds only for small
         # forces, and small ones extrapolate more safely.
         back = (left / np.sqrt(left**2 + 0.04) / left.size)[:, None] @ per_push
         back = np.moveaxis(back.reshape(count, -1, joints), 2, 0) @ response.share
-        back = back.reshape(joints, 1, -1)
-        inner, scaled = 1 - hidden**2, inputs.swapaxes(1, 2) * back
-        slopes = [scaled @ inner * last[:, None], (back @ inner)[:, 0] * last]
-        slopes.append((back @ hidden)[:, 0] + 0.6 * last / joints)
+        inner, (outer, _) = backward(layers, activations, back.reshape(joints, -1, 1))
+        slopes = [*inner, outer[..., 0] + 0.6 * last / joints]
         state = Adam(clip=None).step(state, slopes, 0.003)
         if step % STRETCH == 0:
             yield [array.astype(float) for array in state.weights]

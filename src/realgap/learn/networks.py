@@ -100,11 +100,11 @@ def packed(images: np.ndarray) -> np.ndarray:
 
 
 def forward(layers: Layers, x: Array) -> list[Array]:
-    """What each layer of a perceptron is given, and last its output."""
+    """Each layer's input, and last the output. Any further leading axes stack perceptrons."""
     activations = [x]
     for weight, bias in layers:
         total = activations[-1] @ weight
-        total += bias
+        total += bias[..., None, :]
         activations.append(total if len(activations) == len(layers) else library(x).tanh(total))
     return activations
 
@@ -113,9 +113,9 @@ def backward(layers: Layers, activations: Sequence[Array], slope: Array) -> Laye
     """Backpropagation: a loss's gradient by each layer, from its `slope` by the output."""
     gradient = []
     for k in reversed(range(len(layers))):
-        gradient.append((activations[k].T @ slope, slope.sum(axis=0)))
+        gradient.append((activations[k].mT @ slope, slope.sum(axis=-2)))
         if k:
-            slope, squares = slope @ layers[k][0].T, activations[k] * activations[k]
+            slope, squares = slope @ layers[k][0].mT, activations[k] * activations[k]
             squares *= slope
             slope -= squares
     return gradient[::-1]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,19 +13,15 @@ from realgap.sim import contacts
 from realgap.sim.ground import add_plain_floor
 from realgap.sim.population import Population
 from realgap.sim.rig import LONGEST_STEP, Rig
+from realgap.sim.scene import Scene
 from realgap.sim.simulator import Simulator
 
 
 def plain_rig(robot: Robot, longest: float | None = None) -> Rig:
     """With all of the file's contacts, and a time step of at most `longest` s."""
-
-    def scene(spec: mujoco.MjSpec) -> None:
-        if robot.floating:
-            add_plain_floor(spec)
-        contacts.full(spec)
-
+    ground = add_plain_floor if robot.floating else contacts.full
     steps = math.ceil(robot.period / (longest or LONGEST_STEP) - 1e-9)
-    return Rig(robot, robot.period / steps, scene)
+    return Scene(robot, robot.period / steps, ground=ground).rig
 
 
 class SimulatedPlant:

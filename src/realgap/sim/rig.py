@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -21,7 +22,7 @@ from realgap.sim.meshes import lighten
 from realgap.sim.soft import is_soft, soft_bodies
 from realgap.sim.unstated import ceilings
 
-Scene = Callable[[mujoco.MjSpec], None]  # adds a floor, obstacles or sites
+Edit = Callable[[mujoco.MjSpec], object]  # adds a floor, obstacles or sites
 ODOMETRY = ("odometry.x", "odometry.y", "odometry.yaw")  # m, m, rad, from the starting pose
 OBJECT = "realgap/object"  # a loose body that a scene may add, with a free joint of that name
 HELD = "held"  # a scene's site, which marks any other loose body as a task's object
@@ -45,7 +46,7 @@ class Rig:
         self,
         robot: Robot,
         timestep: float | None = None,
-        scene: Scene | None = None,
+        scene: Edit | None = None,
         loose: Sequence[str] = (),
         camera: Camera | None = None,
         bearings: bool = False,
@@ -103,7 +104,12 @@ class Rig:
         bearings = any(name.endswith(BEARING) for name in names)
         if (loose, bearings) == (self.loose, self.bearings):
             return self
-        return Rig(self.robot, self.timestep, self.scene, loose, self.camera, bearings)
+        return self.changed(loose=loose, bearings=bearings)
+
+    def changed(self, **changes: Any) -> "Rig":
+        """Compiled again, with other values for some of the constructor's arguments."""
+        names = "robot", "timestep", "scene", "loose", "camera", "bearings"
+        return Rig(**{name: getattr(self, name) for name in names} | changes)
 
     @property
     def handles(self) -> bool:

@@ -1,7 +1,7 @@
 """A robot and what surrounds it: the user's own file, with a task's additions."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -18,11 +18,10 @@ from realgap.sim import contacts, lidar, objects
 from realgap.sim.cable import add_cable
 from realgap.sim.camera import LOOKS, Camera
 from realgap.sim.ground import add_floor
-from realgap.sim.rig import MARKER, OBJECT, Rig
+from realgap.sim.rig import MARKER, OBJECT, Edit, Rig
 from realgap.sim.variation import Spread, between, shifted
 
 ADDED = "realgap/"  # starts the name of a site or sensor that a scene adds
-Edit = Callable[[mujoco.MjSpec], object]
 Range = float | tuple[float, float]  # one value, or the lowest and the highest
 
 

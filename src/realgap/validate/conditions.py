@@ -31,7 +31,7 @@ def other_physics(
         step("other physics")
         return bench.on(other).run("usual", usual.parameters)
 
-    finer = Rig(rig.robot, rig.timestep / FINER, rig.scene, camera=rig.camera)
+    finer = rig.changed(timestep=rig.timestep / FINER)
     name = f"a time step of {1000 * finer.timestep:.2g} ms in place of {1000 * rig.timestep:.2g}"
     fix = f"Set `timestep = {rig.timestep / 2:g}` under [simulator], then fit and train again."
     yield _paired("time step", name, usual, again(finer), fix)
@@ -105,4 +105,4 @@ def _solid(rig: Rig) -> Rig | None:
         for first, second in sorted(pairs):
             spec.add_exclude(bodyname1=first, bodyname2=second)
 
-    return Rig(rig.robot, rig.timestep, scene, camera=rig.camera)
+    return rig.changed(scene=scene)

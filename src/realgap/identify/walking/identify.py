@@ -28,7 +28,7 @@ from realgap.identify.walking.replay import settling, standing_windows, without_
 from realgap.identify.walking.soles import soles
 from realgap.identify.walking.stretch import stretches
 from realgap.sim.ground import add_plain_floor
-from realgap.sim.rig import Rig
+from realgap.sim.scene import Scene
 
 MOST_SECONDS = 120.0  # on the ground, and half as many on a stand
 REPLAYED = 16  # windows set aside, unless the settings say
@@ -51,7 +51,7 @@ def identify(
     logs = [
         at_servo_gains(robot, replace(log, time=log.time - log.time[0]), registers) for log in logs
     ]
-    rig = Rig(robot, timestep, add_plain_floor)
+    rig = Scene(robot, timestep, ground=add_plain_floor).rig
     known, feet, gaits = known_values(rig.catalog, settings.known), soles(rig), []
     for hung, seconds in ((False, MOST_SECONDS), (True, MOST_SECONDS / 2)):
         runs = [run for run, own in enumerate(grounded) if own != hung]

@@ -20,6 +20,5 @@ class WarpSimulator(Simulator):
         if rig.model.nflex:
             raise Refusal("a flex, such as a cloth, with realgap's parameters")
         if rig.object >= 0:  # All of Warp's simulations share one shape for each geom.
-            scene = partial(add_shapes, rig.scene)
-            rig = Rig(rig.robot, rig.timestep, scene, rig.loose, rig.camera, rig.bearings)
+            rig = rig.changed(scene=partial(add_shapes, rig.scene))
         super().__init__(rig, *given, **options)
