@@ -19,6 +19,7 @@ from realgap.learn.ppo import Batch, Learner, acting, first_rate, normalise
 from realgap.learn.settings import TrainSettings
 
 CLIP = 0.2
+WORTH_A_THREAD = 400  # rows in a minibatch. With fewer, two threads only fight for Python's lock.
 ADAM = Adam(eps=1e-6)
 
 
@@ -65,6 +66,8 @@ def update(
     actor, critic = whole.part(["actor", "log_std"]), whole.part(["critic"])
     with ThreadPoolExecutor(1) as thread:  # JAX runs one thread's programs in turn.
         learning = thread.submit(prepared(_improve_critic), critic, samples, order, rate)
+        if not compiled and order.shape[1] < WORTH_A_THREAD:
+            learning.result()
         actor, own = prepared(_improve_actor)(actor, acting(learner), samples, order, aims)
     weights, *optimiser = actor.joined(learning.result())
     measures = get(measures | own)
