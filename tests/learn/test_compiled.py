@@ -117,8 +117,15 @@ def test_what_cannot_be_compiled_is_named(own, told):
         Compiled([Environment(world, 8, 0, 1, HostSimulator)], ppo.critic_inputs)
 
 
-def test_a_task_with_its_own_update_trains_with_a_note():
+def test_a_task_with_its_own_update_trains_with_a_note_and_a_compiled_update(monkeypatch):
     said, task = [], replace(WORLD.task, seconds=0.1, update=lambda state: None)
-    settings = SMALL.model_copy(update={"steps": 64})
-    assert training.train(replace(WORLD, task=task), settings, say=said.append)[1].steps == 64
+    for name, value in {"OPENING": 4, "WORTH_COMPILING": 0, "TEST_ROBOTS": 2}.items():
+        monkeypatch.setattr(training, name, value)
+    settings, plain = SMALL.model_copy(update={"steps": 128}), []
+
+    def watch(steps, learner):
+        plain.append(isinstance(learner.mean, np.ndarray))
+
+    training.train(replace(WORLD, task=task), settings, say=said.append, watch=watch)
+    assert plain == [True, False]
     assert len(said) == 1 and "slower" in said[0] and "`update`" in said[0]

@@ -1,5 +1,8 @@
 """PPO's written-out gradients against JAX's, and its update in NumPy against the compiled one."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -99,3 +102,15 @@ def test_adams_steps_under_a_steady_gradient_follow_its_closed_form(clip, scale)
         state = Adam(clip, eps=0.5).step(state, [gradient], 0.1)
     expected = -0.9 * scale * gradient / (np.abs(scale * gradient) + 0.5)
     np.testing.assert_allclose(state.weights[0], expected, rtol=1e-4)
+
+
+def test_a_short_run_waits_for_no_compiler(tmp_path):
+    code = f"""
+import sys, realgap
+from realgap.demo import EXAMPLES
+from realgap.learn import train
+train.TEST_ROBOTS = 2
+realgap.init(EXAMPLES / "arm.xml", {str(tmp_path / "p")!r}, task="reach").train(steps=1)
+sys.exit("jax" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

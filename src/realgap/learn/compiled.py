@@ -17,7 +17,6 @@ import numpy as np
 from realgap.env.compiled import Compiled, Episodes, Step
 from realgap.env.environment import World
 from realgap.learn import ppo
-from realgap.learn.cache import keep_compiled
 from realgap.learn.curves import Record
 from realgap.learn.environment import TrainingEnvironment
 from realgap.learn.limits import require_finite
@@ -82,7 +81,6 @@ class CompiledRollouts(Rollouts):
     compiled = True
 
     def __init__(self, world: World, settings: TrainSettings, pool: Executor) -> None:
-        keep_compiled()
         self.on_device = world.simulator.traceable
         # On the CPU one group's physics runs while JAX computes for another.
         groups = 1 if self.on_device else max(settings.groups, 2 - settings.robots % 2)

@@ -20,7 +20,7 @@ Steps = tuple[ppo.Batch, np.ndarray | None, Tally]  # with any adversary's actio
 class Rollouts:
     """`envs` holds a group of robots each, and `pool` has a thread for each."""
 
-    compiled = False
+    compiled = False  # whether the update from them is
     on_device = False  # whether the steps stay on Warp's
     cold = False  # whether the next batch must first be compiled
 

@@ -86,12 +86,13 @@ def train(
     if world.simulator.traceable:
         settings = settings.model_copy(update={"groups": 1})
     with ThreadPoolExecutor(settings.groups + 3) as pool, events as write:
-        rollouts, opening = Rollouts(world, settings, pool), _opening(world, settings, say)
+        rollouts, opening = Rollouts(world, settings, pool), _opening(world, settings)
+        composed = _is_composed(world, settings, say)
         size = settings.robots // settings.groups * settings.groups * settings.horizon
         last = max(settings.steps // size, 1) * size
         while record.steps < last and not record.converged:
             if record.steps >= opening:
-                rollouts, opening = _compiled(rollouts, say), math.inf
+                rollouts, opening = _compiled(rollouts, composed, say), math.inf
             period = max(ROUND, DEVICE_ROUND * settings.robots * rollouts.on_device, size)
             period -= period % size
             due = min((record.steps // period + 1) * period, last)
@@ -148,27 +149,36 @@ def train(
     return Policy(world.task.interface, ppo.actor(best), _test_vectors(world, best)), record
 
 
-def _opening(world: World, settings: TrainSettings, say: Say) -> float:
-    """The steps that are taken in NumPy, before any are compiled."""
+def _opening(world: World, settings: TrainSettings) -> float:
+    """The steps that are taken before anything is compiled."""
+    if world.simulator.traceable:
+        return 0
+    long = settings.steps >= (OPENING + WORTH_COMPILING) * settings.robots
+    return OPENING * settings.robots if long else math.inf
+
+
+def _is_composed(world: World, settings: TrainSettings, say: Say) -> bool:
     try:
         require_composed(world.task)
     except Uncompilable as error:
         _go_without(error, world, settings, say)
-        return math.inf
-    if world.simulator.traceable:
-        return 0
-    long = settings.steps >= (OPENING + WORTH_COMPILING) * settings.robots
-    return OPENING * settings.robots if long and world.simulator is Simulator else math.inf
+        return False
+    return True
 
 
-def _compiled(plain: Rollouts, say: Say) -> Rollouts:
-    from realgap.learn.compiled import CompiledRollouts  # JAX is slow to import.
+def _compiled(plain: Rollouts, composed: bool, say: Say) -> Rollouts:
+    """With the update compiled, and the steps too if they can be."""
+    from realgap.learn.cache import keep_compiled  # JAX is slow to import.
+    from realgap.learn.compiled import CompiledRollouts
 
-    try:
-        return CompiledRollouts(plain.world, plain.settings, plain.pool)
-    except Uncompilable as error:
-        _go_without(error, plain.world, plain.settings, say)
-        return plain
+    keep_compiled()
+    world, plain.compiled = plain.world, True
+    if composed and (world.simulator.traceable or world.simulator is Simulator):
+        try:
+            return CompiledRollouts(world, plain.settings, plain.pool)
+        except Uncompilable as error:
+            _go_without(error, world, plain.settings, say)
+    return plain
 
 
 def _go_without(error: Uncompilable, world: World, settings: TrainSettings, say: Say) -> None:
