@@ -133,8 +133,8 @@ def identify(
     black_box = black_box_error(rest, aside.at_most(MOST_WINDOWS))
 
     progress("identify", 0.8, "observer")
-    whole = (parts.fitted, parts.judged)
-    whole = (rest.at_most(some), held_out) if balancing or large(rig) else whole
+    shortened = balancing or large(rig)
+    whole = (rest.at_most(some), held_out) if shortened else (parts.fitted, parts.judged)
     observer = choose_observer(selection, priors, "slow_force" in wanted, *whole)
     best = runs.shared(selection.typical)
     replay = Replay(rig, (*best.names, *observer), selection.residual)

@@ -135,9 +135,8 @@ def _torques(rig: Rig, layout: Layout, log: Log, seconds: float) -> Torques:
             jumps[k] = rig.robot.actuators[k].kp * np.diff(log.samples(channel)[0]).mean()
             slopes[:, k] = np.gradient(resampled(channel)[0], 1 / rate)
     inertial = np.empty((*speed.shape, len(parameter_names(rig))))
-    for some in np.array_split(
-        np.arange(len(time)), min(len(time), 12)
-    ):  # The regressor takes thrice its room.
+    for start in range(0, len(time), 500):  # While it is made, the regressor takes thrice its room.
+        some = slice(start, start + 500)
         inertial[some] = regressor(rig, qpos[some], qvel[some], qacc[some])
     columns = [inertial, *friction, (jumps * slopes)[..., None] * own]
     names = [f"joint/{joint}/{q}" for q in ("damping", "friction") for joint in layout.joints]

@@ -106,10 +106,10 @@ class Jacobian:
         """Fill `table` by finite differences, for the parameters from `fresh_from` on."""
         (where, then, done), now = self._measured, float(np.nanmean(np.abs(errors)))
         if large(self.replay.rig) and self.step == STEP and where is windows and then < STALE * now:
-            fresh_from, now = done, then  # the chord method
-        self._measured = windows, now, len(self.prior)
+            fresh_from = done  # the chord method
         if len(self.table) != errors.size or not fresh_from:
             self.table, fresh_from = np.zeros((errors.size, len(self.perturbations))), 0
+        self._measured = windows, then if fresh_from else now, len(self.prior)
         rows: list[np.ndarray] = []
         sharers: list[set[int]] = []
         plan, of_runs = [], []

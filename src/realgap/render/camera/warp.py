@@ -74,9 +74,7 @@ class BatchRenderer(RayCaster):
         light, depth, geom = self._cast(fields, len(ids))
         colours = [props.geom_colours(stage, ids), added.colours.repeat(len(TYPES), axis=1)]
         scenes |= {"light": light, "depth": depth, "widest": widest, "paints": np.hstack(colours)}
-        scenes["geom"] = np.where(
-            geom < scenes["paints"].shape[1], geom, -1
-        )  # The last is the table.
+        scenes["geom"] = np.where(geom == self.host.ngeom - 1, -1, geom)  # The table is no thing.
         return self.sensor.pictures(ids, _draw, scenes, texels())
 
     def _cast(self, fields: dict[str, np.ndarray], count: int) -> list[np.ndarray]:
@@ -126,15 +124,11 @@ def _geoms(view: View, added: Shapes, table: float) -> dict[str, np.ndarray]:
     centres, turns, halves, types, _ = (part.repeat(len(TYPES), axis=1) for part in added)
     there = ((types == kinds) & (halves.min(axis=2) > 0))[..., None]
     sizes = np.where(kinds[:, None] == CYLINDER, halves[..., [0, 2, 2]], halves)
-    places = (
-        view.centres,
-        np.where(there, centres, [0, 0, -9]),
-        np.tile([0, 0, table], (count, 1, 1)),
-    )
+    centres, level = np.where(there, centres, [0, 0, -9]), np.tile([0, 0, table], (count, 1, 1))
     turns = np.hstack([view.turns, turns, np.tile(np.eye(3), (count, 1, 1, 1))])
     quats = Rotation.from_matrix(turns.reshape(-1, 3, 3)).as_quat(scalar_first=True)
     return {
-        "geom_xpos": np.hstack(places),
+        "geom_xpos": np.hstack([view.centres, centres, level]),
         "geom_xquat": quats.reshape(count, -1, 4),
         "geom_size": np.hstack([view.sizes, np.where(there, sizes, 1e-6), np.zeros((count, 1, 3))]),
     }
