@@ -154,6 +154,15 @@ class Spy(State):
         return self.given.setdefault(name, super()._read(name, source))
 
 
+@pytest.fixture(scope="module")
+def forgetful():
+    """JAX remembers a NumPy constant at the precision in which it first met it."""
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.mark.usefixtures("forgetful")
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_term_and_event_of_a_built_in_task_compiles_with_jax(name):
     task = example_world(name).task
