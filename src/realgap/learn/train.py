@@ -226,10 +226,8 @@ def _improve(
     settings, rng = rollouts.settings, rollouts.rng
     target_kl = settings.target_kl * min(1, 0.2 + 2 * (1 - steps / last))  # smaller, to settle
     anchor = clone and (clone.weights["actor"], ANCHOR * 0.5 ** (steps / HALF_LIFE))
-    aims = Aims(
-        target_kl, settings.entropy, settings.exploration, rollouts.world.task.mirror, anchor
-    )
-    compiling = None
+    mirror, compiling = rollouts.world.task.mirror, None
+    aims = Aims(target_kl, settings.entropy, settings.exploration, mirror, anchor)
     if rollouts.cold:  # The update compiles while the step does.
         blank = ppo.blank(learner, settings, rollouts.envs[0].length)
         given = learner, blank, settings, np.random.default_rng(0), aims, True
@@ -243,14 +241,8 @@ def _improve(
     if adversary:  # It gains what the policy loses.
         batch = batch._replace(action=moves, reward=-batch.reward)  # type: ignore[arg-type]
         own = settings.model_copy(update=ADVERSARY)
-        adversary, _ = update(
-            adversary,
-            batch,
-            own,
-            rng,
-            Aims(target_kl, own.entropy, own.exploration),
-            rollouts.compiled,
-        )
+        aims = Aims(target_kl, own.entropy, own.exploration)
+        adversary, _ = update(adversary, batch, own, rng, aims, rollouts.compiled)
     return ppo.with_normaliser(learner, clone) if clone else learner, adversary, tally | measures
 
 
